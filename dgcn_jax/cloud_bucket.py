@@ -92,8 +92,8 @@ class BucketFolder:
     def _each(self, action: Callable[[str], None], names: Collection[str], verb: str) -> None:
         with self._explained(), ThreadPoolExecutor(TRANSFERS) as pool:
             try:
-                done = pool.map(action, names)
-                list(tqdm(done, f"{verb} {self.url}", len(names), unit="file", delay=10))
+                done, title = pool.map(action, names), f"{verb} {self.url}"
+                list(tqdm(done, title, len(names), unit="file", delay=10, mininterval=2))
             finally:
                 pool.shutdown(cancel_futures=True)
 

@@ -35,7 +35,7 @@ case "${1:-}" in
     ruff format --check --quiet .
     lint-imports
     mypy
-    exec pytest "$@"
+    exec pytest --numprocesses=2 --dist=loadfile "$@"
     ;;
   setup)
     install run -r requirements.txt -e .

@@ -5,8 +5,7 @@ Presets: none (the built-in scenes), `small` (thousands of photos on a laptop) a
 
 import ml_collections
 
-from dgcn_jax.config import default_config
-from dgcn_jax.errors import DgcnError
+from dgcn_jax.config import preset_config
 
 SCENES = {
     "data": {"scenes": 4000, "min_word_count": 0},
@@ -43,27 +42,21 @@ SMALL = {
         "embedding": 256,
         "encoder_layers": 1,
         "decoder_layers": 2,
-        "dropout": 0.2,
+        "dropout": 0.1,
     },
     "train": {
         "batch_images": 16,
-        "epochs": 7,
-        "decay_epochs": 7.0,
-        "patience": 3,
-        "learning_rate": 8e-4,
+        "epochs": 6,
+        "decay_epochs": 6.0,
+        "learning_rate": 5e-4,
         "weight_decay": 0.1,
+        "label_smoothing": 0.0,
     },
     "curriculum": {"passes": 1, "review_epochs": 2, "review_batch_images": 8},
-    "self_critical": {"epochs": 0, "batch_images": 16, "learning_rate": 5e-5},
+    "self_critical": {"epochs": 2, "batch_images": 16, "learning_rate": 5e-5, "temperature": 0.5},
     "decode": {"beam": 3, "length_penalty": 0.7},
 }
 
-PRESETS: dict[str, dict] = {"": SCENES, "small": SMALL, "paper": {}}
-
 
 def get_config(preset: str = "") -> ml_collections.ConfigDict:
-    if preset not in PRESETS:
-        raise DgcnError(f"There is no preset {preset!r}. Use small, paper or none at all.")
-    config = default_config()
-    config.update(PRESETS[preset])
-    return config
+    return preset_config(preset, {"": SCENES, "small": SMALL, "paper": {}})

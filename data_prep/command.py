@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dgcn_jax.cli.flags import user_path
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.files import user_path
 from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, EXTRACTORS, make_spec
 
 

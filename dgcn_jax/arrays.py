@@ -13,7 +13,7 @@ from dgcn_jax.files import replacing
 def write_arrays(
     path: Path, arrays: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
 ) -> None:
-    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save(contiguous, metadata))
 

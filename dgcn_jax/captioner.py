@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from dgcn_jax.cloud import local_copy
 from dgcn_jax.config import DecodeConfig, build
 from dgcn_jax.data.batches import stack_images
 from dgcn_jax.data.neighbours import Bank
@@ -15,8 +16,8 @@ from dgcn_jax.data.shards import pooled
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.export import TrainedModel
 from dgcn_jax.generator import Generator
-from dgcn_jax.mesh import Mesh
-from dgcn_jax.models.model import Architecture
+from dgcn_jax.mesh import compute_type
+from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.records import Regions
 from dgcn_jax.tokenizer import detokenize
 
@@ -27,21 +28,22 @@ class Captioner:
     def __init__(self, model: TrainedModel, generator: Generator | None = None) -> None:
         """A `generator` that has already run this architecture saves compiling it again."""
         if generator is None:
-            architecture = Architecture(model.config, model.feature_width, len(model.vocabulary))
-            generator = Generator(architecture, model.vocabulary, model.max_words, Mesh())
+            sizes = Sizes(model.feature_width, model.regions, len(model.vocabulary))
+            architecture = Architecture(model.config, sizes, compute_type(model.precision))
+            generator = Generator(architecture, model.vocabulary, model.max_words)
         if {name: x.shape for name, x in model.params.items()} != generator.architecture.shapes:
             raise DgcnError(
                 "The model's weights do not fit its config and vocabulary. Copy its folder whole."
             )
         self.model, self._generator = model, generator
-        self._params = generator.mesh.replicate(model.params)
+        self._params = generator.place(model.params)
         self._bank = Bank(model.bank) if model.config.neighbours_used else None
 
     @classmethod
     def load(
-        cls, folder: Path, beam: int | None = None, length_penalty: float | None = None
+        cls, folder: str | Path, beam: int | None = None, length_penalty: float | None = None
     ) -> "Captioner":
-        model = TrainedModel.load(folder)
+        model = TrainedModel.load(local_copy(str(folder)))
         given = {"beam": beam, "length_penalty": length_penalty}
         values = dataclasses.asdict(model.decode) | {
             k: v for k, v in given.items() if v is not None
@@ -50,13 +52,18 @@ class Captioner:
 
     def check(self, regions: Regions) -> Regions:
         """Raises unless the model can take these features."""
+        config = self.model.config
         if regions.features.shape[1] != self.model.feature_width:
             raise DgcnError(
                 f"The features are {regions.features.shape[1]} wide, and the model takes "
                 f"{self.model.feature_width}, from {self.model.source}."
             )
-        if regions.boxes is None and self.model.config.object_input == "graph":
-            raise DgcnError("The model's object graph needs boxes. Give them with --boxes.")
+        if regions.boxes is None and config.needs_boxes:
+            raise DgcnError("The model needs boxes. Give them with --boxes.")
+        count, trained = len(regions.features), self.model.regions
+        flattened = (config.encoder, config.edges) == ("gated_graph", "flattened")
+        if (flattened and count > trained) or (config.needs_grid and count != trained):
+            raise DgcnError(f"There are {count} regions, and the model takes {trained}.")
         return regions
 
     def caption_regions(self, images: Iterable[tuple[Key, Regions]]) -> Iterator[tuple[Key, str]]:

@@ -21,6 +21,7 @@ import filelock
 
 from dgcn_jax.cloud_bucket import BucketFolder, Listing
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.files import cache_folder, user_path
 
 OWNER = ".owner"
 INCOMPLETE = ".incomplete"
@@ -40,7 +41,7 @@ def is_remote(location: str) -> bool:
 def local_copy(location: str) -> Path:
     """A local path as it is, or an up-to-date copy of a gs:// folder in the user's cache."""
     if not is_remote(location):
-        return Path(location).expanduser()
+        return user_path(location)
     bucket = BucketFolder(location)
     folder = _cache(bucket) / "copy"
     with filelock.FileLock(f"{folder}.lock"):
@@ -64,7 +65,7 @@ def mirrored(location: str) -> Iterator[tuple[Path, Callable[[], None]]]:
     run that had it fails at its next publish. Local work that was never published is dropped.
     """
     if not is_remote(location):
-        yield Path(location).expanduser(), lambda: None
+        yield user_path(location), lambda: None
         return
     bucket = BucketFolder(location)
     with _free_folder(_cache(bucket)) as folder:
@@ -169,9 +170,8 @@ class _Mirror:
 
 
 def _cache(bucket: BucketFolder) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
     label = re.sub(r"[^A-Za-z0-9]+", "-", bucket.url)[:80]
-    folder = home / "dgcn_jax" / f"{label}-{hashlib.sha256(bucket.url.encode()).hexdigest()[:12]}"
+    folder = cache_folder() / f"{label}-{hashlib.sha256(bucket.url.encode()).hexdigest()[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

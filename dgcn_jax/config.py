@@ -1,4 +1,4 @@
-"""A run's settings as frozen dataclasses. The defaults are the `paper` preset's.
+"""A run's settings as frozen dataclasses. The defaults are those of `dual_gcn:paper`.
 
 Config files and flags edit an `ml_collections.ConfigDict` of the same shape, and `freeze` checks
 it afterwards, so nothing is derived from a value that a flag may still override.
@@ -29,11 +29,14 @@ class DataConfig:
     dir: str = ""
     scenes: int = _number(0, 0)
     min_word_count: int = _number(5, 0)
+    words: str = _choice("all", "alphabetic")
     max_words: int = _number(20, 1, 513)
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
+    encoder: str = _choice("dual_gcn", "gated_graph")
+    decoder: str = _choice("transformer", "lstm", "gated_lstm")
     object_input: str = _choice("graph", "features", "none")
     image_input: str = _choice("graph", "features", "none")
     neighbours: int = _number(6, 1, STORED_NEIGHBOURS + 1)
@@ -45,10 +48,25 @@ class ModelConfig:
     encoder_layers: int = _number(6, 0)
     decoder_layers: int = _number(6, 1)
     dropout: float = _number(0.1, 0, 1)
+    edges: str = _choice("learned", "uniform", "grid4", "grid8", "flattened", "none")
+    graph_steps: int = _number(4, 1, 65)
+    raw_features: bool = False
+    grid: int = _number(0, 0)
+    box_positions: bool = False
+    context_attention: bool = True
+    attention_width: int = _number(256, 1)
 
     @property
     def neighbours_used(self) -> int:
-        return self.neighbours if self.image_input == "graph" else 0
+        return self.neighbours if (self.encoder, self.image_input) == ("dual_gcn", "graph") else 0
+
+    @property
+    def needs_boxes(self) -> bool:
+        return self.object_input == "graph" if self.encoder == "dual_gcn" else self.box_positions
+
+    @property
+    def needs_grid(self) -> bool:
+        return self.encoder == "gated_graph" and bool(self.grid or self.edges.startswith("grid"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +78,7 @@ class TrainConfig:
     warmup_epochs: float = _number(1.0, 0)
     decay_epochs: float = _number(20.0, 0)
     weight_decay: float = _number(0.0, 0)
+    l2: float = _number(0.0, 0)
     clip_norm: float = _number(1.0, 1e-9)
     label_smoothing: float = _number(0.1, 0, 1)
     validation_beam: int = _number(1, 1)
@@ -71,10 +90,22 @@ class CurriculumConfig:
     schedule: str = _choice("annealing", "literal", "none")
     folds: int = _number(8, 2)
     passes: int = _number(4, 1)
+    within_epochs: bool = False
     metric: str = _choice("bleu1+bleu4", "bleu1")
     review_epochs: int = _number(5, 1)
     review_batch_images: int = _number(50, 1)
     reviewers_at_once: int = _number(0, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class FineTuneConfig:
+    epochs: int = _number(0, 0)
+    patience: int = _number(10, 1)
+    batch_images: int = _number(64, 1)
+    learning_rate: float = _number(5e-4, 1e-12)
+    cnn_learning_rate: float = _number(1e-5, 0)
+    decay: float = _number(0.8, 1e-9)
+    decay_epochs: int = _number(3, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +114,7 @@ class SelfCriticalConfig:
     patience: int = _number(5, 1)
     batch_images: int = _number(50, 1)
     samples: int = _number(5, 2)
+    temperature: float = _number(1.0, 0.01)
     learning_rate: float = _number(1e-5, 0)
 
 
@@ -94,27 +126,60 @@ class DecodeConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class DevicesConfig:
+    precision: str = _choice("auto", "float32", "bfloat16")
+    shard_weights: bool = False
+    spread_reviewers: bool = True
+    micro_batches: int = _number(1, 1, 1025)
+
+
+@dataclasses.dataclass(frozen=True)
+class InputConfig:
+    workers: int = _number(2, 1, 257)
+    in_memory: str = _choice("auto", "yes", "no")
+
+
+@dataclasses.dataclass(frozen=True)
 class LogConfig:
     every_steps: int = _number(50, 1)
     checkpoint_minutes: float = _number(10.0, 0)
+    checkpoint_steps: int = _number(0, 0)
     meteor: bool = True
+    profile: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
     seed: int = _number(0, 0, 2**31)
+    init_from: str = ""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     curriculum: CurriculumConfig = CurriculumConfig()
+    fine_tune: FineTuneConfig = FineTuneConfig()
     self_critical: SelfCriticalConfig = SelfCriticalConfig()
     decode: DecodeConfig = DecodeConfig()
+    devices: DevicesConfig = DevicesConfig()
+    input: InputConfig = InputConfig()
     log: LogConfig = LogConfig()
 
 
 def default_config() -> ml_collections.ConfigDict:
-    """The `paper` preset, for a config file to edit."""
+    """The defaults, for a config file to edit."""
     return ml_collections.ConfigDict(dataclasses.asdict(Config())).lock()
+
+
+def preset_config(
+    preset: str, presets: Mapping[str, Mapping[str, Any]], shared: Mapping[str, Any] | None = None
+) -> ml_collections.ConfigDict:
+    """The defaults, under what all of a config file's presets share, under one of them."""
+    if preset not in presets:
+        names = ", ".join(filter(None, presets))
+        raise DgcnError(f"There is no preset {preset!r}. Use {names} or none at all.")
+    config = default_config()
+    config.update(shared or {})
+    config.update(presets[preset])
+    return config
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -148,10 +213,12 @@ def build(section: type, values: Mapping[str, Any], prefix: str = "config.") -> 
 
 
 def freeze(values: ml_collections.ConfigDict) -> Config:
-    """Checks the settings against each other. `training.setup` checks them against the data."""
+    """Checks the settings against each other. `training.checks` checks them against the data."""
     config: Config = build(Config, values.to_dict())
     model = config.model
-    if model.width % model.heads:
+    if model.width % model.heads and (
+        model.encoder == "dual_gcn" or model.decoder == "transformer"
+    ):
         raise DgcnError(
             f"config.model.heads ({model.heads}) must divide config.model.width ({model.width})."
         )
@@ -159,6 +226,11 @@ def freeze(values: ml_collections.ConfigDict) -> Config:
         raise DgcnError(
             "config.model.object_input and config.model.image_input are both 'none', "
             "so the model would see nothing."
+        )
+    if config.fine_tune.epochs and model.neighbours_used:
+        raise DgcnError(
+            "Fine-tuning would leave the image graph's neighbours stale. "
+            "Set --config.model.image_input=features or --config.fine_tune.epochs=0."
         )
     if not config.data.dir and not config.data.scenes:
         raise DgcnError(

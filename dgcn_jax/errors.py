@@ -3,3 +3,10 @@
 
 class DgcnError(Exception):
     """Bad input or an impossible setting. The message names the cause and the fix."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training was stopped by a signal."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal

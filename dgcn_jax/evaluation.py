@@ -7,12 +7,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from dgcn_jax import hosts
 from dgcn_jax.captioner import Captioner
 from dgcn_jax.data.scenes import states_true_relation
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.data.vocabulary import DANGLING_WORDS
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.files import write_json
+from dgcn_jax.ingest import regions_for
 from dgcn_jax.metrics.scores import Scorer, Scores
 from dgcn_jax.records import SPLITS
 
@@ -32,9 +34,10 @@ def evaluate(
     captioner: Captioner, dataset: Dataset, split: str, meteor: bool, results: Path | None = None
 ) -> Evaluation:
     """Writes the captions to the COCO results file `results`, if given, before it scores them."""
-    if captioner.model.source.identity != dataset.source.identity:
+    model = captioner.model
+    if dataset.source.identity not in (model.source.identity, model.features_from.identity):
         raise DgcnError(
-            f"The model takes features from {captioner.model.source}, "
+            f"The model takes features from {model.source}, "
             f"and {dataset.folder} holds features from {dataset.source}."
         )
     indices = dataset.split(split)
@@ -42,15 +45,16 @@ def evaluate(
         present = " or ".join(name for name in SPLITS if len(dataset.split(name)))
         raise DgcnError(f"{dataset.folder} has no {split} split. Give --split {present}.")
     examples = [dataset.examples[index] for index in indices]
-    seen = set(captioner.model.training_ids) & {example.id for example in examples}
+    seen = set(model.training_ids) & {example.id for example in examples}
     if seen and split != "train":
         log.warning(
             f"{len(seen):,} of the {len(examples):,} {split} images have the ids of images that "
             "the model was trained on. If they are the same images, the scores are too high."
         )
-    stream = captioner.caption_regions((index, dataset.regions(index)) for index in indices)
-    bar = tqdm(stream, f"Captioning {split}", len(indices), unit="image", delay=5, leave=False)
-    captions = [caption for _, caption in bar]
+    own = hosts.share(indices)
+    stream = captioner.caption_regions(regions_for(model.features_from, dataset, own))
+    bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)
+    captions = hosts.collect([caption for _, caption in bar])
     if results:
         pairs = zip(examples, captions, strict=True)
         write_json(results, [{"image_id": e.id, "caption": caption} for e, caption in pairs])

@@ -35,6 +35,16 @@ class TrainedModel:
     """The training images' pooled features. It has no rows without the image graph."""
     training_ids: Sequence[ImageId]
     """In the order of the bank."""
+    precision: str = "auto"
+    tuned: Path | None = None
+    """The checkpoint of the fine-tuned ResNet, which takes the place of the source's."""
+
+    @property
+    def features_from(self) -> Source:
+        if self.tuned is None or self.source.extractor is None:
+            return self.source
+        spec = dataclasses.replace(self.source.extractor, weights=str(self.tuned))
+        return dataclasses.replace(self.source, extractor=spec)
 
     @property
     def feature_width(self) -> int:
@@ -52,12 +62,16 @@ class TrainedModel:
             "source": dataclasses.asdict(self.source),
             "regions": self.regions,
             "stage": self.stage,
+            "precision": self.precision,
+            "tuned": self.tuned and self.tuned.name,
         }
         write_json(scratch / "model.json", header)
         write_json(scratch / "vocabulary.json", self.vocabulary.words, indent=0)
         write_json(scratch / "training-ids.json", list(self.training_ids), indent=0)
         write_arrays(scratch / "weights.safetensors", self.params)
         write_arrays(scratch / "bank.safetensors", {"pooled": self.bank})
+        if self.tuned:
+            shutil.copytree(self.tuned, scratch / self.tuned.name)
         if folder.exists():
             folder.rename(old)
         scratch.rename(folder)
@@ -81,4 +95,6 @@ class TrainedModel:
             params=read_arrays(folder / "weights.safetensors"),
             bank=read_arrays(folder / "bank.safetensors")["pooled"],
             training_ids=read_json(folder / "training-ids.json"),
+            precision=header["precision"],
+            tuned=header["tuned"] and folder.resolve() / header["tuned"],
         )

@@ -6,15 +6,29 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
-
-import filelock
+from typing import Any, NamedTuple
 
 from dgcn_jax.errors import DgcnError
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
+
+
+class Workdir(NamedTuple):
+    path: Path
+    """On local disk."""
+    publish: Callable[[], None] = lambda: None
+    """Brings a bucket up to date with `path`, if the user named one."""
+
+
+def user_path(text: str | Path) -> Path:
+    """A shell leaves the tilde of --flag=~/folder as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on an unknown user)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "dgcn_jax"
 
 
 @contextlib.contextmanager
@@ -71,6 +85,8 @@ def exclusive(folder: Path, header: str, flag: str) -> Iterator[None]:
     The folder must be new, empty, or one that has our file `header`, so that nothing of the
     user's is overwritten.
     """
+    import filelock  # Slow to import, and --help should not wait.
+
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / header).exists() and any(f.name[0] != "." for f in folder.iterdir()):
         raise DgcnError(f"{folder} holds other files. Give a new or empty folder as {flag}.")

@@ -1,4 +1,7 @@
-"""Batches of images to captions: a model and a search, compiled together."""
+"""Batches of images to captions: a model and a search, compiled together.
+
+A search runs on one host's devices, so that hosts never wait for each other between words.
+"""
 
 import jax
 import numpy as np
@@ -12,14 +15,18 @@ from dgcn_jax.types import Images, Params
 
 
 class Generator:
-    def __init__(
-        self, architecture: Architecture, vocabulary: Vocabulary, max_words: int, mesh: Mesh
-    ) -> None:
+    def __init__(self, architecture: Architecture, vocabulary: Vocabulary, max_words: int) -> None:
         self.architecture, self.vocabulary = architecture, vocabulary
-        self.mesh = mesh
+        self.mesh = Mesh(local=True)
         self.length = max_words + 1
         """The most tokens of a caption: its words and END."""
-        self._compiled = jax.jit(self._search, static_argnums=(2, 3), out_shardings=mesh.replicated)
+        self.search = jax.jit(
+            self._search, static_argnums=(2, 3), out_shardings=self.mesh.replicated
+        )
+
+    def place(self, params: Params) -> Params:
+        """The model's weights on this host's devices."""
+        return self.mesh.replicate({name: params[name] for name in self.architecture.shapes})
 
     def _search(
         self, params: Params, images: Images, beam: int, length_penalty: float
@@ -35,5 +42,6 @@ class Generator:
     ) -> list[list[str]]:
         """The words of a caption for each slot that holds an image."""
         penalty = length_penalty if beam > 1 else 0.0
-        tokens = np.asarray(self._compiled(params, self.mesh.split(images), beam, penalty))
-        return [self.vocabulary.decode(row[:-1]) for row in tokens[np.any(images.mask, axis=1)]]
+        tokens = np.asarray(self.search(params, self.mesh.split(images), beam, penalty))
+        used = np.asarray(images.mask).any(axis=1)
+        return [self.vocabulary.decode(row[:-1]) for row in tokens[used]]

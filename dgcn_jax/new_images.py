@@ -49,7 +49,7 @@ class NewImages:
         self, paths: Sequence[Path], weights: Path | None
     ) -> Iterator[tuple[ImageId, Regions]]:
         model = self._captioner.model
-        spec = model.source.extractor
+        spec = model.features_from.extractor
         if spec is None:
             raise DgcnError(
                 f"This model cannot read photos: it takes features {model.feature_width} wide, "

@@ -1,139 +1,152 @@
 """A run's stages in order, each skipped once it is done."""
 
+import contextlib
 import dataclasses
 import logging
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
-from dgcn_jax.captioner import Captioner
+from dgcn_jax import hosts
+from dgcn_jax.cloud import local_copy
 from dgcn_jax.config import Config
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.evaluation import Evaluation, evaluate
 from dgcn_jax.export import TrainedModel
-from dgcn_jax.files import exclusive, write_json
-from dgcn_jax.mesh import Mesh
-from dgcn_jax.training.loop import Outcome
-from dgcn_jax.training.self_critical import train_self_critical
+from dgcn_jax.files import Workdir, replacing
+from dgcn_jax.ingest import extract_again
+from dgcn_jax.results import Result, score_stages
+from dgcn_jax.training.cross_review import REVIEWS, difficulties
+from dgcn_jax.training.fine_tune import fine_tune_phase, set_resnet_apart
+from dgcn_jax.training.loop import Outcome, run_phase
+from dgcn_jax.training.self_critical import self_critical_phase
 from dgcn_jax.training.setup import Setup
-from dgcn_jax.training.supervised import train_supervised
-from dgcn_jax.workdir import record, refuse_other_run
+from dgcn_jax.training.supervised import supervised_phase
+from dgcn_jax.training.warm_start import weights_digest
+from dgcn_jax.vision.tunable import TunableResNet
+from dgcn_jax.workdir import holding, record, refuse_other_run
 
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """The model that one kind of training left, and how it does on each held-out split."""
-
-    model: TrainedModel
-    step: int
-    exported: bool
-    """Whether this is the work directory's `model/`."""
-    splits: dict[str, Evaluation]
-
-
-def train(config: Config, workdir: Path) -> list[Result]:
-    """Trains, exports and scores. There is a result for each kind of training."""
-    dataset = Dataset(Path(config.data.dir)) if config.data.dir else None
-    with exclusive(workdir, "config.json", "--workdir"):
-        refuse_other_run(workdir, config, dataset.fingerprint if dataset else None)
+@contextlib.contextmanager
+def _prepared(
+    config: Config, location: str | Path, scenes: Path | None
+) -> Iterator[tuple[Setup, Workdir]]:
+    dataset = Dataset(local_copy(config.data.dir)) if config.data.dir else None
+    start = TrainedModel.load(local_copy(config.init_from)) if config.init_from else None
+    digest = weights_digest(start) if start else None
+    with holding(str(location)) as workdir:
         if dataset is None:
-            scenes = workdir / ".scenes"
+            hosts.on_leader(lambda: refuse_other_run(workdir.path, config, None, digest))
+            scenes = scenes or workdir.path / ".scenes"
             write_scenes(scenes, config.data.scenes)
             dataset = Dataset(scenes)
-            refuse_other_run(workdir, config, dataset.fingerprint)
-        setup = Setup(config, dataset, Mesh())
-        record(workdir, config, dataset.fingerprint)
+        fingerprint = dataset.fingerprint
+        hosts.refuse_disagreement(config, fingerprint)
+        hosts.on_leader(lambda: refuse_other_run(workdir.path, config, fingerprint, digest))
+        setup = Setup(config, dataset, start)
+        record(workdir.path, config, fingerprint, digest)
+        workdir.publish()
         weights = sum(np.prod(shape) for shape in setup.architecture.shapes.values())
-        if config.train.epochs != config.train.decay_epochs:
+        log.info(
+            f"The model has {weights:,} weights, and runs in {setup.architecture.dtype} "
+            f"on {setup.mesh}."
+        )
+        hosts.warn_of_unused_accelerator()
+        yield setup, workdir
+
+
+def cross_review(config: Config, folder: Path, scenes: Path | None = None) -> Path:
+    """Runs only the cross-review, and returns a file that `train` takes as `reviews`."""
+    with _prepared(config, folder, scenes) as (setup, workdir):
+        difficulties(setup, workdir)
+    return folder / REVIEWS
+
+
+def train(
+    config: Config, location: str | Path, scenes: Path | None = None, reviews: Path | None = None
+) -> list[Result]:
+    """Trains, exports and scores. The leader gets a result for each stage of training.
+
+    Runs on the same data may share the folder of `scenes` and the `reviews`.
+    """
+    with _prepared(config, location, scenes) as (setup, workdir):
+        if config.train.decay_epochs not in (0, config.train.epochs):
             log.info(
                 f"The learning rate decays over {config.train.decay_epochs:g} epochs, and training "
                 f"takes up to {config.train.epochs}. Set --config.train.decay_epochs to match."
             )
-        log.info(f"The model has {weights:,} weights, and runs on {setup.mesh}.")
-
-        chosen = "cross-entropy"
-        outcomes = {chosen: train_supervised(setup, workdir)}
-        if config.self_critical.epochs:
-            start = outcomes[chosen]
-            _export(setup, start, chosen).save(workdir / "model-cross-entropy")
-            tuned = outcomes["self-critical"] = train_self_critical(setup, start, workdir)
-            if (tuned.progress.best_score or 0) >= (start.progress.best_score or 0):
-                chosen = "self-critical"
-            else:
-                log.info("Self-critical training lowered validation CIDEr, so it is not exported.")
-        models = {stage: _export(setup, outcome, stage) for stage, outcome in outcomes.items()}
-        models[chosen].save(workdir / "model")
-
-        for stage in outcomes:
-            for stale in workdir.glob(f"captions-*-{stage}.json"):
-                stale.unlink()
-        results = [
-            _score(setup, model, outcomes[stage], workdir, exported=stage == chosen)
-            for stage, model in models.items()
-        ]
-        write_json(workdir / "results.json", _as_json(results, setup))
+        if reviews and not (workdir.path / REVIEWS).exists():
+            with replacing(workdir.path / REVIEWS) as scratch:
+                shutil.copyfile(reviews, scratch)
+        dataset, stages = setup.dataset, _Stages(setup, workdir)
+        stages.run()
+        stages.chosen.model.save(workdir.path / "model")
+        results = score_stages(setup, dataset, stages.done, stages.chosen, workdir.path)
+    hosts.collect([])  # No host leaves before the leader's last upload.
     return results
 
 
-def _export(setup: Setup, outcome: Outcome, stage: str) -> TrainedModel:
-    config, dataset = setup.config, setup.dataset
-    bank = setup.images if config.model.neighbours_used else setup.images[:0]
-    return TrainedModel(
-        config=config.model,
-        decode=config.decode,
-        max_words=config.data.max_words,
-        source=dataset.source,
-        regions=dataset.max_regions,
-        stage=stage,
-        vocabulary=setup.vocabulary,
-        params=jax.device_get(outcome.params),
-        bank=dataset.pooled[bank],
-        training_ids=[dataset.examples[index].id for index in setup.images],
-    )
+class _Stages:
+    """Each stage starts from the best model so far, and takes its place unless it scores lower."""
 
+    chosen: Result
 
-def _score(
-    setup: Setup, model: TrainedModel, outcome: Outcome, workdir: Path, exported: bool
-) -> Result:
-    captioner, suffix = Captioner(model, setup.generator), "" if exported else f"-{model.stage}"
-    splits = {}
-    for split in ("val", "test"):
-        if len(setup.dataset.split(split)):
-            file = workdir / f"captions-{split}{suffix}.json"
-            splits[split] = evaluate(captioner, setup.dataset, split, setup.config.log.meteor, file)
-    return Result(model, outcome.progress.best_step, exported, splits)
+    def __init__(self, setup: Setup, workdir: Workdir) -> None:
+        self._setup, self._workdir = setup, workdir
+        self._ids = [setup.dataset.examples[index].id for index in setup.images]
+        self._source = setup.dataset.source
+        self.done: list[Result] = []
 
+    def run(self) -> None:
+        setup, workdir, config = self._setup, self._workdir, self._setup.config
+        difficulty = None if config.curriculum.schedule == "none" else difficulties(setup, workdir)
+        outcome = run_phase(supervised_phase(setup, difficulty), workdir, config)
+        self._add("cross-entropy", outcome)
+        origin = str(self.chosen.step)
 
-def _as_json(results: list[Result], setup: Setup) -> dict[str, Any]:
-    def scores(result: Result) -> dict[str, Any]:
-        return {split: found.scores.corpus for split, found in result.splits.items()}
+        # The tuned ResNet and its features can be made again from the checkpoint.
+        scratch = workdir.path / ".tuned"
+        if config.fine_tune.epochs and self._source.extractor:
+            resnet = TunableResNet(self._source.extractor)
+            outcome = run_phase(fine_tune_phase(setup, resnet, outcome), workdir, config)
+            params, folder = set_resnet_apart(resnet, outcome.params, scratch.resolve())
+            self._add("fine-tuning", dataclasses.replace(outcome, params=params), folder)
 
-    def details(result: Result) -> dict[str, Any]:
-        splits = result.splits.items()
-        return {
-            **scores(result),
-            "step": result.step,
-            "intervals": {split: found.scores.intervals() for split, found in splits},
-            "checks": {split: found.checks for split, found in splits},
-            "absent": {split: found.scores.absent for split, found in splits},
-        }
+        if config.self_critical.epochs:
+            start = self.chosen.model
+            if start.tuned:
+                origin += f"-{self.chosen.step}"
+                folder = scratch / f"{start.tuned.name}-features"
+                setup.read_from(extract_again(start.features_from, setup.dataset, folder))
+            outcome = run_phase(self_critical_phase(setup, start.params, origin), workdir, config)
+            self._add("self-critical", outcome, start.tuned)
 
-    config, final = setup.config, next(result for result in results if result.exported)
-    how = {
-        "data": config.data.dir or "the built-in scenes",
-        "data_fingerprint": setup.dataset.fingerprint,
-        "features": str(setup.dataset.source),
-        "images": {split: len(found.examples) for split, found in final.splits.items()},
-        "stage": final.model.stage,
-        "curriculum": config.curriculum.schedule,
-        "beam": config.decode.beam,
-        "length_penalty": config.decode.length_penalty,
-        "seed": config.seed,
-        "devices": str(setup.mesh),
-    }
-    return {**scores(final), "how": how, "stages": {r.model.stage: details(r) for r in results}}
+    def _add(self, stage: str, outcome: Outcome, tuned: Path | None = None) -> None:
+        setup, config = self._setup, self._setup.config
+        model = TrainedModel(
+            config=config.model,
+            decode=config.decode,
+            max_words=config.data.max_words,
+            source=self._source,
+            regions=setup.dataset.max_regions,
+            stage=stage,
+            vocabulary=setup.vocabulary,
+            params=outcome.params,
+            bank=setup.dataset.pooled[setup.images[: None if config.model.neighbours_used else 0]],
+            training_ids=self._ids,
+            precision="float32" if config.devices.precision == "float32" else "auto",
+            tuned=tuned,
+        )
+        progress = outcome.progress
+        result = Result(model, progress.best_step, progress.step, progress.best_score or 0)
+        if not self.done or result.validation >= self.chosen.validation:
+            self.chosen = result
+        else:
+            log.info(f"The {stage} stage lowered validation CIDEr, so model/ is from before it.")
+        self.done.append(result)
+        if config.fine_tune.epochs or config.self_critical.epochs:
+            model.save(self._workdir.path / f"model-{stage}")

@@ -2,11 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
 
+from dgcn_jax.cloud import mirrored
+from dgcn_jax.data import photo_store
 from dgcn_jax.data.matching import match_photos, name_of
 from dgcn_jax.data.shards import Stored
 from dgcn_jax.data.source import Source
@@ -18,10 +21,10 @@ from dgcn_jax.files import write_csv
 from dgcn_jax.ingest import extract_photos, import_features
 from dgcn_jax.readers.captions import CaptionOptions, read_captions
 from dgcn_jax.readers.features import read_features
-from dgcn_jax.records import CaptionedImage, ExtractorSpec, Skipped
+from dgcn_jax.records import CaptionedImage, ExtractorSpec, ImageId, Skipped
 from dgcn_jax.tokenizer import tokenize
-from dgcn_jax.vision.photos import find_photos
-from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, make_spec
+from dgcn_jax.vision.photos import find_photos, open_photo
+from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, RESNET_CROP, make_spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +46,7 @@ class SplitOptions:
 def prepare(
     *,
     captions: Sequence[Path],
-    out: Path,
+    out: str | Path,
     images: Path | None = None,
     features: Sequence[Path] = (),
     boxes: Sequence[Path] = (),
@@ -51,8 +54,9 @@ def prepare(
     extractor: ExtractorSpec | None = None,
     caption_options: CaptionOptions | None = None,
     splits: SplitOptions | None = None,
+    keep_photos: bool = True,
 ) -> Summary:
-    """Writes or updates the data set in `out`. With `features`, photos only give image sizes."""
+    """Writes or updates the data set in `out`. With `features`, photos are not extracted."""
     if images is None and not features:
         raise DgcnError("Give --images, a folder of photos, or --features.")
     if features and extractor:
@@ -63,43 +67,71 @@ def prepare(
     captioned = _without_wordless(captioned, skipped)
     with_photo, without_photo = match_photos(captioned, photos)
 
-    if features:
-        entries = read_features(features, boxes)
-        source = Source("imported", files=tuple(path.resolve().name for path in features))
-    else:
-        before = stored_source(out) or Source("photos")
-        spec = extractor or before.extractor or make_spec(DEFAULT_EXTRACTOR)
-        source = Source("photos", spec)
-        skipped += without_photo
-        skipped += [
-            Skipped("photo with no captions", key) for key in photos if key not in with_photo
-        ]
-        if not with_photo:
-            other = f"a photo is named {next(iter(photos))!r}" if photos else f"{images} has none"
-            raise DgcnError(_nothing_matches("photo", captioned, other))
-
-    with writing(out, source) as writer:
-        known = len(skipped)
+    with mirrored(str(out)) as (folder, _):
         if features:
-            sized = _with_sizes(captioned, {image: photos[k] for k, image in with_photo.items()})
-            kept = import_features(writer.shards, entries, sized, feature_ids, skipped)
+            entries = read_features(features, boxes)
+            source = Source("imported", files=tuple(path.resolve().name for path in features))
         else:
-            good = extract_photos(writer.shards, {k: photos[k] for k in with_photo}, spec, skipped)
-            kept = {key: with_photo[key] for key in good}
-        if not kept:
-            first = skipped[known]
-            other = f"the first left out is {first.item!r}: {first.reason} ({first.detail})"
-            raise DgcnError(_nothing_matches("usable photo or features", captioned, other))
-        writer.shards.finish()
+            before = stored_source(folder) or Source("photos")
+            spec = extractor or before.extractor or make_spec(DEFAULT_EXTRACTOR)
+            source = Source("photos", spec)
+            skipped += without_photo
+            skipped += [
+                Skipped("photo with no captions", key) for key in photos if key not in with_photo
+            ]
+            if not with_photo:
+                other = (
+                    f"a photo is named {next(iter(photos))!r}" if photos else f"{images} has none"
+                )
+                raise DgcnError(_nothing_matches("photo", captioned, other))
 
-        notes: list[str] = []
-        kept = _assign_splits(kept, splits, skipped, notes)
-        rows = [(image, writer.shards.stored[key]) for key, image in kept.items()]
-        writer.commit(rows)
-        write_csv(
-            out / SKIPPED_FILE, [("reason", "item", "detail"), *map(dataclasses.astuple, skipped)]
-        )
-    return Summary(out, source, list(kept.values()), skipped, notes + _geometry_notes(rows))
+        with writing(folder, source) as writer:
+            known = len(skipped)
+            if features:
+                sized = _with_sizes(
+                    captioned, {image: photos[k] for k, image in with_photo.items()}
+                )
+                kept = import_features(writer.shards, entries, sized, feature_ids, skipped)
+            else:
+                good = extract_photos(
+                    writer.shards, {k: photos[k] for k in with_photo}, spec, skipped
+                )
+                kept = {key: with_photo[key] for key in good}
+            if not kept:
+                first = skipped[known]
+                other = f"the first left out is {first.item!r}: {first.reason} ({first.detail})"
+                raise DgcnError(_nothing_matches("usable photo or features", captioned, other))
+            writer.shards.finish()
+
+            notes: list[str] = []
+            kept = _assign_splits(kept, splits, skipped, notes)
+            rows = [(image, writer.shards.stored[key]) for key, image in kept.items()]
+            files = {image.id: photos[key] for key, image in with_photo.items()}
+            writer.commit(rows, _copy_photos(rows, files, source, folder) if keep_photos else None)
+            write_csv(
+                folder / SKIPPED_FILE,
+                [("reason", "item", "detail"), *map(dataclasses.astuple, skipped)],
+            )
+    return Summary(str(out), source, list(kept.values()), skipped, notes + _geometry_notes(rows))
+
+
+def _copy_photos(
+    rows: Sequence[tuple[CaptionedImage, Stored]],
+    files: dict[ImageId, Path],
+    source: Source,
+    out: Path,
+) -> dict[str, str]:
+    """Returns the name of each key's copy. A ResNet's are large enough for it to be tuned on."""
+    spec, side = source.extractor, photo_store.SHORTER_SIDE
+    if spec and spec.name.startswith("resnet"):
+        side = max(side, round(spec.input_size / RESNET_CROP))
+    names, openers = {}, {}
+    for image, stored in rows:
+        if image.id in files:
+            name = names[stored.key] = photo_store.photo_name(stored.key, stored.stamp)
+            openers[name] = functools.partial(open_photo, files[image.id])
+    photo_store.keep_photos(out, openers, side)
+    return {key: name for key, name in names.items() if (out / name).exists()}
 
 
 def _nothing_matches(what: str, captioned: Sequence[CaptionedImage], other: str) -> str:

@@ -44,6 +44,13 @@ class Memory(NamedTuple):
     mask: Bool[Array, "images regions"]
 
 
+class Reading(NamedTuple):
+    """A decoder's pass over given captions."""
+
+    logits: Float[Array, "images tokens words"]
+    attention: Float[Array, "images tokens regions"]
+
+
 class Encoder(Protocol):
     def __call__(self, images: Images, drop: Dropout) -> Memory: ...
 
@@ -56,10 +63,11 @@ Step = Callable[
 
 
 class Decoder(Protocol):
-    def __call__(
-        self, memory: Memory, text: Text, drop: Dropout
-    ) -> Float[Array, "images tokens words"]:
-        """Teacher-forced logits."""
+    words: Any
+    """Its `layers.Words`, which a start from a trained model extends."""
+
+    def __call__(self, memory: Memory, text: Text, drop: Dropout) -> Reading:
+        """Teacher forcing."""
 
     def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, Any]:
         """The step function and the first state.

@@ -1,23 +1,28 @@
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
-import jax
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.extractor_fixtures"]
+pytest_plugins = ["tests.extractor_fixtures", "tests.cloud_fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _compile_once(tmp_path_factory):
-    """Many tests, and the programs that they start, compile the same tiny steps."""
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("jax")))
+def pytest_configure(config):
+    """The programs that tests start inherit these settings, as do pytest's own workers."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="jax")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # A GPU would round products, and give its memory to the first process.
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    if config.option.markexpr == "not slow":  # Tiny steps take far longer to optimise than to run.
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 @pytest.fixture(scope="session")

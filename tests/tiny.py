@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from dgcn_jax.config import ModelConfig
-from dgcn_jax.models.model import Architecture
+from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.types import Images
 
 FEATURES, WORDS = 10, 12
@@ -20,12 +20,14 @@ MODEL = ModelConfig(
     encoder_layers=1,
     decoder_layers=2,
     dropout=0.0,
+    attention_width=5,
 )
 TINY_FLAGS = [
     "--config.model.width=16",
     "--config.model.heads=2",
     "--config.model.feedforward=16",
     "--config.model.embedding=16",
+    "--config.model.attention_width=8",
     "--config.model.encoder_layers=0",
     "--config.model.decoder_layers=1",
     "--config.train.shapes=1",
@@ -35,7 +37,7 @@ TINY_FLAGS = [
 
 def random_model(seed=0, words=WORDS, **changes):
     """An architecture with weights that are all random, biases and gains included."""
-    architecture = Architecture(dataclasses.replace(MODEL, **changes), FEATURES, words)
+    architecture = Architecture(dataclasses.replace(MODEL, **changes), Sizes(FEATURES, 9, words))
     random = np.random.default_rng(seed)
     params = {
         name: random.normal(0, 0.5, shape).astype(np.float32)

@@ -3,12 +3,16 @@
 import argparse
 import io
 import logging
+import os
+import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 import dgcn_jax
-from dgcn_jax.cli import caption, evaluate, prepare, score, train
-from dgcn_jax.errors import DgcnError
+from dgcn_jax.cli import caption, evaluate, prepare, score, study, train
+from dgcn_jax.compile_cache import keep_compilations
+from dgcn_jax.errors import DgcnError, Interrupted
 
 COMMANDS = {
     "prepare": (prepare, "turn captions and photos, or features, into a data set"),
@@ -16,7 +20,12 @@ COMMANDS = {
     "evaluate": (evaluate, "score a model on a split of a data set"),
     "caption": (caption, "caption photos, or features"),
     "score": (score, "score a COCO results file against reference captions"),
+    "study": (study, "rerun a table of either paper over several seeds"),
 }
+OUT_OF_MEMORY = (
+    "the device is out of memory. In training, raise --config.devices.micro_batches, or lower "
+    "--config.curriculum.reviewers_at_once or --config.decode.batch_images."
+)
 
 
 class _AboveProgress(logging.Handler):
@@ -35,9 +44,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
     args, rest = parser.parse_known_args(argv)
-    if rest and args.command != "train":
+    if rest and args.command not in ("train", "study"):
         commands.choices[args.command].error(f"unrecognized arguments: {' '.join(rest)}")
-    args.overrides = rest
+    args.overrides, args.among_hosts = rest, False
     return args
 
 
@@ -48,18 +57,24 @@ def main(argv: Sequence[str] | None = None) -> None:
     log = logging.getLogger("dgcn_jax")
     log.handlers, log.propagate = [_AboveProgress()], False
     log.setLevel(logging.INFO)
+    keep_compilations()
     try:
         COMMANDS[args.command][0].run(args)
+        return
     except (DgcnError, OSError) as error:
-        print(f"dgcn {args.command}: {error}", file=sys.stderr)
-        sys.exit(1)
-    except RuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        message, code = str(error), 1
+    except KeyboardInterrupt as stop:
+        message = "interrupted. `prepare`, `train` and `study` go on when run again."
+        code = 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
+    except Exception as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            message, code = OUT_OF_MEMORY, 1
+        elif args.among_hosts:
+            traceback.print_exc()
+            message, code = "stopped. If another host was lost, start all of them again.", 1
+        else:
             raise
-        sys.exit(
-            f"dgcn {args.command}: the device is out of memory. In training, lower the "
-            "batch_images of the stage that failed, or --config.curriculum.reviewers_at_once."
-        )
-    except KeyboardInterrupt:
-        print("Interrupted. `prepare` and `train` go on when run again.", file=sys.stderr)
-        sys.exit(130)
+    print(f"dgcn {args.command}: {message}", file=sys.stderr, flush=True)
+    if args.among_hosts and code == 1:
+        os._exit(code)  # An orderly exit would wait for hosts that are waiting for this one.
+    sys.exit(code)

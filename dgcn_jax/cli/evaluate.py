@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
-    parser.add_argument(
-        "--data", type=user_path, required=True, help="a folder from `dgcn prepare`"
-    )
+    parser.add_argument("--data", required=True, help="a folder from `dgcn prepare`")
     parser.add_argument("--split", choices=SPLITS, help="(default: test if there is one, else val)")
     parser.add_argument(
         "--save-captions", type=user_path, metavar="FILE", help="write a COCO results file"
@@ -29,9 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def describe(model: TrainedModel, split: str, found: Evaluation) -> str:
     """The scores, under a line that says how they were obtained."""
+    tuned = ", fine-tuned" if model.tuned else ""
     lines = [
-        f"Split {split}, {len(found.examples):,} images; features from {model.source}; "
-        f"{model.stage} training; beam {model.decode.beam}",
+        f"Split {split}, {len(found.examples):,} images; features from {model.source}{tuned}; "
+        f"{model.stage} stage; beam {model.decode.beam}",
         format_scores(found.scores.corpus, found.scores.intervals()),
     ]
     if "true_relation" in found.checks:
@@ -41,12 +40,13 @@ def describe(model: TrainedModel, split: str, found: Evaluation) -> str:
 
 def run(args: argparse.Namespace) -> None:
     from dgcn_jax.captioner import Captioner
+    from dgcn_jax.cloud import local_copy
     from dgcn_jax.data.store import Dataset
     from dgcn_jax.evaluation import evaluate
 
     captioner, dataset = (
         Captioner.load(args.model, args.beam, args.length_penalty),
-        Dataset(args.data),
+        Dataset(local_copy(args.data)),
     )
     split = args.split or ("test" if len(dataset.split("test")) else "val")
     found = evaluate(captioner, dataset, split, not args.no_meteor, args.save_captions)

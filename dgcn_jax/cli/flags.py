@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os.path
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from dgcn_jax.files import user_path
 
 if TYPE_CHECKING:
     from dgcn_jax.readers.captions import CaptionOptions
-
-
-def user_path(text: str) -> Path:
-    """A shell leaves the tilde of --flag=~/folder as it is."""
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on an unknown user)
 
 
 def add_caption_flags(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +42,7 @@ def add_feature_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", type=user_path, required=True, help="a run's model/ folder")
+    parser.add_argument("--model", required=True, help="a run's model/ folder")
     parser.add_argument("--beam", type=int, help="1 is greedy (default: the model's)")
     parser.add_argument("--length-penalty", type=float, help="(default: the model's)")
     parser.add_argument("--json", action="store_true", help="print JSON")

@@ -18,7 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--images", type=user_path, metavar="DIR", help="a folder of photos")
     add_feature_flags(parser)
     parser.add_argument(
-        "--out", type=user_path, required=True, metavar="DATA", help="the folder to write"
+        "--out", required=True, metavar="DATA", help="the folder or gs:// path to write"
+    )
+    parser.add_argument(
+        "--no-photos", action="store_true", help="keep no copies for fine-tuning and the report"
     )
 
     group = parser.add_argument_group("extracting features from photos")
@@ -72,5 +75,6 @@ def run(args: argparse.Namespace) -> None:
         extractor=extractor,
         caption_options=caption_options(args),
         splits=splits,
+        keep_photos=not args.no_photos,
     )
     print(summary)

@@ -60,9 +60,11 @@ def pack_text(rows: Sequence[Sequence[Int[np.ndarray, " tokens"]]], slots: int, 
     return text
 
 
-def prefetch(make: Callable[[Any], T], items: Sequence[Any]) -> Generator[T, None, None]:
-    """`make` of each item in order, computed a few items ahead on another thread."""
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
+def prefetch(
+    make: Callable[[Any], T], items: Sequence[Any], workers: int = 1
+) -> Generator[T, None, None]:
+    """`make` of each item in order, computed a few items ahead on other threads."""
+    options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 + 2 * workers)
     batches = iter(grain.MapDataset.source(items).map(make).to_iter_dataset(options))
     with contextlib.closing(batches):
         yield from batches

@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import json
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -181,11 +180,10 @@ class ShardReader:
     def __init__(self, folder: Path) -> None:
         with _intact(folder):
             self._source = tfds.builder_from_directory(folder).as_data_source(split=_SPLIT)
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder = folder
 
     def __getitem__(self, row: int) -> Regions:
-        # Validation reads while training batches are being fetched ahead.
-        with self._lock, _intact(self._folder):
+        with _intact(self._folder):
             record = self._source[row]
         labels = tuple(record["labels"].decode().splitlines())
         return Regions(record["features"], record["boxes"], labels=labels)

@@ -5,9 +5,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,8 @@ class Example:
     size: Sequence[float]
     row: int
     """The record in the feature shards."""
+    photo: str = ""
+    """The path of the photo's copy below the data set, if it keeps one."""
 
 
 def _digest(value: Any) -> str:
@@ -70,8 +73,15 @@ class DatasetWriter:
         header = {"format_version": FORMAT_VERSION, "source": dataclasses.asdict(self._source)}
         write_json(self._folder / "dataset.json", header | contents)
 
-    def commit(self, images: Sequence[tuple[CaptionedImage, Stored]]) -> None:
-        """Writes the tables for `images`, each of which has a split, and makes them current."""
+    def commit(
+        self,
+        images: Sequence[tuple[CaptionedImage, Stored]],
+        photos: Mapping[str, str] | None = None,
+    ) -> None:
+        """Writes the tables for `images`, each of which has a split, and makes them current.
+
+        `photos` names the copies that the folder keeps, by key.
+        """
         images = sorted(images, key=lambda pair: pair[1].key)
         examples = [
             Example(
@@ -81,6 +91,7 @@ class DatasetWriter:
                 image.captions,
                 stored.size or image.size or stored.extent or (1, 1),
                 stored.row,
+                (photos or {}).get(stored.key, ""),
             )
             for image, stored in images
         ]
@@ -100,13 +111,19 @@ class DatasetWriter:
                 "feature_width": self.shards.width,
                 "regions": max(stored.regions for _, stored in images),
                 "has_boxes": all(stored.has_boxes for _, stored in images),
-                "fingerprint": _digest([features, [entry | {"row": 0} for entry in table]]),
+                "fingerprint": _digest(
+                    [features, [entry | {"row": 0, "photo": ""} for entry in table]]
+                ),
                 "tables": names,
             }
         )
         for file in [*tables.glob("images-*.json"), *tables.glob("neighbours-*.safetensors")]:
             if file.name not in names.values():
                 file.unlink()
+        for file in set(self._folder.glob("photos/*/*.jpg")) - {
+            self._folder / e.photo for e in examples
+        }:
+            file.unlink()
 
     def _write_neighbours(self, path: Path, examples: list[Example], training: np.ndarray) -> None:
         pooled = self.shards.pooled_rows([example.row for example in examples])
@@ -148,13 +165,30 @@ class Dataset:
         """Each image's node: the mean of its regions."""
         self.nearest = arrays["nearest"]
         """Each image's nearest training images, as indices of `examples`."""
-        self._shards = ShardReader(folder / "features")
+        self._record: Callable[[int], Regions] = ShardReader(folder / "features").__getitem__
+
+    @property
+    def bytes(self) -> int:
+        """The most that the features can take in memory."""
+        return 2 * len(self.examples) * self.max_regions * self.feature_width
+
+    def keep_in_memory(self) -> None:
+        """From now on, each record is read from disk once."""
+        self._record = functools.cache(self._record)
+
+    def photo(self, index: int) -> Path:
+        if not self.examples[index].photo:
+            raise DgcnError(
+                f"{self.folder} keeps no photo of {self.examples[index].id}. "
+                "Run `dgcn prepare` again, with --images and without --no-photos."
+            )
+        return self.folder / self.examples[index].photo
 
     def split(self, name: str) -> Int[np.ndarray, " images"]:
         return np.flatnonzero([example.split == name for example in self.examples])
 
     def regions(self, index: int) -> Regions:
         example = self.examples[index]
-        stored = self._shards[example.row]
+        stored = self._record(example.row)
         boxes = stored.boxes if self.has_boxes else None
         return dataclasses.replace(stored, boxes=boxes, size=(example.size[0], example.size[1]))

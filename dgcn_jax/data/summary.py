@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +16,7 @@ SKIPPED_FILE = "skipped.csv"
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    folder: Path
+    folder: str
     source: Source
     images: Sequence[CaptionedImage]
     skipped: Sequence[Skipped]
@@ -30,7 +29,7 @@ class Summary:
                 lines.append(f"  {split:<6}{len(sizes):>8,} images{sum(sizes):>10,} captions")
         lines += [*self._text(), *self.notes]
         if self.skipped:
-            lines.append(f"Skipped, and listed in {self.folder / SKIPPED_FILE}:")
+            lines.append(f"Skipped, and listed in {self.folder}/{SKIPPED_FILE}:")
             reasons = collections.Counter(entry.reason for entry in self.skipped)
             examples = {entry.reason: entry.item for entry in reversed(self.skipped)}
             for reason, count in reasons.most_common():

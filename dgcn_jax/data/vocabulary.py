@@ -4,9 +4,12 @@ import collections
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import regex
 from jaxtyping import Int
 
 from dgcn_jax.types import END, UNKNOWN
+
+_NO_LETTER = regex.compile(r"^-[lr][rsc]b-$|[^\p{L}\p{M}]")  # The first part names a bracket.
 
 USUAL_MIN_COUNT = 5
 MAX_UNKNOWN_RATE = 0.05
@@ -15,6 +18,12 @@ DANGLING_WORDS = {
     *("of", "with", "in", "into", "on", "at", "to", "for", "from", "by"),
 }
 """English words on which a caption should not end."""
+
+
+def alphabetic(tokens: Iterable[str]) -> list[str]:
+    """Paper 2's words: letters of any script with their marks, and nothing else."""
+    words = (_NO_LETTER.sub("", token) for token in tokens)
+    return [word for word in words if word]
 
 
 def unknown_rate(counts: collections.Counter[str], min_count: int) -> float:

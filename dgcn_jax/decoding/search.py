@@ -39,7 +39,7 @@ def _draw(key: PRNGKeyArray, logits: Float[Array, "... words"]) -> Int[Array, ".
 
 
 def roll_out(
-    step: Step, state: Any, length: int, key: PRNGKeyArray | None = None
+    step: Step, state: Any, length: int, key: PRNGKeyArray | None = None, temperature: float = 1.0
 ) -> Int[Array, "images beams length"]:
     """Takes the likeliest word at each step or, given a key, samples one."""
     shape = jax.tree.leaves(state)[0].shape[:2]
@@ -51,7 +51,7 @@ def roll_out(
         if key is None:
             token = logits.argmax(axis=-1)
         else:
-            token = _draw(jax.random.fold_in(key, position), logits)
+            token = _draw(jax.random.fold_in(key, position), logits / temperature)
         tokens = tokens.at[..., position].set(jnp.where(ended, PAD, token))
         return position + 1, tokens, ended | (token == END), state
 

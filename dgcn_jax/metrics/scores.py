@@ -91,9 +91,12 @@ class Scorer:
         self._cider = Cider(self._references, counted)
 
     def cider(self, captions: Sequence[str]) -> float:
+        return float(self.cider_by_image(captions).mean())
+
+    def cider_by_image(self, captions: Sequence[str]) -> np.ndarray:
         candidates = Sentences.count(self._tokenize(captions), dict(self._word_ids))
         matches = self._references.matches(candidates)
-        return 100 * float(self._cider.per_image(candidates, matches).mean())
+        return 100 * self._cider.per_image(candidates, matches)
 
     def score(self, captions: Sequence[str]) -> Scores:
         """BLEU-1 to BLEU-4, ROUGE-L and CIDEr."""

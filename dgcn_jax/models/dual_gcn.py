@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.models.graphs import ImageGraph, ObjectGraph
-from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Linear
+from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Linear, shares
 from dgcn_jax.models.spatial import spatial_labels
 from dgcn_jax.types import Dropout, Images, Memory
 
@@ -26,12 +26,12 @@ class EncoderLayer(nnx.Module):
         mask: Bool[Array, "images regions"],
         drop: Dropout,
     ) -> Float[Array, "images regions width"]:
-        attended = self.attention(x, self.attention.keys_and_values(x), mask[:, None])
+        attended, _ = self.attention(x, self.attention.keys_and_values(x), mask[:, None])
         return self.feedforward(self.norm.add(x, attended, drop), drop)
 
 
 class DualGcnEncoder(nnx.Module):
-    def __init__(self, features: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, features: int, regions: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
         objects, image = config.object_input != "none", config.image_input != "none"
         self.project = Linear(features, config.width, rngs) if objects else None
         self.object_graph = ObjectGraph(config, rngs) if config.object_input == "graph" else None
@@ -51,8 +51,7 @@ class DualGcnEncoder(nnx.Module):
             parts.append(regions)
         if self.image_graph is not None:
             # Eq. 2. With no neighbours, the graph is a plain projection of this mean: F_img.
-            weights = mask / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
-            own = weights[:, None] @ features
+            own = shares(Memory(features, mask)) @ features
             nodes = jnp.concatenate([own, neighbours[:, : self.neighbours]], axis=1)
             if self.project is None:
                 mask = mask.any(axis=1, keepdims=True)

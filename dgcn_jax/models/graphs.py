@@ -19,6 +19,12 @@ def _graph(
     return jraph.GraphsTuple(nodes, edges, receivers, senders, None, *counts)
 
 
+def complete_graph(nodes: jraph.ArrayTree, edges: Array) -> jraph.GraphsTuple:
+    """Every ordered pair as an edge, sorted by receiver, from a [receivers, senders] array."""
+    receivers, senders = np.divmod(np.arange(edges.size), len(edges))
+    return _graph(nodes, edges.ravel(), senders, receivers)
+
+
 class ObjectGraph(nnx.Module):
     """Eq. 1: each region hears from the others, by a weight and a bias that follow the label.
 
@@ -52,7 +58,8 @@ class ObjectGraph(nnx.Module):
         messages = shared[:, None] * self.gain[...] + self.bias[...]  # [senders, labels, width]
 
         def weigh(label: Array, sender: dict, receiver: dict, _: None) -> Array:
-            return jax.nn.one_hot(label, SELF) / (receiver["degree"][:, None] if self.mean else 1)
+            chosen = jax.nn.one_hot(label, SELF, dtype=own.dtype)
+            return chosen / receiver["degree"][:, None] if self.mean else chosen
 
         def deliver(weights: Float[Array, "edges labels"], *_: object) -> Array:
             # The edges are sorted by receiver, so one product gathers and sums all messages. A
@@ -65,8 +72,7 @@ class ObjectGraph(nnx.Module):
             update_node_fn=lambda node, sent, received, _: jax.nn.relu(node["own"] + received),
         )
         nodes = {"own": own, "degree": jnp.maximum((labels < SELF).sum(axis=1), 1)}
-        receivers, senders = np.divmod(np.arange(count * count), count)
-        return network(_graph(nodes, labels.ravel(), senders, receivers)).nodes
+        return network(complete_graph(nodes, labels)).nodes
 
 
 class ImageGraph(nnx.Module):

@@ -1,18 +1,28 @@
-"""The transformer's parts, shared by its encoder and decoder."""
+"""The layers that several encoders and decoders share."""
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config import ModelConfig
-from dgcn_jax.types import Dropout
+from dgcn_jax.types import Dropout, Memory, Tensor
 
 MASKED = -1e9
 """Finite, so that the rows of an unused image slot give numbers and no NaN."""
 
 Heads = Float[Array, "images heads _ _"]
 """Tokens by depth or, for keys, depth by tokens."""
+
+
+def masked_softmax(scores: Array, mask: Array) -> Array:
+    return jax.nn.softmax(jnp.where(mask, scores, MASKED).astype(jnp.float32)).astype(scores.dtype)
+
+
+def shares(memory: Memory) -> Float[Array, "images 1 regions"]:
+    """Equal weights on each image's valid regions."""
+    count = jnp.maximum(memory.mask.sum(axis=1, keepdims=True), 1)
+    return (memory.mask / count).astype(memory.features.dtype)[:, None]
 
 
 class Linear(nnx.Linear):
@@ -25,6 +35,26 @@ class Linear(nnx.Linear):
     def __call__(self, inputs: Array, out_sharding: None = None) -> Array:
         flat = inputs.reshape(-1, inputs.shape[-1])
         return super().__call__(flat).reshape(*inputs.shape[:-1], -1)
+
+
+class Words(nnx.Module):
+    """A decoder's two ends: tokens to vectors, and vectors to logits."""
+
+    def __init__(self, words: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        # Stored small and scaled up on use, so that Adam moves words as fast as other weights.
+        self.scale = config.embedding**0.5
+        table = jax.random.normal(rngs.params(), (words, config.embedding)) / self.scale
+        self.table = nnx.Param(table)
+        self.output = Linear(config.width, words, rngs, bias=False)
+        self.bias = nnx.Param(jnp.zeros(words))
+
+    def embed(self, tokens: Int[Tensor, "..."]) -> Float[Array, "... embedding"]:
+        return self.table[...][tokens] * self.scale
+
+    def logits(self, x: Float[Array, "... width"]) -> Float[Array, "... words"]:
+        kernel = self.output.kernel[...]
+        flat = jnp.matmul(x.reshape(-1, x.shape[-1]), kernel, preferred_element_type=jnp.float32)
+        return (flat + self.bias[...]).reshape(*x.shape[:-1], -1)
 
 
 class Attention(nnx.Module):
@@ -50,11 +80,11 @@ class Attention(nnx.Module):
         x: Float[Array, "images queries width"],
         source: tuple[Heads, Heads],
         mask: Bool[Array, "images queries_or_1 keys"],
-    ) -> Float[Array, "images queries width"]:
+    ) -> tuple[Float[Array, "images queries width"], Float[Array, "images heads queries keys"]]:
         keys, values = source
         scores = self._split(self.query(x)) * values.shape[-1] ** -0.5 @ keys
-        weights = jax.nn.softmax(jnp.where(mask[:, None], scores, MASKED))
-        return self.output((weights @ values).swapaxes(1, 2).reshape(x.shape))
+        weights = masked_softmax(scores, mask[:, None])
+        return self.output((weights @ values).swapaxes(1, 2).reshape(x.shape)), weights
 
 
 class AddNorm(nnx.LayerNorm):

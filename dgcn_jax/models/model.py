@@ -1,18 +1,49 @@
 """An encoder and a decoder as one model, whose weights are a flat dictionary of arrays."""
 
+import functools
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dgcn_jax.config import ModelConfig
+from dgcn_jax.models.context_attention import VisualGatedCell
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.dual_gcn import DualGcnEncoder
+from dgcn_jax.models.gated_graph import GatedGraphEncoder
+from dgcn_jax.models.recurrent import RecurrentDecoder
+from dgcn_jax.models.top_down import TopDownCell
 from dgcn_jax.models.transformer import TransformerDecoder
 from dgcn_jax.types import Decoder, Dropout, Encoder, Images, Memory, Params, Tensor
+
+ENCODERS: dict[str, Callable[[int, int, ModelConfig, nnx.Rngs], Encoder]] = {
+    "dual_gcn": DualGcnEncoder,
+    "gated_graph": GatedGraphEncoder,
+}
+"""Each takes the feature width and the most regions that an image has."""
+DECODERS: dict[str, Callable[[int, ModelConfig, nnx.Rngs], Decoder]] = {
+    "transformer": TransformerDecoder,
+    "lstm": functools.partial(RecurrentDecoder, TopDownCell),
+    "gated_lstm": functools.partial(RecurrentDecoder, VisualGatedCell),
+}
+"""Each takes the number of words."""
+
+
+EXACT = ("feature_mean", "feature_spread", "decoder.words.bias")
+"""Weights that are used in float32 whatever the model computes in."""
+
+
+class Sizes(NamedTuple):
+    """What the data decides of a model."""
+
+    features: int
+    regions: int
+    words: int
 
 
 class FeatureScale(NamedTuple):
@@ -22,25 +53,30 @@ class FeatureScale(NamedTuple):
     spread: Float[np.ndarray, " feature"]
 
     @classmethod
-    def of(cls, regions: Float[np.ndarray, "regions feature"]) -> "FeatureScale":
-        variance = regions.var(axis=0, dtype=np.float32)
+    def of(cls, images: Iterable[Float[np.ndarray, "regions feature"]]) -> "FeatureScale":
+        count, total, squares = 0, np.zeros(1), np.zeros(1)
+        for regions in (image.astype(np.float64) for image in images):
+            count += len(regions)
+            total, squares = total + regions.sum(axis=0), squares + (regions**2).sum(axis=0)
+        variance = np.maximum(squares / count - (total / count) ** 2, 0)
         # The floor keeps a channel that is nearly always silent from being blown up.
         spread = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
-        return cls(regions.mean(axis=0, dtype=np.float32), spread)
+        return cls((total / count).astype(np.float32), spread.astype(np.float32))
 
 
 class Model(nnx.Module):
     def __init__(
-        self, config: ModelConfig, scale: FeatureScale, words: int, rngs: nnx.Rngs
+        self, config: ModelConfig, sizes: Sizes, scale: FeatureScale, rngs: nnx.Rngs
     ) -> None:
         self.feature_mean = nnx.Param(jnp.asarray(scale.mean))
         self.feature_spread = nnx.Param(jnp.asarray(scale.spread))
-        self.encoder: Encoder = DualGcnEncoder(len(scale.mean), config, rngs)
-        self.decoder: Decoder = TransformerDecoder(words, config, rngs)
+        self.encoder = ENCODERS[config.encoder](sizes.features, sizes.regions, config, rngs)
+        self.decoder = DECODERS[config.decoder](sizes.words, config, rngs)
 
     def _standardise(self, features: Float[Tensor, "... feature"]) -> Float[Array, "... feature"]:
-        scaled = (features - self.feature_mean[...]) / self.feature_spread[...]
-        return jax.lax.stop_gradient(scaled)  # The scale is stored with the weights, never trained.
+        # The scale is stored with the weights, and never trained.
+        mean, spread = jax.lax.stop_gradient((self.feature_mean[...], self.feature_spread[...]))
+        return ((features - mean) / spread).astype(self.decoder.words.table.dtype)
 
     def encode(self, images: Images, drop: Dropout = no_dropout) -> Memory:
         features, neighbours = map(self._standardise, (images.features, images.neighbours))
@@ -50,10 +86,11 @@ class Model(nnx.Module):
 class Architecture:
     """A model without its weights: makes new ones, and turns given ones into a `Model`."""
 
-    def __init__(self, config: ModelConfig, features: int, words: int) -> None:
-        self.config, self._words = config, words
-        unit = FeatureScale(np.zeros(features, np.float32), np.ones(features, np.float32))
-        abstract = nnx.eval_shape(lambda: Model(config, unit, words, nnx.Rngs(0)))
+    def __init__(self, config: ModelConfig, sizes: Sizes, dtype: DTypeLike = jnp.float32) -> None:
+        """Weights are float32, and the model computes in `dtype`."""
+        self.config, self.sizes, self.dtype = config, sizes, jnp.dtype(dtype)
+        unit = FeatureScale(*np.ones((2, sizes.features), np.float32))
+        abstract = nnx.eval_shape(lambda: Model(config, sizes, unit, nnx.Rngs(0)))
         self._graph, state = nnx.split(abstract)
         leaves, self._tree = jax.tree.flatten_with_path(nnx.to_pure_dict(state))
         self.shapes: dict[str, tuple[int, ...]] = {
@@ -62,10 +99,13 @@ class Architecture:
         }
 
     def init(self, key: PRNGKeyArray, scale: FeatureScale) -> Params:
-        model = Model(self.config, scale, self._words, nnx.Rngs(key))
+        model = Model(self.config, self.sizes, scale, nnx.Rngs(key))
         leaves = jax.tree.leaves(nnx.to_pure_dict(nnx.state(model)))
         return dict(zip(self.shapes, leaves, strict=True))
 
     def bind(self, params: Params) -> Model:
-        leaves = [jnp.asarray(params[name]) for name in self.shapes]
+        leaves = [
+            jnp.asarray(params[name], jnp.float32 if name in EXACT else self.dtype)
+            for name in self.shapes
+        ]
         return nnx.merge(self._graph, jax.tree.unflatten(self._tree, leaves))

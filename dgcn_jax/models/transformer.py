@@ -7,8 +7,16 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.models.layers import MASKED, AddNorm, Attention, FeedForward, Heads, Linear
-from dgcn_jax.types import Dropout, Memory, Step, Tensor, Text
+from dgcn_jax.models.layers import (
+    AddNorm,
+    Attention,
+    FeedForward,
+    Heads,
+    Linear,
+    Words,
+    masked_softmax,
+)
+from dgcn_jax.types import Dropout, Memory, Reading, Step, Tensor, Text
 
 Cache = tuple[Float[Array, "images beams heads length depth"], ...]
 """One layer's keys and values of the tokens so far."""
@@ -35,11 +43,11 @@ class DecoderLayer(nnx.Module):
         regions: tuple[Heads, Heads],
         mask: Bool[Array, "images regions"],
         drop: Dropout,
-    ) -> Float[Array, "images tokens width"]:
+    ) -> tuple[Float[Array, "images tokens width"], Float[Array, "images heads tokens regions"]]:
         """Eq. 8 and 9, given the self-attention's output, the one part that a cache changes."""
         x = self.words_norm.add(x, from_words, drop)
-        x = self.regions_norm.add(x, self.regions(x, regions, mask[:, None]), drop)
-        return self.feedforward(x, drop)
+        seen, weights = self.regions(x, regions, mask[:, None])
+        return self.feedforward(self.regions_norm.add(x, seen, drop), drop), weights
 
     def attend_to_cache(
         self, x: Float[Array, "images beams width"], cache: Cache, position: Int[Array, ""]
@@ -55,38 +63,36 @@ class DecoderLayer(nnx.Module):
         )
         scores = (keys @ query.swapaxes(3, 4)).swapaxes(3, 4) * keys.shape[-1] ** -0.5
         seen = jnp.arange(keys.shape[3]) <= position
-        mixed = jax.nn.softmax(jnp.where(seen, scores, MASKED)) @ values
+        mixed = masked_softmax(scores, seen) @ values
         return self.words.output(mixed.reshape(x.shape)), (keys, values)
 
 
 class TransformerDecoder(nnx.Module):
     def __init__(self, words: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
         self.width, self.heads = config.width, config.heads
-        # Stored small and scaled up on use, so that Adam moves words as fast as other weights.
-        self.scale = config.embedding**0.5
-        init = nnx.initializers.normal(1 / self.scale)
-        self.embed = nnx.Embed(words, config.embedding, embedding_init=init, rngs=rngs)
+        self.words = Words(words, config, rngs)
         same = config.embedding == config.width
         self.project = None if same else Linear(config.embedding, config.width, rngs, bias=False)
         self.layers = nnx.List(DecoderLayer(config, rngs) for _ in range(config.decoder_layers))
-        self.output = Linear(config.width, words, rngs)
 
     def _embed(self, tokens: Int[Tensor, "images tokens"], position: Int[Tensor, "..."]) -> Array:
-        x = self.embed(jnp.asarray(tokens)) * self.scale
-        return (x if self.project is None else self.project(x)) + sinusoids(position, self.width)
+        x = self.words.embed(tokens)
+        x = x if self.project is None else self.project(x)
+        return x + sinusoids(position, self.width).astype(x.dtype)
 
-    def __call__(
-        self, memory: Memory, text: Text, drop: Dropout
-    ) -> Float[Array, "images tokens words"]:
-        """The logits of eq. 10. A token sees the earlier tokens of its own caption."""
+    def __call__(self, memory: Memory, text: Text, drop: Dropout) -> Reading:
+        """The logits of eq. 10, and the last layer's attention, averaged over its heads.
+
+        A token sees the earlier tokens of its own caption.
+        """
         same_caption = text.caption[:, :, None] == text.caption[:, None, :]
         visible = same_caption & jnp.tri(text.caption.shape[1], dtype=bool)
         x = drop(self._embed(text.inputs, text.position))
         for layer in self.layers:
-            from_words = layer.words(x, layer.words.keys_and_values(x), visible)
+            from_words, _ = layer.words(x, layer.words.keys_and_values(x), visible)
             regions = layer.regions.keys_and_values(memory.features)
-            x = layer(x, from_words, regions, memory.mask, drop)
-        return self.output(x)
+            x, weights = layer(x, from_words, regions, memory.mask, drop)
+        return Reading(self.words.logits(x), weights.mean(axis=1))
 
     def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, list[Cache]]:
         regions = [layer.regions.keys_and_values(memory.features) for layer in self.layers]
@@ -95,9 +101,10 @@ class TransformerDecoder(nnx.Module):
             x, updated = self._embed(tokens, position), []
             for layer, cache, source in zip(self.layers, caches, regions, strict=True):
                 from_words, cache = layer.attend_to_cache(x, cache, position)
-                x = layer(x, from_words, source, memory.mask, no_dropout)
+                x, _ = layer(x, from_words, source, memory.mask, no_dropout)
                 updated.append(cache)
-            return self.output(x), updated
+            return self.words.logits(x), updated
 
-        empty = jnp.zeros((len(memory.mask), beams, self.heads, length, self.width // self.heads))
+        shape = len(memory.mask), beams, self.heads, length, self.width // self.heads
+        empty = jnp.zeros(shape, memory.features.dtype)
         return step, [(empty, empty) for _ in self.layers]

@@ -3,32 +3,29 @@
 import logging
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from tqdm import tqdm
 
+from dgcn_jax import hosts
 from dgcn_jax.arrays import read_arrays, write_arrays
 from dgcn_jax.data.plan import Plan, row_widths
-from dgcn_jax.files import write_csv
+from dgcn_jax.files import Workdir, write_csv
+from dgcn_jax.mesh import Mesh
 from dgcn_jax.metrics.bleu import sentence_bleu
-from dgcn_jax.training.loop import Phase, Span, run_phase
-from dgcn_jax.training.setup import FOLDS, INIT, REVIEW, Setup
-from dgcn_jax.training.step import (
-    State,
-    cross_entropy,
-    make_optimiser,
-    make_update,
-    warm_up_and_decay,
-)
+from dgcn_jax.training.cross_entropy import cross_entropy
+from dgcn_jax.training.loop import run_phase
+from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.setup import FOLDS, REVIEW, Setup
+from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
 from dgcn_jax.types import Params
 
 log = logging.getLogger(__name__)
 
+REVIEWS = "checkpoints/reviews.safetensors"
 WARMUP_SHARE = 0.15
 FLAT_SPREAD = 0.01
 
@@ -40,11 +37,13 @@ def assign_folds(setup: Setup) -> Int[np.ndarray, " pairs"]:
     return of_image[np.searchsorted(setup.images, setup.pairs.image)]
 
 
-def train_reviewers(
-    setup: Setup, folds: Int[np.ndarray, " pairs"], group: Sequence[int], workdir: Path
-) -> list[Params]:
+def _stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
+
+
+def reviewers_phase(setup: Setup, folds: Int[np.ndarray, " pairs"], group: Sequence[int]) -> Phase:
     """Eq. 11 for the reviewers in `group`, under one vmap. No reviewer depends on the grouping."""
-    config, pairs, mesh = setup.config, setup.pairs, setup.mesh
+    config, pairs, mesh = setup.config, setup.pairs, Mesh(setup.config.devices, len(group))
     sets = [pairs.slots(np.flatnonzero(folds == fold)) for fold in range(config.curriculum.folds)]
     wanted = config.curriculum.review_batch_images
     size = setup.fit_batch("curriculum.review_batch_images", wanted, max(map(len, sets)))
@@ -54,71 +53,65 @@ def train_reviewers(
 
     def batch(step: int) -> tuple[Any, int]:
         slots, width = plan[step]
-        batches = [setup.batch(slots[reviewer], size, width) for reviewer in group]
-        stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
-        return mesh.split(stacked, axis=1), sum(len(slots[reviewer]) for reviewer in group)
+        own = [mesh.own_slots(slots[group[model]], size) for model in mesh.own_models()]
+        stacked = _stack([setup.batch(*part, width) for part in own])
+        return mesh.split(stacked), sum(len(slots[reviewer]) for reviewer in group)
 
     rate = warm_up_and_decay(config.train.learning_rate, WARMUP_SHARE * steps, steps)
-    optimiser = make_optimiser(config.train, rate)
-    loss = cross_entropy(setup.architecture, config.train.label_smoothing)
     label = f"{group[0] + 1}-{group[-1] + 1}"
-    phase = Phase(
+    return Phase(
         name=f"reviewers-{label}",
         spans=[Span(f"Reviewers {label}", steps)],
         batch=batch,
-        update=make_update(loss, optimiser, mesh, stacked=True),
-        key=jnp.stack([setup.key(REVIEW, reviewer) for reviewer in group]),
-        rate=rate,
+        params=_stack([setup.first_params(1 + reviewer) for reviewer in group]),
+        loss=cross_entropy(setup.architecture, config.train),
+        optimiser=make_optimiser(config.train, rate),
+        mesh=mesh,
+        seed=_stack([setup.seed(REVIEW, reviewer) for reviewer in group]),
     )
-    models = [setup.architecture.init(setup.key(INIT, 1 + r), setup.scale) for r in group]
-    params = jax.tree.map(lambda *arrays: np.stack(arrays), *models)
-    state = mesh.replicate(State(params, jax.vmap(optimiser.init)(params)))
-    trained = jax.device_get(run_phase(phase, state, workdir, config.log).params)
-    return [mesh.replicate({k: v[i] for k, v in trained.items()}) for i in range(len(group))]
 
 
 def review(
-    setup: Setup, folds: Int[np.ndarray, " pairs"], reviewers: dict[int, Params]
+    setup: Setup, folds: Int[np.ndarray, " pairs"], group: Sequence[int], stacked: Params
 ) -> Float[np.ndarray, "reviewers pairs"]:
     """Eq. 12: 1 minus the metric, for each pair outside a reviewer's fold, and NaN inside it."""
-    errors = np.full((len(reviewers), len(folds)), np.nan)
+    errors = np.full((len(group), len(folds)), np.nan, np.float32)
     bleu1_only = setup.config.curriculum.metric == "bleu1"
-    total = sum(len(np.unique(setup.pairs.image[folds != reviewer])) for reviewer in reviewers)
-    with tqdm(desc="Reviewing", total=total, unit="image", mininterval=2) as bar:
-        for fold in np.unique(folds):
-            captions: dict[int, list[list[str]]] = {r: [] for r in reviewers if r != fold}
-            chosen = np.flatnonzero(folds == fold)
-            indices, of_pair = np.unique(setup.pairs.image[chosen], return_inverse=True)
-            for images in setup.batches_to_decode(indices):
-                for reviewer, written in captions.items():
-                    written += setup.generator(reviewers[reviewer], images)
-                    bar.update(int(images.mask.any(axis=1).sum()))
-            for row, reviewer in enumerate(reviewers):
-                for pair, image in zip(chosen, of_pair, strict=True) if reviewer != fold else ():
-                    bleu1, bleu4 = sentence_bleu(captions[reviewer][image], [setup.words[pair]])
-                    errors[row, pair] = 1 - (bleu1 if bleu1_only else (bleu1 + bleu4) / 2)
+    hidden = not log.isEnabledFor(logging.INFO)
+    for row, reviewer in enumerate(tqdm(group, "Reviewing", unit="reviewer", disable=hidden)):
+        params = setup.generator.place({name: array[row] for name, array in stacked.items()})
+        unseen = np.flatnonzero(folds != reviewer)
+        indices, of_pair = np.unique(setup.pairs.image[unseen], return_inverse=True)
+        batches = setup.batches_to_decode(hosts.share(indices))
+        captions = hosts.collect([c for images in batches for c in setup.generator(params, images)])
+        for pair, image in zip(unseen, of_pair, strict=True):
+            bleu1, bleu4 = sentence_bleu(captions[image], [setup.words[pair]])
+            errors[row, pair] = 1 - (bleu1 if bleu1_only else (bleu1 + bleu4) / 2)
     return errors
 
 
-def difficulties(setup: Setup, workdir: Path) -> Float[np.ndarray, " pairs"]:
+def difficulties(setup: Setup, workdir: Workdir) -> Float[np.ndarray, " pairs"]:
     """Eq. 13. Finished reviews are read back, and the result is also written as a table."""
-    config, folds = setup.config.curriculum, assign_folds(setup)
-    stored = workdir / "checkpoints" / "reviews.safetensors"
-    errors = read_arrays(stored) if stored.exists() else {}
-    waiting = [reviewer for reviewer in range(config.folds) if str(reviewer) not in errors]
+    config, folds, stored = setup.config.curriculum, assign_folds(setup), workdir.path / REVIEWS
+    none = {"errors": np.full((config.folds, len(folds)), np.nan, np.float32)}
+    errors = hosts.from_leader(read_arrays(stored) if stored.exists() else none)["errors"].copy()
+    waiting = np.flatnonzero(np.isnan(errors).all(axis=1)).tolist()
     at_once = config.reviewers_at_once or config.folds
     for start in range(0, len(waiting), at_once):
         group = waiting[start : start + at_once]
-        reviewers = dict(zip(group, train_reviewers(setup, folds, group, workdir), strict=True))
-        errors |= dict(zip(map(str, group), review(setup, folds, reviewers), strict=True))
-        write_arrays(stored, errors)
+        trained = run_phase(reviewers_phase(setup, folds, group), workdir, setup.config).params
+        errors[group] = review(setup, folds, group, trained)
+        write_arrays(stored, {"errors": errors})
         for folder in stored.parent.glob("reviewers-*"):  # M models take gigabytes.
             shutil.rmtree(folder)
+        workdir.publish()
 
-    difficulty = np.nanmean([errors[str(reviewer)] for reviewer in range(config.folds)], axis=0)
+    difficulty = np.asarray(np.nanmean(errors, axis=0, dtype=np.float64))
     ids = [setup.dataset.examples[image].id for image in setup.pairs.image]
     rows = zip(ids, (folds + 1).tolist(), difficulty.round(6).tolist(), setup.captions, strict=True)
-    write_csv(workdir / "difficulty.csv", [("image_id", "fold", "difficulty", "caption"), *rows])
+    write_csv(
+        workdir.path / "difficulty.csv", [("image_id", "fold", "difficulty", "caption"), *rows]
+    )
     log.info(f"Difficulty: mean {difficulty.mean():.3f}, spread {difficulty.std():.3f}.")
     if difficulty.std() < FLAT_SPREAD:
         log.warning(

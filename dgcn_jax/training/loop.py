@@ -1,4 +1,4 @@
-"""The one training loop, for cross-review, the curriculum and self-critical training alike."""
+"""The one training loop, for cross-review, the curriculum, fine-tuning and self-critical alike."""
 
 import bisect
 import contextlib
@@ -6,51 +6,30 @@ import dataclasses
 import logging
 import sys
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-import optax
-from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
-from dgcn_jax.config import LogConfig
+from dgcn_jax import hosts
+from dgcn_jax.config import Config
 from dgcn_jax.data.batches import prefetch
-from dgcn_jax.errors import DgcnError
+from dgcn_jax.errors import Interrupted
+from dgcn_jax.files import Workdir
 from dgcn_jax.training.checkpoints import Checkpoints, Progress
+from dgcn_jax.training.interruption import deferred_signals
 from dgcn_jax.training.journal import Journal
-from dgcn_jax.training.step import Metrics, State, Update
+from dgcn_jax.training.meter import Meter
+from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.types import Params
 
 log = logging.getLogger(__name__)
 
-
-@dataclasses.dataclass(frozen=True)
-class Span:
-    """Steps that end in a validation: a curriculum stage, or an epoch."""
-
-    name: str
-    end: int
-    competes: bool = True
-    """Whether its model may be kept as the best, and its score may stop the phase."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Phase:
-    """A stretch of training with one optimiser, one step count and its own checkpoints."""
-
-    name: str
-    spans: Sequence[Span]
-    batch: Callable[[int], tuple[Any, int]]
-    """From a step to its batch, on the devices, and the number of images in it."""
-    update: Update
-    key: PRNGKeyArray
-    rate: optax.Schedule
-    validate: Callable[[Params], float | None] = lambda _: None
-    patience: int = sys.maxsize
+POLL_STEPS = 10
+"""How often several hosts compare their clocks and signals, which stalls the devices a moment."""
+PROFILED_STEPS = range(20, 25)
+"""Counted from a phase's start or restart, and so past most of its compilations."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,98 +39,123 @@ class Outcome:
     progress: Progress
 
 
-class _Meter:
-    """Averages the steps' figures. They are read one step late, so the device never waits."""
-
-    def __init__(self, phase: str) -> None:
-        self._phase = phase
-        self._pending: list[tuple[int, Metrics]] = []
-        self.restart()
-
-    def restart(self) -> None:
-        self._read: list[dict[str, float]] = []
-        self._images, self._since = 0, time.perf_counter()
-
-    def add(self, step: int, metrics: Metrics, images: int) -> None:
-        self.check()
-        self._pending.append((step, metrics))
-        self._images += images
-
-    def check(self) -> None:
-        while self._pending:
-            step, metrics = self._pending.pop()
-            values = {name: float(np.mean(x)) for name, x in jax.device_get(metrics).items()}
-            if not np.isfinite([values["loss"], values["gradient_norm"]]).all():
-                raise DgcnError(
-                    f"The loss or its gradient is not finite at step {step} of {self._phase}, so "
-                    "training stopped. The last good checkpoint is kept. Try a lower learning "
-                    "rate, in a new --workdir."
-                )
-            self._read.append(values)
-
-    def means(self) -> dict[str, float]:
-        means = {name: float(np.mean([v[name] for v in self._read])) for name in self._read[0]}
-        return means | {"images_per_second": self._images / (time.perf_counter() - self._since)}
+def run_phase(phase: Phase, workdir: Workdir, config: Config) -> Outcome:
+    """Trains from the phase's newest checkpoint or, with none, from its start."""
+    run = _Run(phase, workdir, config)
+    if not run.finished:
+        run.train()
+    return Outcome(run.best or run.state.params, run.progress)
 
 
-def _copy(params: Params) -> Params:
-    """The step donates its state, so weights that are to be kept need buffers of their own."""
-    return jax.tree.map(jnp.copy, params)
+def _timed(batches: Iterator[Any]) -> Iterator[tuple[Any, float]]:
+    asked = time.perf_counter()
+    for batch in batches:
+        yield batch, time.perf_counter() - asked
+        asked = time.perf_counter()
 
 
-def run_phase(phase: Phase, state: State, workdir: Path, config: LogConfig) -> Outcome:
-    """Trains from `state` or, if there is one, from the phase's newest checkpoint."""
-    checkpoints = Checkpoints(workdir / "checkpoints" / phase.name)
-    best = _copy(state.params)
-    progress, ends = Progress(), [span.end for span in phase.spans]
-    if restored := checkpoints.restore({"state": state, "best": best}):
-        state, best, progress = restored[0]["state"], restored[0]["best"], restored[1]
-    if progress.step >= ends[-1] or progress.stale >= phase.patience:
-        return Outcome(best, progress)
-    if restored:
-        log.info(f"Resuming {phase.name} at step {progress.step:,}.")
+class _Run:
+    def __init__(self, phase: Phase, workdir: Workdir, config: Config) -> None:
+        self._phase, self._workdir, self._config = phase, workdir, config
+        self._ends = [span.end for span in phase.spans]
+        self._checkpoints, self._meter = Checkpoints(workdir, phase.name), Meter(phase.name)
+        # Reviewers are never validated, so they keep no best weights beside their last.
+        first: dict[str, Any] = {
+            "state": phase.first_state(),
+            "best": {} if phase.mesh.models else phase.params,
+        }
+        stored, self.progress = self._checkpoints.restore(first) or (first, Progress())
+        self.state: Any = stored["state"]
+        self.best: Params = stored["best"]
+        self._saved_at = time.monotonic()
 
-    batches = prefetch(phase.batch, range(progress.step, ends[-1]))
-    journal, meter = Journal(workdir, phase.name, progress.step), _Meter(phase.name)
-    quiet = 0.2 if sys.stderr.isatty() else 15
-    bar = tqdm(total=ends[-1], initial=progress.step, unit="step", mininterval=quiet)
-    saved_at = time.monotonic()
-    with contextlib.closing(batches), contextlib.closing(journal), bar:
-        for batch, images in batches:
-            span = phase.spans[bisect.bisect(ends, progress.step)]
-            state, metrics = phase.update(state, batch, phase.key, progress.step)
-            progress.step += 1
-            meter.add(progress.step, metrics, images)
-            bar.set_description(span.name, refresh=False)
-            bar.update()
+    @property
+    def finished(self) -> bool:
+        return self.progress.step >= self._ends[-1] or self.progress.stale >= self._phase.patience
 
-            span_ends = progress.step == span.end
-            if span_ends or progress.step % config.every_steps == 0:
-                meter.check()
-                values = meter.means() | {"learning_rate": float(phase.rate(progress.step - 1))}
-                shown = "reward" if "reward" in values else "loss"
-                status = f"{shown} {values[shown]:.3f}, {values['images_per_second']:.0f} images/s"
-                bar.set_postfix_str(status, refresh=False)
-                if span_ends:
-                    score = phase.validate(state.params)
-                    if span.competes and _improves(progress, score):
-                        best = _copy(state.params)
-                    if score is not None:
-                        values["val_CIDEr"] = score
-                        log.info(f"{span.name}: {status}, validation CIDEr {score:.1f}")
-                journal.write(span.name, progress.step, values)
-                meter.restart()
+    def train(self) -> None:
+        phase, progress, start = self._phase, self.progress, self.progress.step
+        if start:
+            log.info(f"Resuming {phase.name} at step {start:,}.")
+        self.state = phase.mesh.place(self.state)
+        with contextlib.ExitStack() as stack:
+            signal = stack.enter_context(deferred_signals())
+            stack.callback(self._checkpoints.wait)
+            batches = prefetch(
+                phase.batch, range(start, self._ends[-1]), self._config.input.workers
+            )
+            stack.enter_context(contextlib.closing(batches))
+            journal = Journal(self._workdir.path, phase.name, start)
+            stack.callback(journal.close)
+            quiet, hidden = 0.2 if sys.stderr.isatty() else 15, not log.isEnabledFor(logging.INFO)
+            bar = tqdm(
+                total=self._ends[-1], initial=start, unit="step", mininterval=quiet, disable=hidden
+            )
+            stack.enter_context(bar)
+            trace = stack.enter_context(contextlib.ExitStack())
 
-            if (span_ends and span.competes) or (
-                time.monotonic() - saved_at >= 60 * config.checkpoint_minutes
-            ):
-                meter.check()
-                checkpoints.save({"state": state, "best": best}, progress)
-                saved_at = time.monotonic()
-            if progress.stale >= phase.patience:
-                log.info(f"Stopping early: no better CIDEr in {progress.stale} epochs.")
-                break
-    return Outcome(best, progress)
+            self._meter.restart()
+            for (batch, images), waited in _timed(batches):
+                self._profile(trace, progress.step - start)
+                span = phase.spans[bisect.bisect(self._ends, progress.step)]
+                self.state, metrics = phase.step(self.state, batch, progress.step)
+                progress.step += 1
+                self._meter.add(progress.step, metrics, images, waited)
+                bar.set_description(span.name, refresh=False)
+                bar.update()
+                if progress.step == span.end or progress.step % self._config.log.every_steps == 0:
+                    bar.set_postfix_str(self._record(span, journal), refresh=False)
+                self._save_if_due(span, signal)
+                if progress.stale >= phase.patience:
+                    log.info(f"Stopping early: no better CIDEr in {progress.stale} epochs.")
+                    break
+        self.state = phase.mesh.fetch(self.state._replace(optimiser=None))
+
+    def _profile(self, trace: contextlib.ExitStack, steps_taken: int) -> None:
+        if self._config.log.profile and steps_taken in (PROFILED_STEPS.start, PROFILED_STEPS.stop):
+            self._meter.check()
+            trace.close()
+            if steps_taken in PROFILED_STEPS:
+                folder = self._workdir.path / "tensorboard" / self._phase.name
+                trace.enter_context(jax.profiler.trace(folder))
+
+    def _record(self, span: Span, journal: Journal) -> str:
+        """Logs the steps since the last record, and validates if `span` ends here."""
+        values = self._meter.means()
+        shown = "reward" if "reward" in values else "loss"
+        status = f"{shown} {values[shown]:.3f}, {values['images_per_second']:.0f} images/s"
+        if self.progress.step == span.end and self.best:
+            params = self._phase.mesh.fetch(self.state.params)
+            score = self._phase.validate(params)
+            if span.competes and _improves(self.progress, score):
+                self.best = params
+            if score is not None:
+                values["val_CIDEr"] = score
+                log.info(f"{span.name}: {status}, validation CIDEr {score:.1f}")
+        journal.write(span.name, self.progress.step, values)
+        self._meter.restart()
+        return status
+
+    def _save_if_due(self, span: Span, signal: Callable[[], int]) -> None:
+        step, config = self.progress.step, self._config.log
+        self._checkpoints.check()
+        due = step == span.end and span.competes
+        due |= bool(config.checkpoint_steps) and step % config.checkpoint_steps == 0
+        stop = 0
+        if hosts.count() == 1 or due or step % POLL_STEPS == 0:
+            late = time.monotonic() - self._saved_at >= 60 * config.checkpoint_minutes
+            votes = hosts.collect([(late, signal())])
+            stop = max(number for _, number in votes)
+            due |= any(late for late, _ in votes)
+        if due or stop:
+            self._meter.check()
+            tree = {"state": self._phase.mesh.fetch(self.state), "best": self.best}
+            self._checkpoints.save(tree, self.progress)
+            self._saved_at = time.monotonic()
+        if stop:
+            hosts.on_leader(self._checkpoints.wait)
+            log.info(f"Saved {self._phase.name} at step {step:,}.")
+            raise Interrupted(stop)
 
 
 def _improves(progress: Progress, score: float | None) -> bool:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -11,15 +10,17 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from dgcn_jax.config import SelfCriticalConfig
 from dgcn_jax.data.plan import Plan
 from dgcn_jax.data.vocabulary import DANGLING_WORDS, Vocabulary
 from dgcn_jax.decoding.search import allowed, roll_out
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.model import Architecture
-from dgcn_jax.training.loop import Outcome, Phase, Span, run_phase
+from dgcn_jax.training.cross_entropy import pick
+from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.reward import Table, build_table, cider_reward
 from dgcn_jax.training.setup import SELF_CRITICAL, Setup
-from dgcn_jax.training.step import Loss, Metrics, State, make_optimiser, make_update, pick
+from dgcn_jax.training.step import Loss, Metrics, make_optimiser
 from dgcn_jax.types import END, PAD, START, Images, Params, Tensor, Text
 
 REFERENCE_SLACK = 30
@@ -31,7 +32,6 @@ MOST_REFERENCES = 64
 class RewardBatch(NamedTuple):
     images: Images
     references: Int[Tensor, "images references length"]
-    table: Table
 
 
 def _as_text(samples: Int[Array, "images samples length"]) -> Text:
@@ -43,37 +43,45 @@ def _as_text(samples: Int[Array, "images samples length"]) -> Text:
 
 
 def self_critical_loss(
-    architecture: Architecture, vocabulary: Vocabulary, count: int, length: int
+    architecture: Architecture, vocabulary: Vocabulary, config: SelfCriticalConfig, length: int
 ) -> Loss:
     """REINFORCE, each sample against the mean reward of the image's other samples.
 
-    Dropout is off, so that the samples come from the very policy whose gradient is taken.
+    The policy is the model at `config.temperature`, without dropout: the samples come from the
+    very distribution whose gradient is taken.
     """
+    count, temperature = config.samples, config.temperature
     dangling = np.array([i for w, i in vocabulary.ids.items() if w in DANGLING_WORDS], np.int32)
 
-    def loss(params: Params, batch: RewardBatch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
+    def loss(
+        params: Params, batch: RewardBatch, key: PRNGKeyArray, table: Table
+    ) -> tuple[Array, Metrics]:
         model = architecture.bind(params)
         memory = model.encode(batch.images)
         sampler = architecture.bind(jax.lax.stop_gradient(params)).decoder
         samples = roll_out(
-            *sampler.start(jax.lax.stop_gradient(memory), count, length), length, key
+            *sampler.start(jax.lax.stop_gradient(memory), count, length), length, key, temperature
         )
         used = memory.mask.any(axis=1)[:, None]
         samples = jnp.where(used[..., None], samples, PAD)
 
-        reward = cider_reward(batch.table, samples, jnp.asarray(batch.references))
+        reward = cider_reward(table, samples, jnp.asarray(batch.references))
         advantage = reward - (reward.sum(axis=1, keepdims=True) - reward) / (count - 1)
         text = _as_text(samples)
-        logits = allowed(model.decoder(memory, text, no_dropout), jnp.asarray(text.position))
+        logits = allowed(
+            model.decoder(memory, text, no_dropout).logits / temperature, jnp.asarray(text.position)
+        )
         chosen = pick(logits, text.targets) - jax.nn.logsumexp(logits, axis=-1)
         real = samples != PAD
         total = jnp.where(real, chosen.reshape(samples.shape) * advantage[..., None], 0).sum()
 
         words = (real & (samples != END)).sum(axis=2, keepdims=True)
         last_word = jnp.take_along_axis(samples, words - 1, axis=2)[..., 0]
+        count_used = jnp.maximum(count * used.sum(), 1)
         metrics = {
-            "reward": 100 * reward.mean(where=used),
-            "dangling_share": jnp.isin(last_word, dangling).mean(where=used),
+            "tokens": real.sum(),
+            "reward": 100 * reward.sum(where=used) / count_used,
+            "dangling_share": jnp.isin(last_word, dangling).sum(where=used) / count_used,
         }
         return -total / jnp.maximum(real.sum(), 1), metrics
 
@@ -101,9 +109,8 @@ def _pad(groups: Sequence[Sequence[np.ndarray]], shape: tuple[int, int, int]) ->
     return padded
 
 
-def self_critical_phase(
-    setup: Setup, start_step: int
-) -> tuple[Phase, optax.GradientTransformation]:
+def self_critical_phase(setup: Setup, params: Params, origin: str) -> Phase:
+    """`origin` names the steps that led to `params`: a better start makes this another phase."""
     config, mesh, length = setup.config.self_critical, setup.mesh, setup.generator.length
     references = reference_tokens(setup)
     table = mesh.replicate(build_table(references.values()))
@@ -117,31 +124,22 @@ def self_critical_phase(
 
     def batch(step: int) -> tuple[RewardBatch, int]:
         (chosen,), _ = plan[step]
-        groups = [references[setup.pairs.image[slot[0]]] for slot in chosen]
-        arrays = setup.slot_images(chosen, size), _pad(groups, (mesh.slots(size), most, longest))
-        images, padded = mesh.split(arrays)
-        return RewardBatch(images, padded, table), len(chosen)
+        own, count = mesh.own_slots(chosen, size)
+        padded = _pad([references[image] for image in setup.images_of(own)], (count, most, longest))
+        return mesh.split(RewardBatch(setup.slot_images(own, count), padded)), len(chosen)
 
     rate = optax.constant_schedule(config.learning_rate)
-    optimiser = make_optimiser(dataclasses.replace(setup.config.train, weight_decay=0.0), rate)
-    loss = self_critical_loss(setup.architecture, setup.vocabulary, config.samples, length)
     epochs = range(1, config.epochs + 1)
-    phase = Phase(
-        # Should more cross-entropy epochs find a better model, this phase starts anew from it.
-        name=f"self-critical-from-{start_step}",
+    return Phase(
+        name=f"self-critical-from-{origin}",
         spans=[Span(f"Self-critical epoch {n}", n * plan.steps_per_pass) for n in epochs],
         batch=batch,
-        update=make_update(loss, optimiser, mesh),
-        key=setup.key(SELF_CRITICAL),
-        rate=rate,
+        params=params,
+        loss=self_critical_loss(setup.architecture, setup.vocabulary, config, length),
+        optimiser=make_optimiser(dataclasses.replace(setup.config.train, weight_decay=0.0), rate),
+        mesh=mesh,
+        seed=setup.seed(SELF_CRITICAL),
         validate=setup.validate,
         patience=config.patience,
+        shared=(table,),
     )
-    return phase, optimiser
-
-
-def train_self_critical(setup: Setup, start: Outcome, workdir: Path) -> Outcome:
-    phase, optimiser = self_critical_phase(setup, start.progress.best_step)
-    params = jax.tree.map(jnp.copy, start.params)
-    state = setup.mesh.replicate(State(params, optimiser.init(params)))
-    return run_phase(phase, state, workdir, setup.config.log)

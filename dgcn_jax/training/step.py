@@ -6,19 +6,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from dgcn_jax.config import TrainConfig
 from dgcn_jax.mesh import Mesh
-from dgcn_jax.models.dropout import dropout
-from dgcn_jax.models.model import Architecture
-from dgcn_jax.types import PAD, Batch, Params, Tensor
+from dgcn_jax.types import Params
 
 FINAL_RATE = 0.02
 """The share of the peak learning rate that is left after the decay."""
 
 Metrics = dict[str, Array]
-Loss = Callable[[Params, Any, PRNGKeyArray], tuple[Array, Metrics]]
+Loss = Callable[..., tuple[Array, Metrics]]
+"""From weights, a batch, a key and any shared arrays to a mean over `metrics["tokens"]` tokens."""
 
 
 class State(NamedTuple):
@@ -26,57 +25,83 @@ class State(NamedTuple):
     optimiser: Any
 
 
-Update = Callable[[State, Any, PRNGKeyArray, int], tuple[State, Metrics]]
-
-
-def pick(values: Float[Array, "... words"], tokens: Int[Tensor, "..."]) -> Float[Array, "..."]:
-    """Each token's value, by a comparison, whose gradient needs no scatter."""
-    return jnp.where(jnp.arange(values.shape[-1]) == tokens[..., None], values, 0).sum(axis=-1)
-
-
-def cross_entropy(architecture: Architecture, smoothing: float) -> Loss:
-    """Eq. 11, as a mean over real tokens."""
-
-    def loss(params: Params, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
-        model, drop = architecture.bind(params), dropout(architecture.config.dropout, key)
-        logits = model.decoder(model.encode(batch.images, drop), batch.text, drop)
-        wanted = (1 - smoothing) * pick(logits, batch.text.targets) + smoothing * logits.mean(-1)
-        real = batch.text.targets != PAD
-        total = jnp.where(real, jax.nn.logsumexp(logits, axis=-1) - wanted, 0).sum()
-        return total / jnp.maximum(real.sum(), 1), {}
-
-    return loss
+class Optimiser(NamedTuple):
+    rate: optax.Schedule
+    transform: optax.GradientTransformation
 
 
 def warm_up_and_decay(peak: float, warmup_steps: float, total_steps: float) -> optax.Schedule:
+    """With `total_steps` of 0, the rate stays at its peak."""
     warmup = max(round(warmup_steps), 1)
-    total = max(round(total_steps), warmup + 1)
-    return optax.warmup_cosine_decay_schedule(peak / warmup, peak, warmup, total, peak * FINAL_RATE)
+    total, end = max(round(total_steps), warmup + 1), peak * FINAL_RATE if total_steps else peak
+    return optax.warmup_cosine_decay_schedule(peak / warmup, peak, warmup, total, end)
 
 
-def make_optimiser(config: TrainConfig, rate: optax.Schedule) -> optax.GradientTransformation:
+def make_optimiser(config: TrainConfig, rate: optax.Schedule) -> Optimiser:
     def decayed(params: Params) -> dict[str, bool]:
         return {name: name.endswith(".kernel") for name in params}
 
-    return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm),
-        optax.adamw(rate, b2=0.98, weight_decay=config.weight_decay, mask=decayed),
-    )
+    adam = optax.adamw(rate, b2=0.98, weight_decay=config.weight_decay, mask=decayed)
+    return Optimiser(rate, optax.chain(optax.clip_by_global_norm(config.clip_norm), adam))
 
 
-def make_update(
-    loss: Loss, optimiser: optax.GradientTransformation, mesh: Mesh, stacked: bool = False
-) -> Update:
-    """The compiled step. If `stacked`, state, batch and key each have a leading axis of models."""
+def gradient_of(loss: Loss, micro_batches: int) -> Callable[..., tuple[Params, Metrics]]:
+    """Each micro-batch counts by its tokens, so their sum is the whole batch's gradient."""
 
-    def update(state: State, batch: Any, key: PRNGKeyArray, step: int) -> tuple[State, Metrics]:
-        key = jax.random.fold_in(key, step)
+    def at_once(
+        params: Params, batch: Any, key: PRNGKeyArray, *shared: Any
+    ) -> tuple[Params, Metrics]:
         (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(
-            state.params, batch, key
+            params, batch, key, *shared
         )
-        changes, moments = optimiser.update(gradient, state.optimiser, state.params)
-        metrics = {"loss": value, "gradient_norm": optax.tree.norm(gradient), **metrics}
+        return gradient, {"loss": value, **metrics}
+
+    def in_turn(
+        params: Params, batch: Any, key: PRNGKeyArray, *shared: Any
+    ) -> tuple[Params, Metrics]:
+        def add(total: Params, part: tuple[Any, PRNGKeyArray]) -> tuple[Params, Metrics]:
+            gradient, metrics = at_once(params, *part, *shared)
+            return optax.tree.add_scale(total, metrics["tokens"], gradient), metrics
+
+        # Every nth slot, so that each device has a part in each micro-batch.
+        parts = jax.tree.map(
+            lambda x: x.reshape(len(x) // micro_batches, micro_batches, *x.shape[1:]).swapaxes(
+                0, 1
+            ),
+            batch,
+        )
+        keys = jax.random.split(key, micro_batches)
+        total, metrics = jax.lax.scan(add, optax.tree.zeros_like(params), (parts, keys))
+        tokens = metrics.pop("tokens")
+        count = jnp.maximum(tokens.sum(), 1)
+        means = {name: (values * tokens).sum() / count for name, values in metrics.items()}
+        return optax.tree.scale(1 / count, total), means | {"tokens": tokens.sum()}
+
+    return at_once if micro_batches == 1 else in_turn
+
+
+def make_update(loss: Loss, optimiser: Optimiser, mesh: Mesh, like: State) -> jax.stages.Wrapped:
+    """The compiled step, from (state, batch, seed, step, shared) to a new state and its figures.
+
+    If the mesh has a stack of models, then state, batch and seed each have that leading axis.
+    """
+    gradient_at = gradient_of(loss, mesh.config.micro_batches)
+
+    def one_model(
+        state: State, whole: Params, batch: Any, seed: Array, step: Array, shared: tuple
+    ) -> tuple[State, Metrics]:
+        key = jax.random.fold_in(jax.random.wrap_key_data(seed), step)
+        gradient, metrics = gradient_at(whole, batch, key, *shared)
+        changes, moments = optimiser.transform.update(gradient, state.optimiser, state.params)
+        metrics["gradient_norm"] = optax.tree.norm(gradient)
+        metrics["learning_rate"] = jnp.asarray(optimiser.rate(step))
         return State(optax.apply_updates(state.params, changes), moments), metrics
 
-    function = jax.vmap(update, in_axes=(0, 0, 0, None)) if stacked else update
-    return jax.jit(function, donate_argnums=0, out_shardings=mesh.replicated)
+    def update(state: State, *inputs: Any) -> tuple[State, Metrics]:
+        whole = jax.lax.with_sharding_constraint(state.params, mesh.whole)
+        if not mesh.models:
+            return one_model(state, whole, *inputs)
+        state, metrics = jax.vmap(one_model, (0, 0, 0, 0, None, None))(state, whole, *inputs)
+        return state, {name: values[: mesh.models].mean() for name, values in metrics.items()}
+
+    return jax.jit(update, donate_argnums=0, out_shardings=(mesh.shardings(like), mesh.replicated))

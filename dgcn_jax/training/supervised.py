@@ -1,31 +1,23 @@
 """Cross-entropy training: the curriculum's stages, if any, and then epochs of the whole set."""
 
 import bisect
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from dgcn_jax.data.plan import Plan, row_widths
-from dgcn_jax.training.cross_review import difficulties
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.curriculum import stage_pairs
-from dgcn_jax.training.loop import Outcome, Phase, Span, run_phase
-from dgcn_jax.training.setup import CROSS_ENTROPY, INIT, STAGES, Setup
-from dgcn_jax.training.step import (
-    State,
-    cross_entropy,
-    make_optimiser,
-    make_update,
-    warm_up_and_decay,
-)
+from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.setup import CROSS_ENTROPY, STAGES, Setup
+from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
 
 
-def _curriculum_plans(setup: Setup, batch_images: int, workdir: Path) -> list[Plan]:
+def _curriculum_plans(setup: Setup, batch_images: int, difficulty: np.ndarray) -> list[Plan]:
     config, pairs = setup.config, setup.pairs
-    if config.curriculum.schedule == "none":
-        return []
     random = np.random.default_rng([config.seed, STAGES])
-    difficulty = difficulties(setup, workdir)
     stages = stage_pairs(difficulty, config.curriculum.folds, config.curriculum.schedule, random)
     sets = [pairs.slots(stage) for stage in stages]
     # The stages share their shapes, and so their compilations.
@@ -36,39 +28,43 @@ def _curriculum_plans(setup: Setup, batch_images: int, workdir: Path) -> list[Pl
     ]
 
 
-def train_supervised(setup: Setup, workdir: Path) -> Outcome:
+def supervised_phase(setup: Setup, difficulty: Float[np.ndarray, " pairs"] | None) -> Phase:
+    """With no `difficulty`, there is no curriculum."""
     config, pairs, mesh = setup.config, setup.pairs, setup.mesh
     size = setup.fit_batch("train.batch_images", config.train.batch_images, len(setup.images))
-    plans = _curriculum_plans(setup, size, workdir)
+    plans = [] if difficulty is None else _curriculum_plans(setup, size, difficulty)
     starts, spans = [0], []
     for number, plan in enumerate(plans, 1):
         starts.append(starts[-1] + plan.steps_per_pass * config.curriculum.passes)
         spans.append(Span(f"Stage {number} of {len(plans) + 1}", starts[-1], competes=False))
     widths = row_widths(pairs.lengths(setup.all_slots), config.train.shapes)
     plans.append(Plan(pairs, [setup.all_slots], size, [config.seed, CROSS_ENTROPY], widths))
-    epoch = plans[-1].steps_per_pass
-    spans += [Span(f"Epoch {n}", starts[-1] + n * epoch) for n in range(1, config.train.epochs + 1)]
+    epoch, offset = plans[-1].steps_per_pass, 0 if config.curriculum.within_epochs else starts[-1]
+    ends = {n: offset + n * epoch for n in range(1, config.train.epochs + 1)}
+    spans += [Span(f"Epoch {n}", end) for n, end in ends.items() if end > starts[-1]]
+    if not spans[-1].competes:
+        raise DgcnError(
+            f"The curriculum's stages take {starts[-1] / epoch:.1f} epochs' steps, which leaves "
+            f"none of config.train.epochs, {config.train.epochs}. Raise that."
+        )
 
     def batch(step: int) -> tuple[Any, int]:
         stage = bisect.bisect(starts, step) - 1
         (slots,), width = plans[stage][step - starts[stage]]
-        return mesh.split(setup.batch(slots, size, width)), len(slots)
+        return mesh.split(setup.batch(*mesh.own_slots(slots, size), width)), len(slots)
 
     # The decay has its own length, so that adding epochs later changes no step already taken.
-    total = starts[-1] + config.train.decay_epochs * epoch
+    total = config.train.decay_epochs and offset + config.train.decay_epochs * epoch
     rate = warm_up_and_decay(config.train.learning_rate, config.train.warmup_epochs * epoch, total)
-    optimiser = make_optimiser(config.train, rate)
-    loss = cross_entropy(setup.architecture, config.train.label_smoothing)
-    phase = Phase(
+    return Phase(
         name="cross-entropy",
         spans=spans,
         batch=batch,
-        update=make_update(loss, optimiser, mesh),
-        key=setup.key(CROSS_ENTROPY),
-        rate=rate,
+        params=setup.first_params(0),
+        loss=cross_entropy(setup.architecture, config.train),
+        optimiser=make_optimiser(config.train, rate),
+        mesh=mesh,
+        seed=setup.seed(CROSS_ENTROPY),
         validate=setup.validate,
         patience=config.train.patience,
     )
-    params = setup.architecture.init(setup.key(INIT, 0), setup.scale)
-    state = mesh.replicate(State(params, optimiser.init(params)))
-    return run_phase(phase, state, workdir, config.log)

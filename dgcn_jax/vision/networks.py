@@ -12,12 +12,13 @@ from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.grid import grid_boxes, pool_to_grid
 from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.vision import views
 from dgcn_jax.vision.detr import Detr, pool_boxes
-from dgcn_jax.vision.grid import grid_boxes, pool_to_grid
 from dgcn_jax.vision.resnet import Extents, ResNet
 from dgcn_jax.vision.siglip import Siglip
+from dgcn_jax.vision.specs import RESNET_CROP
 from dgcn_jax.vision.weights import Checkpoint
 
 
@@ -96,7 +97,7 @@ def _resnet(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     resample = settings.get("resample", Image.Resampling.BICUBIC)
     view = functools.partial(views.squeezed, side=side, resample=resample)
     if side < 384:
-        share = settings.get("crop_pct") or 224 / 256
+        share = settings.get("crop_pct") or RESNET_CROP
         view = functools.partial(views.centre_cropped, side=side, resample=resample, share=share)
     return Loaded(GridNetwork(checkpoint, ResNet(checkpoint, checkpoint.config), spec.grid), view)
 

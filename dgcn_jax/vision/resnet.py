@@ -20,8 +20,12 @@ _Names = tuple[str, str]
 """A convolution and its batch normalisation in a checkpoint."""
 
 
+class Kernel(nnx.Param):
+    """A convolution's weights. Its `source` is their name in the checkpoint."""
+
+
 class Frozen(nnx.Variable):
-    """Folded batch statistics. They are no `nnx.Param`, so fine-tuning leaves them alone."""
+    """Folded batch statistics, which fine-tuning leaves alone."""
 
 
 def inside(maps: Maps, extents: Extents) -> Bool[Array, "photos rows columns"]:
@@ -46,7 +50,7 @@ class _Convolution(nnx.Module):
         scale = checkpoint[f"{norm}.weight"] / np.sqrt(checkpoint[f"{norm}.running_var"] + 1e-5)
         shift = checkpoint[f"{norm}.bias"] - checkpoint[f"{norm}.running_mean"] * scale
         kernel = checkpoint[f"{convolution}.weight"].transpose(2, 3, 1, 0)
-        self.kernel = nnx.Param(jax.device_put(kernel))
+        self.kernel = Kernel(jax.device_put(kernel), source=f"{convolution}.weight")
         self.scale, self.shift = Frozen(jax.device_put(scale)), Frozen(jax.device_put(shift))
         self.stride = stride
 

@@ -19,6 +19,8 @@ EXTRACTORS = {
 """Each extractor with its default settings."""
 
 DEFAULT_EXTRACTOR = "siglip"
+RESNET_CROP = 224 / 256
+"""The share of a photo's shorter side that a ResNet sees, unless its checkpoint names another."""
 
 _RANGES = {"input_size": (32, 1600), "grid": (1, 32), "regions": (1, 100)}
 

@@ -27,7 +27,7 @@ class Checkpoint:
 
     def __init__(self, source: str) -> None:
         self._source = source
-        folder = Path(source) if Path(source).is_dir() else self._download()
+        self.folder = folder = Path(source) if Path(source).is_dir() else self._download()
         if missing := [name for name in FILES if not (folder / name).is_file()]:
             raise self.refusal(f"has no {' or '.join(missing)}")
         self.config = self._settings(folder / FILES[0])

@@ -33,7 +33,11 @@ def test_twenty_photos_in_three_languages_become_a_portable_model(dgcn, tiny, pi
         "prepare", "--captions=captions.csv", "--images=my photos", "--out=data", *source
     )
     assert "seeded split" in printed
-    quick = "--config.train.learning_rate=0.02", "--config.model.dropout=0"
+    quick = (
+        "--config.train.learning_rate=0.02",
+        "--config.model.dropout=0",
+        "--config.self_critical.epochs=0",
+    )
     printed = in_c_locale(
         "train", "--config=dual_gcn:small", "--config.data.dir=data", *TINY_FLAGS, *quick
     )

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from dgcn_jax.cli.app import main
+from dgcn_jax.export import TrainedModel
 from dgcn_jax.files import exclusive
 from tests.tiny import TINY_FLAGS, tsv_row
 
@@ -17,6 +18,7 @@ FLAGS = [
     "--config.train.epochs=3",
     "--config.train.learning_rate=0.01",
     "--config.curriculum.schedule=none",
+    "--config.self_critical.epochs=0",
 ]
 
 
@@ -49,6 +51,12 @@ def snapshot(folder):
         ("--config.curriculum.schedule=literal --config.curriculum.folds=9", "folds (M) is 9"),
         ("--config.model.neighbours=8", "neighbours (K) is 8"),
         ("--config.data.min_word_count=99", "min_word_count"),
+        ("--variant=A_R", "no variant 'A_R'. It has F_obj"),
+        ("--config.fine_tune.epochs=1", "image graph"),
+        ("--config=context_attention:paper", "Fine-tuning trains a ResNet"),
+        ("--config=context_attention:small --variant=gnn-4", "--grid 10"),
+        ("--config.init_from=nowhere", "nowhere is not a model"),
+        ("--hosts=2", "--coordinator"),
     ],
 )
 def test_impossible_settings_are_refused_by_name(dgcn, trained, tmp_path, flags, cause):
@@ -128,7 +136,7 @@ def test_a_rerun_may_add_epochs_and_a_self_critical_stage(dgcn, trained, tmp_pat
     for run in (workdir, tmp_path / "unbroken"):
         weights += [(run / "model/weights.safetensors").read_bytes()]
         entries = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-        lines += [[entry | {"images_per_second": 0} for entry in entries]]
+        lines += [[entry | {"images_per_second": 0, "input_wait": 0} for entry in entries]]
     assert weights[0] == weights[1]
     assert lines[0] == lines[1]
     assert {"reward", "dangling_share", "loss"} <= lines[0][-1].keys()
@@ -187,10 +195,58 @@ def test_every_stage_runs_on_eight_devices_and_scores_seven_images_once(tmp_path
     assert all("val_CIDEr" in line for line in lines[1:])
 
 
-@pytest.mark.parametrize("command", ["prepare", "train", "evaluate", "caption", "score"])
+@pytest.mark.parametrize("command", ["prepare", "train", "evaluate", "caption", "score", "study"])
 def test_help_imports_nothing_heavy(command):
     argv = [sys.executable, "-X", "importtime", "-m", "dgcn_jax", command, "--help"]
     run = subprocess.run(argv, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"jax", "numpy", "nltk", "tensorflow_datasets"}
+
+
+def test_a_start_from_a_model_keeps_its_words_and_adds_new_ones(dgcn, trained, sample, tmp_path):
+    sample.captions = {
+        n: ["a zebra is here", "the zebra sleeps"] for n in list(sample.captions)[:11]
+    }
+    sample.write()
+    dgcn(*sample.prepare(tmp_path / "data"), "--val-fraction=0", "--test-fraction=0")
+    where = f"--config.data.dir={tmp_path / 'data'}", f"--workdir={tmp_path / 'run'}"
+    flags = "train", *FLAGS, *where, "--config.train.learning_rate=0"
+    start = f"--config.init_from={trained[1] / 'model'}"
+    assert (
+        "add --config.model.width=16"
+        in dgcn(
+            *flags, start, "--config.model.width=32", "--config.model.embedding=32", fails=True
+        ).err
+    )
+    assert "and 2 are added" in dgcn(*flags, start).err
+    assert "it started from" in dgcn(*flags, fails=True).err
+
+    old, new = (TrainedModel.load(run / "model") for run in (trained[1], tmp_path / "run"))
+    assert new.vocabulary.words == [*old.vocabulary.words, "zebra", "sleeps"]
+    for name, weights in old.params.items():
+        np.testing.assert_array_equal(new.params[name][tuple(map(slice, weights.shape))], weights)
+    assert (len(old.bank), len(new.bank)) == (8, 11)
+    assert (
+        "the built-in scenes"
+        in dgcn(
+            *flags[:1],
+            "--config=dual_gcn",
+            "--config.data.scenes=20",
+            start,
+            f"--workdir={tmp_path / 'other'}",
+            fails=True,
+        ).err
+    )
+
+
+def test_data_runs_and_models_may_lie_in_a_bucket(dgcn, trained, shared_sample, bucket, storage):
+    dgcn(*shared_sample.prepare(f"{bucket}/data"), "--val-fraction=0.25")
+    dgcn("train", *FLAGS, f"--config.data.dir={bucket}/data", f"--workdir={bucket}/run")
+    weights = (trained[1] / "model/weights.safetensors").read_bytes()
+    assert storage.files("run/")["model/weights.safetensors"] == weights
+    flags = f"--model={bucket}/run/model", f"--data={bucket}/data", "--no-meteor", "--json"
+    assert (
+        json.loads(dgcn("evaluate", *flags).out)
+        == json.loads(storage.files("run/")["results.json"])["test"]
+    )

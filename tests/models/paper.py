@@ -116,7 +116,7 @@ def encode(p, config, regions, boxes, size, neighbours):
 
 def decode(p, config, memory, tokens):
     """Eq. 8 to 10: each next word's probabilities."""
-    q = p["decoder.embed.embedding"][tokens] * math.sqrt(config.embedding)
+    q = p["decoder.words.table"][tokens] * math.sqrt(config.embedding)
     q = linear(p, "decoder.project", q)
     for t in range(len(tokens)):
         for i in range(0, config.width, 2):
@@ -128,4 +128,6 @@ def decode(p, config, memory, tokens):
         q = add_norm(p, f"{name}.words_norm", q, words)
         regions = attention(p, f"{name}.regions", q, memory, config.heads)
         q = feedforward(p, f"{name}.feedforward", add_norm(p, f"{name}.regions_norm", q, regions))
-    return np.array([softmax(row) for row in linear(p, "decoder.output", q)])
+    return np.array(
+        [softmax(row) for row in linear(p, "decoder.words.output", q) + p["decoder.words.bias"]]
+    )

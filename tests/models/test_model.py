@@ -2,11 +2,11 @@ import jax
 import numpy as np
 import pytest
 
-from dgcn_jax.config import ModelConfig
+from dgcn_jax.config import ModelConfig, TrainConfig
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.models.dropout import dropout, no_dropout
-from dgcn_jax.models.model import Architecture, FeatureScale
-from dgcn_jax.training.step import cross_entropy
+from dgcn_jax.models.model import DECODERS, Architecture, FeatureScale, Sizes
+from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.types import END, START, Batch
 from tests.models import paper
 from tests.tiny import assert_trees_close, random_images, random_model
@@ -24,7 +24,7 @@ def one_image(images, slot):
 def teacher_forced(architecture, params, images, text):
     def run(params):
         model = architecture.bind(params)
-        return model.decoder(model.encode(images), text, no_dropout)
+        return model.decoder(model.encode(images), text, no_dropout).logits
 
     return np.asarray(jax.jit(run)(params))
 
@@ -64,14 +64,15 @@ def test_decoder_and_loss_equal_equations_8_to_11():
             )
             for row, token in zip(np.log(expected), tokens, strict=True):
                 losses.append(-0.9 * row[token] - 0.1 * row.mean())
-    loss = jax.jit(cross_entropy(architecture, 0.1))
+    loss = jax.jit(cross_entropy(architecture, TrainConfig()))
     assert loss(params, Batch(images, text), jax.random.key(0))[0] == pytest.approx(
         np.mean(losses), abs=1e-5
     )
 
 
-def test_cached_decoding_equals_teacher_forcing():
-    architecture, params = random_model()
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_stepwise_decoding_equals_teacher_forcing(decoder):
+    architecture, params = random_model(decoder=decoder)
     images = random_images(COUNTS, 7)
     tokens = np.random.default_rng(0).integers(4, 12, (2, 3, 5))
     text = pack_text(tokens, 2, 15)
@@ -87,12 +88,15 @@ def test_cached_decoding_equals_teacher_forcing():
     np.testing.assert_allclose(stepwise(params).transpose(1, 2, 0, 3), expected, atol=1e-5)
 
 
-def test_padding_changes_neither_loss_nor_gradient():
-    architecture, params = random_model(decoder_layers=1)
+@pytest.mark.parametrize(
+    "changes", [{}, {"encoder": "gated_graph", "decoder": "gated_lstm", "graph_steps": 1}], ids=str
+)
+def test_padding_changes_neither_loss_nor_gradient(changes):
+    architecture, params = random_model(decoder_layers=1, **changes)
     padded = random_images([*COUNTS, 0], 9)  # The padding holds noise, not zeros.
     tight = jax.tree.map(lambda x: x[:2], padded)
     tight = tight._replace(**{n: getattr(tight, n)[:, :7] for n in ("features", "boxes", "mask")})
-    step = jax.jit(jax.value_and_grad(cross_entropy(architecture, 0.1), has_aux=True))
+    step = jax.jit(jax.value_and_grad(cross_entropy(architecture, TrainConfig()), has_aux=True))
     key = jax.random.key(0)
     expected = step(params, Batch(tight, pack_text(CAPTIONS, 2, 6)), key)
     assert_trees_close(step(params, Batch(padded, pack_text(CAPTIONS, 3, 12)), key), expected)
@@ -116,14 +120,14 @@ def test_dropout_masks_are_fair_fresh_and_repeatable():
 
 def test_a_silent_channel_is_not_blown_up():
     regions = np.random.default_rng(0).normal(5, 2, (1000, 3)) * [1, 1, 1e-6]
-    scale = FeatureScale.of(regions.astype(np.float16))
+    scale = FeatureScale.of(np.split(regions.astype(np.float16), 10))
     spread = ((regions - scale.mean) / scale.spread).std(axis=0)
     np.testing.assert_allclose(spread, [1, 1, 0], atol=0.05)
 
 
 def test_the_defaults_have_the_papers_shapes():
-    shapes = Architecture(ModelConfig(), 2048, 9488).shapes
-    assert shapes["decoder.embed.embedding"] == (9488, 1000)
+    shapes = Architecture(ModelConfig(), Sizes(2048, 36, 9488)).shapes
+    assert shapes["decoder.words.table"] == (9488, 1000)
     assert shapes["decoder.project.kernel"] == (1000, 512)
     for part in ("encoder", "decoder"):
         assert shapes[f"{part}.layers.5.feedforward.expand.kernel"] == (512, 2048)

@@ -9,19 +9,21 @@ from nltk.translate.bleu_score import sentence_bleu as nltk_bleu
 
 from dgcn_jax.arrays import read_arrays, write_arrays
 from dgcn_jax.data.batches import stored_images
+from dgcn_jax.files import Workdir
 from dgcn_jax.metrics.bleu import sentence_bleu
 from dgcn_jax.training import cross_review
-from dgcn_jax.training.cross_review import assign_folds, difficulties, train_reviewers
-from dgcn_jax.training.setup import INIT
-from dgcn_jax.training.step import make_update
+from dgcn_jax.training.cross_review import REVIEWS, assign_folds, difficulties, reviewers_phase
+from dgcn_jax.training.loop import run_phase
 from tests.tiny import assert_trees_close
 
 
 @pytest.fixture(scope="module")
 def reviewed(setup, tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("review")
+    workdir = Workdir(tmp_path_factory.mktemp("review"))
     difficulty = difficulties(setup, workdir)
-    return workdir, difficulty, train_reviewers(setup, assign_folds(setup), [0, 1, 2], workdir)
+    phase = reviewers_phase(setup, assign_folds(setup), [0, 1, 2])
+    stacked = run_phase(phase, workdir, setup.config).params
+    return workdir.path, difficulty, [{n: x[i] for n, x in stacked.items()} for i in range(3)]
 
 
 def test_folds_split_images_not_pairs(setup):
@@ -36,34 +38,33 @@ def test_a_vmapped_reviewer_equals_the_same_model_trained_alone(
 ):
     seen = []
 
-    def without_vmap(loss, optimiser, mesh, stacked):
-        plain = make_update(loss, optimiser, mesh)
-
-        def update(state, batch, key, step):
-            result = plain(*jax.tree.map(lambda x: x[0], (state, batch, key)), step)
-            return jax.tree.map(lambda x: x[None], result)
-
-        return update
-
     def spy(slots, *rest, batch=setup.batch):
         seen.extend(slots)
         return batch(slots, *rest)
 
-    monkeypatch.setattr(cross_review, "make_update", without_vmap)
     monkeypatch.setattr(setup, "batch", spy)
     folds = assign_folds(setup)
-    (alone,) = train_reviewers(setup, folds, [2], tmp_path)
+    stack = reviewers_phase(setup, folds, [2])
+
+    def unstacked(tree):
+        return jax.tree.map(lambda x: np.asarray(x)[0], tree)
+
+    def batch(step):
+        return unstacked(stack.batch(step)[0]), 1
+
+    start, seed = unstacked((stack.params, stack.seed))
+    plain = dataclasses.replace(stack, mesh=setup.mesh, batch=batch, params=start, seed=seed)
+    alone = run_phase(plain, Workdir(tmp_path), setup.config).params
     assert_trees_close(reviewed[2][2], alone, 1e-4)
     assert sorted(np.concatenate(seen)) == sorted(2 * np.flatnonzero(folds == 2).tolist())
-    start = setup.architecture.init(setup.key(INIT, 3), setup.scale)
-    assert abs(alone["decoder.output.kernel"] - start["decoder.output.kernel"]).max() > 0.01
+    assert abs(alone["decoder.words.table"] - start["decoder.words.table"]).max() > 0.01
 
 
 def test_difficulty_equals_equations_12_and_13_and_no_reviewer_scores_its_fold(setup, reviewed):
     workdir, difficulty, reviewers = reviewed
-    folds, errors = assign_folds(setup), read_arrays(workdir / "checkpoints/reviews.safetensors")
+    folds, errors = assign_folds(setup), read_arrays(workdir / REVIEWS)["errors"]
     for reviewer in range(3):
-        np.testing.assert_array_equal(np.isnan(errors[str(reviewer)]), folds == reviewer)
+        np.testing.assert_array_equal(np.isnan(errors[reviewer]), folds == reviewer)
 
     images = stored_images(setup.dataset, setup.images, 6, setup.mesh.slots(32))
     captions = [dict(zip(setup.images, setup.generator(p, images), strict=True)) for p in reviewers]
@@ -82,11 +83,12 @@ def test_difficulty_equals_equations_12_and_13_and_no_reviewer_scores_its_fold(s
 def test_an_interrupted_review_resumes_in_groups_with_the_same_result(
     setup, reviewed, tmp_path, monkeypatch
 ):
-    errors = read_arrays(reviewed[0] / "checkpoints/reviews.safetensors")
-    write_arrays(tmp_path / "checkpoints/reviews.safetensors", {"0": errors["0"]})
+    errors = read_arrays(reviewed[0] / REVIEWS)["errors"]
+    errors[1:] = np.nan
+    write_arrays(tmp_path / REVIEWS, {"errors": errors})
     one_by_one = dataclasses.replace(setup.config.curriculum, reviewers_at_once=1)
     monkeypatch.setattr(setup, "config", dataclasses.replace(setup.config, curriculum=one_by_one))
-    np.testing.assert_allclose(difficulties(setup, tmp_path), reviewed[1])
+    np.testing.assert_allclose(difficulties(setup, Workdir(tmp_path)), reviewed[1])
     lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["phase"] for line in lines] == ["reviewers-2-2", "reviewers-3-3"]
 
@@ -94,7 +96,6 @@ def test_an_interrupted_review_resumes_in_groups_with_the_same_result(
 def test_flat_difficulties_are_warned_of(setup, tmp_path, monkeypatch):
     warnings = []
     monkeypatch.setattr(cross_review.log, "warning", warnings.append)
-    monkeypatch.setattr(cross_review, "train_reviewers", lambda *_: [None] * 3)
-    monkeypatch.setattr(cross_review, "review", lambda *_: np.ones((3, len(setup.pairs))))
-    difficulties(setup, tmp_path)
+    write_arrays(tmp_path / REVIEWS, {"errors": np.ones((3, len(setup.pairs)), np.float32)})
+    difficulties(setup, Workdir(tmp_path))
     assert "have not learned" in warnings[0]

@@ -1,51 +1,61 @@
 import dataclasses
 import json
+import os
+import signal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
-from dgcn_jax.config import LogConfig
-from dgcn_jax.errors import DgcnError
+from dgcn_jax.config import Config, LogConfig
+from dgcn_jax.errors import DgcnError, Interrupted
+from dgcn_jax.files import Workdir
 from dgcn_jax.mesh import Mesh
-from dgcn_jax.training.loop import Phase, Span, run_phase
-from dgcn_jax.training.step import State, make_update
-
-OPTIMISER = optax.adam(0.1)
-LOG = LogConfig(every_steps=1)
+from dgcn_jax.training import checkpoints
+from dgcn_jax.training.loop import run_phase
+from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.step import Optimiser
 
 
 def loss(params, target, key):
     return (params["w"] - target - jax.random.normal(key)) ** 2, {}
 
 
-UPDATE = make_update(loss, OPTIMISER, Mesh())
-
-
-def run(workdir, scores=(), epochs=4, stages=0, poisoned=None, log=LOG, **changes):
+def run(workdir, scores=(), epochs=4, stages=0, poisoned=None, log=None, during=None, **changes):
     """Epochs of three steps, validated by `scores`. Also returns what each validation saw."""
     seen, scores = [], iter(scores)
 
     def validate(params):
         seen.append(float(params["w"]))
+        if during:
+            during(len(seen))
         return next(scores, None)
 
     def batch(step):
         return np.float32(np.nan if step == poisoned else 10), 1
 
     spans = [Span(f"span {n}", 3 * n, competes=n > stages) for n in range(1, stages + epochs + 1)]
-    rate = optax.constant_schedule(0.1)
-    phase = Phase("test", spans, batch, UPDATE, jax.random.key(0), rate, validate)
-    params = {"w": jnp.zeros(())}
-    state = Mesh().replicate(State(params, OPTIMISER.init(params)))
-    return run_phase(dataclasses.replace(phase, **changes), state, workdir, log), seen
+    optimiser = Optimiser(optax.constant_schedule(0.1), optax.adam(0.1))
+    start, seed = {"w": np.zeros((), np.float32)}, np.zeros(2, np.uint32)
+    phase = Phase("test", spans, batch, start, loss, optimiser, Mesh(), seed, validate)
+    config = Config(log=LogConfig(every_steps=1, **log or {}))
+    return run_phase(dataclasses.replace(phase, **changes), Workdir(workdir), config), seen
 
 
 def logged(workdir):
     lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
     return [(line["step"], line["loss"]) for line in lines]
+
+
+def saved(workdir):
+    return sorted(path.name for path in (workdir / "checkpoints/test").iterdir())
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    return run(folder)[0].params, logged(folder)
 
 
 def test_the_best_model_is_kept_and_patience_counts_only_in_the_last_stage(tmp_path):
@@ -57,20 +67,76 @@ def test_the_best_model_is_kept_and_patience_counts_only_in_the_last_stage(tmp_p
     assert list((tmp_path / "tensorboard/test").glob("events.out.tfevents.*"))
 
 
-@pytest.mark.parametrize(("minutes", "kept"), [(10, "6"), (0, "8")])
+@pytest.mark.parametrize(
+    ("log", "kept"),
+    [
+        ({}, ["3", "6"]),
+        ({"checkpoint_minutes": 0}, ["7", "8"]),
+        ({"checkpoint_steps": 7}, ["6", "7"]),
+    ],
+)
 def test_a_loss_that_is_not_finite_stops_the_run_which_then_resumes_exactly(
-    tmp_path, minutes, kept
+    tmp_path, whole, log, kept
 ):
-    whole, _ = run(tmp_path / "whole")
     with pytest.raises(DgcnError, match="not finite at step 9 "):
-        run(tmp_path / "cut", poisoned=8, log=LogConfig(1, minutes))
-    assert max(path.name for path in (tmp_path / "cut/checkpoints/test").iterdir()) == kept
-    with (tmp_path / "cut/metrics.jsonl").open("a") as file:
+        run(tmp_path, poisoned=8, log=log)
+    assert saved(tmp_path) == kept
+    with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"phase": "te')
-    assert run(tmp_path / "cut")[0].params == whole.params
-    assert logged(tmp_path / "cut") == logged(tmp_path / "whole")
+    assert (run(tmp_path)[0].params, logged(tmp_path)) == whole
 
 
-def test_more_epochs_go_on(tmp_path):
-    run(tmp_path / "grown", epochs=2)
-    assert run(tmp_path / "grown")[0].params == run(tmp_path / "whole")[0].params
+def test_more_epochs_go_on(tmp_path, whole):
+    run(tmp_path, epochs=2)
+    assert run(tmp_path)[0].params == whole[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_the_step_the_best_score_and_the_patience(tmp_path, number):
+    before, options = signal.getsignal(number), {"epochs": 6, "stages": 1, "patience": 3}
+    for scores, at in [([1], 1), ([9, 5], 2)]:
+        with pytest.raises(Interrupted) as stop:
+            run(
+                tmp_path,
+                scores,
+                during=lambda n, at=at: n == at and os.kill(os.getpid(), number),
+                **options,
+            )
+        assert (stop.value.signal, signal.getsignal(number)) == (number, before)
+        assert saved(tmp_path)[-1] == {1: "3", 2: "9"}[at]
+    outcome, _ = run(tmp_path, [4, 3, 99], **options)
+    assert dataclasses.astuple(outcome.progress) == (15, 6, 9, 3)
+
+
+def cut_short(folder):
+    for file in folder.rglob("d/*"):
+        file.write_bytes(file.read_bytes()[:-3])
+
+
+def edit_progress(folder):
+    file = folder / "progress.json"
+    file.write_text(file.read_text().replace('"stale": 0', '"stale": 1'))
+
+
+@pytest.mark.parametrize(
+    "damage", [cut_short, edit_progress, lambda f: (f / "progress.json").unlink()]
+)
+def test_a_damaged_checkpoint_is_reported_and_the_one_before_is_used(
+    tmp_path, whole, monkeypatch, damage
+):
+    warnings = []
+    monkeypatch.setattr(checkpoints.log, "warning", warnings.append)
+    run(tmp_path, epochs=3)
+    damage(tmp_path / "checkpoints/test/9")
+    outcome, seen = run(tmp_path)
+    assert (outcome.params, logged(tmp_path), len(seen)) == (*whole, 2)
+    assert "test/9 is damaged" in warnings[0]
+    for step in ("9", "12"):
+        damage(tmp_path / "checkpoints/test" / step)
+    with pytest.raises(DgcnError, match="Every checkpoint"):
+        run(tmp_path)
+
+
+def test_the_profiler_writes_a_trace(tmp_path):
+    run(tmp_path, epochs=1, stages=8, log={"profile": True})
+    assert list((tmp_path / "tensorboard/test").rglob("*.xplane.pb"))

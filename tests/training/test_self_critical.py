@@ -8,35 +8,34 @@ from dgcn_jax.decoding.search import roll_out
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.training.self_critical import self_critical_loss, self_critical_phase
-from dgcn_jax.training.step import State
 from dgcn_jax.types import END, PAD, UNKNOWN
 
 
 @pytest.fixture(scope="module")
 def params(setup):
     params = setup.architecture.init(jax.random.key(0), setup.scale)
-    bias = params["decoder.output.bias"].at[END].set(1.5)
-    return params | {"decoder.output.bias": bias}
+    bias = params["decoder.words.bias"].at[END].set(1.5)
+    return params | {"decoder.words.bias": bias}
 
 
 def test_the_loss_is_reinforce_on_the_hosts_cider_with_the_end_token(setup, params):
     assert any(UNKNOWN in tokens for tokens in setup.pairs.tokens)
-    batch, _ = self_critical_phase(setup, 0)[0].batch(0)
-    batch = jax.device_get(batch)
+    phase = self_critical_phase(setup, params, "0")
+    batch = jax.device_get(phase.batch(0)[0])
     used = 3
     mask = batch.images.mask & (np.arange(len(batch.images.mask)) < used)[:, None]
     batch, key = batch._replace(images=batch.images._replace(mask=mask)), jax.random.key(1)
-    loss = self_critical_loss(setup.architecture, setup.vocabulary, 3, 14)
-    value, metrics = jax.jit(loss)(params, batch, key)
+    loss = self_critical_loss(setup.architecture, setup.vocabulary, setup.config.self_critical, 14)
+    value, metrics = jax.jit(loss)(params, batch, key, *phase.shared)
 
     model = setup.architecture.bind(params)
     memory = jax.jit(model.encode)(batch.images)
     samples = np.asarray(
-        jax.jit(lambda m: roll_out(*model.decoder.start(m, 3, 14), 14, key))(memory)
+        jax.jit(lambda m: roll_out(*model.decoder.start(m, 3, 14), 14, key, 0.8))(memory)
     )
     rows = [[sample[sample != PAD] for sample in row] for row in samples[:used]]
     text = pack_text(rows, len(mask), 42)
-    logits = np.array(jax.jit(lambda m: model.decoder(m, text, no_dropout))(memory))
+    logits = np.array(jax.jit(lambda m: model.decoder(m, text, no_dropout).logits)(memory)) / 0.8
     logits[..., [0, 1, UNKNOWN]] = -np.inf
     logits[text.position == 0, END] = -np.inf
     chosen = np.take_along_axis(np.asarray(jax.nn.log_softmax(logits)), text.targets[..., None], 2)
@@ -60,13 +59,11 @@ def test_the_loss_is_reinforce_on_the_hosts_cider_with_the_end_token(setup, para
     assert metrics["dangling_share"] == pytest.approx(np.mean(dangling))
 
 
-def test_one_compiled_step_with_no_host_call_raises_the_reward(setup, params):
-    phase, optimiser = self_critical_phase(setup, 0)
-    params = jax.device_get(params)
-    state = setup.mesh.replicate(State(params, optimiser.init(params)))
-    assert "callback" not in phase.update.lower(state, phase.batch(0)[0], phase.key, 0).as_text()
+def test_one_compiled_step_raises_the_reward(setup, params):
+    phase = self_critical_phase(setup, params, "0")
+    state = phase.mesh.place(phase.first_state())
     rewards = []
     for step in range(400):
-        state, metrics = phase.update(state, phase.batch(step)[0], phase.key, step)
+        state, metrics = phase.step(state, phase.batch(step)[0], step)
         rewards.append(float(metrics["reward"]))
     assert np.mean(rewards[-80:]) > 1.2 * np.mean(rewards[:8])

@@ -17,7 +17,7 @@ def pool_to_grid(
 ) -> Float[Array, "photos cells width"]:
     """Averages each map into `grid` x `grid` cells, in reading order."""
     weights = np.kron(_pooling(maps.shape[1], grid), _pooling(maps.shape[2], grid))
-    return jnp.asarray(weights) @ maps.reshape(len(maps), -1, maps.shape[-1])
+    return jnp.asarray(weights, maps.dtype) @ maps.reshape(len(maps), -1, maps.shape[-1])
 
 
 def grid_boxes(area: tuple[float, float, float, float], grid: int) -> Float[np.ndarray, "cells 4"]:

@@ -1,0 +1,71 @@
+"""A gated graph network with context-aware attention and a visual-gated LSTM.
+
+Presets: none (the built-in scenes), `small` (thousands of photos on a laptop) and `paper`.
+"""
+
+import ml_collections
+
+from dgcn_jax.config import preset_config
+
+METHOD = {
+    "data": {"words": "alphabetic"},
+    "model": {"encoder": "gated_graph", "decoder": "gated_lstm"},
+    "train": {"label_smoothing": 0.0},
+    "curriculum": {"schedule": "none"},
+    "self_critical": {"epochs": 0},
+}
+
+SCENES = {
+    "data": {"scenes": 4000, "min_word_count": 0},
+    # A CNN's cell knows roughly where it lies, and a scene's thumbnail does not.
+    "model": {
+        "width": 64,
+        "embedding": 64,
+        "attention_width": 64,
+        "dropout": 0.0,
+        "box_positions": True,
+    },
+    "train": {
+        "batch_images": 16,
+        "epochs": 20,
+        "decay_epochs": 20.0,
+        "patience": 20,
+        "learning_rate": 6e-3,
+        "shapes": 1,
+    },
+    "decode": {"beam": 3, "batch_images": 100},
+    "log": {"meteor": False},
+}
+
+SMALL = {
+    "data": {"min_word_count": 0},
+    "model": {"width": 256, "embedding": 256, "attention_width": 128, "dropout": 0.2},
+    "train": {
+        "batch_images": 16,
+        "epochs": 6,
+        "decay_epochs": 6.0,
+        "learning_rate": 3e-3,
+        "weight_decay": 0.1,
+    },
+    "self_critical": {"epochs": 2, "batch_images": 16, "learning_rate": 1e-4, "temperature": 0.5},
+    "decode": {"beam": 3, "length_penalty": 0.7},
+}
+
+PAPER = {
+    "data": {"max_words": 30},
+    "model": {"embedding": 512, "dropout": 0.5},
+    "train": {
+        "batch_images": 64,
+        "epochs": 30,
+        "patience": 10,
+        "learning_rate": 5e-4,
+        "warmup_epochs": 0.0,
+        "decay_epochs": 0.0,
+        "l2": 1e-6,
+    },
+    "fine_tune": {"epochs": 50},
+}
+
+
+def get_config(preset: str = "") -> ml_collections.ConfigDict:
+    return preset_config(preset, {"": SCENES, "small": SMALL, "paper": PAPER}, METHOD)

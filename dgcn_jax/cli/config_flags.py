@@ -1,0 +1,48 @@
+"""`--config`, and the `--config.FIELD=VALUE` flags that follow it."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from dgcn_jax.errors import DgcnError
+
+if TYPE_CHECKING:
+    import ml_collections
+
+    from dgcn_jax.config_files import ConfigFile
+
+
+def add_config_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="FILE[:PRESET]",
+        help="a config file or a shipped name, as in dual_gcn:small; presets are small and paper",
+    )
+    parser.epilog = (
+        "Set any field with --config.FIELD=VALUE, as in --config.data.dir=DATA or --config.seed=1. "
+        "The same command run again resumes."
+    )
+
+
+def read_config(args: argparse.Namespace) -> tuple[ConfigFile, ml_collections.ConfigDict]:
+    from absl import flags
+    from ml_collections import config_flags
+
+    from dgcn_jax.config_files import ConfigFile, check_fields
+
+    file = ConfigFile.named(args.config)
+    given = (text.partition("=")[0] for text in args.overrides if text.startswith("--"))
+    check_fields((flag.replace("--no", "--", 1) for flag in given), "--config.")
+
+    named = f"{file.path}:{file.preset}" if file.preset else file.path
+    argv, values = ["dgcn", f"--config={named}", *args.overrides], flags.FlagValues()
+    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    try:
+        _, *stray = values(argv)
+    except (flags.Error, AttributeError, KeyError, TypeError, SyntaxError) as error:
+        raise DgcnError(f"Cannot use the config: {error}") from None
+    if stray:
+        raise DgcnError(f"Unexpected {stray[0]!r}. Write a field as --config.FIELD=VALUE.")
+    return file, values.config

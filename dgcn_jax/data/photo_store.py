@@ -1,0 +1,51 @@
+"""Small upright copies of a data set's photos, for fine-tuning and the report."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from PIL import Image
+from tqdm import tqdm
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.files import replacing
+
+SHORTER_SIDE = 256
+MOST_STRETCH = 4
+"""A longer photo is made smaller still, so that no copy is huge."""
+QUALITY = 92
+
+
+def photo_name(key: str, stamp: str) -> str:
+    """Where below the data set a photo's copy lies. A changed photo gets a new name."""
+    digest = hashlib.sha1(f"{key}\n{stamp}".encode(errors="backslashreplace")).hexdigest()
+    return f"photos/{digest[:2]}/{digest[2:20]}.jpg"
+
+
+def keep_photo(photo: Image.Image, path: Path, side: int = SHORTER_SIDE) -> None:
+    scale = min(1, side / min(photo.size), MOST_STRETCH * side / max(photo.size))
+    size = max(round(photo.width * scale), 1), max(round(photo.height * scale), 1)
+    with replacing(path) as scratch:
+        photo.resize(size, Image.Resampling.BICUBIC).save(scratch, "JPEG", quality=QUALITY)
+
+
+def keep_photos(folder: Path, photos: Mapping[str, Callable[[], Image.Image]], side: int) -> None:
+    """Copies the photos that `folder` lacks, by name. One that cannot be read is left out."""
+
+    def keep(name: str) -> None:
+        try:
+            photo = photos[name]()
+        except DgcnError:
+            return
+        keep_photo(photo, folder / name, side)
+
+    missing = [name for name in photos if not (folder / name).exists()]
+    pool = ThreadPoolExecutor(4)
+    try:
+        for _ in tqdm(
+            pool.map(keep, missing), "Keeping photos", len(missing), unit="photo", delay=2
+        ):
+            pass
+    finally:
+        pool.shutdown(cancel_futures=True)

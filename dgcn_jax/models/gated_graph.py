@@ -1,0 +1,139 @@
+"""Paper 2's encoder: a gated graph network over an image's regions (eq. 6-13), and its variants."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float
+
+from dgcn_jax.config import ModelConfig
+from dgcn_jax.grid import pool_to_grid
+from dgcn_jax.models.graphs import complete_graph
+from dgcn_jax.models.layers import Linear
+from dgcn_jax.types import Dropout, Images, Memory
+
+Nodes = Float[Array, "images regions width"]
+Edges = Float[Array, "images receivers senders"]
+
+ROWS_AT_ONCE = 4
+
+
+def grid_edges(regions: int, diagonal: bool) -> Bool[np.ndarray, "receivers senders"]:
+    """Each cell's four neighbours or, with `diagonal`, its eight."""
+    cells = np.stack(np.divmod(np.arange(regions), math.isqrt(regions)), axis=1)
+    apart = np.abs(cells[:, None] - cells)
+    return (apart.max(axis=-1) if diagonal else apart.sum(axis=-1)) == 1
+
+
+class GatedGraph(nnx.Module):
+    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        width, self.config = config.width, config
+        self.edge = Linear(width, 1, rngs) if config.edges == "learned" else None
+        self.message = Linear(width, width, rngs)
+        # The update gate, the reset gate and the candidate: W for all three, and then U.
+        self.from_message = Linear(width, 3 * width, rngs)
+        self.gates = Linear(width, 2 * width, rngs, bias=False)
+        self.candidate = Linear(width, width, rngs, bias=False)
+
+    def edges(self, nodes: Nodes, mask: Bool[Array, "images regions"]) -> tuple[Edges, Array]:
+        """The matrix A, and the number of neighbours that each node has."""
+        count, kind = mask.shape[1], self.config.edges
+        linked = ~np.eye(count, dtype=bool)
+        if kind in ("grid4", "grid8"):
+            linked = grid_edges(count, diagonal=kind == "grid8")
+        present = (mask[:, None] & mask[:, :, None] & linked).astype(nodes.dtype)
+        degree = present.sum(axis=-1, keepdims=True)
+        if self.edge is None:
+            return present, degree
+        direction = self.edge.kernel[:, 0]
+
+        # A few rows at a time, and again for the gradient, so that no array holds every pair's
+        # difference: at the paper's size, that would be 1.3 GB.
+        @jax.checkpoint
+        def row(node: Float[Array, "images width"]) -> Float[Array, "images senders"]:
+            return (jnp.abs(node[:, None] - nodes) * direction).sum(axis=-1)
+
+        scores = jax.lax.map(row, nodes.swapaxes(0, 1), batch_size=ROWS_AT_ONCE).swapaxes(0, 1)
+        return present * jax.nn.sigmoid(scores + self.edge.bias), degree  # Eq. 6
+
+    def __call__(self, nodes: Nodes, mask: Bool[Array, "images regions"]) -> Nodes:
+        weights, degree = self.edges(nodes, mask)
+        if self.config.aggregation == "mean":
+            weights /= jnp.maximum(degree, 1)
+        for _ in range(self.config.graph_steps):
+            nodes = jax.vmap(self._propagate)(nodes, weights)
+        return nodes
+
+    def _propagate(
+        self, hidden: Float[Array, "regions width"], weights: Float[Array, "receivers senders"]
+    ) -> Float[Array, "regions width"]:
+        def deliver(edges: Float[Array, " edges"], *_: object) -> Array:
+            """Eq. 9. The edges are sorted by receiver, so one product sums all messages."""
+            return edges.reshape(weights.shape) @ self.message(hidden)
+
+        network = jraph.GraphNetwork(
+            update_edge_fn=None,
+            aggregate_edges_for_nodes_fn=deliver,
+            update_node_fn=lambda node, sent, received, _: self._update(node, received),
+        )
+        return network(complete_graph(hidden, weights)).nodes
+
+    def _update(self, hidden: Array, received: Array) -> Array:
+        gates, candidate = jnp.split(self.from_message(received), [2 * hidden.shape[-1]], axis=-1)
+        update, reset = jnp.split(jax.nn.sigmoid(gates + self.gates(hidden)), 2, -1)  # Eq. 10, 11
+        candidate = jnp.tanh(candidate + self.candidate(reset * hidden))  # Eq. 12
+        return (1 - update) * hidden + update * candidate  # Eq. 13
+
+
+class Flattened(nnx.Module):
+    """Table 4's FFCL: all nodes to all nodes, through a bottleneck as wide as one of them."""
+
+    def __init__(self, regions: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.squeeze = Linear(regions * config.width, config.width, rngs)
+        self.expand = Linear(config.width, regions * config.width, rngs)
+
+    def __call__(self, nodes: Nodes, mask: Bool[Array, "images regions"]) -> Nodes:
+        flat = (nodes * mask[..., None]).reshape(len(nodes), -1)
+        return jnp.tanh(self.expand(jax.nn.relu(self.squeeze(flat)))).reshape(nodes.shape)
+
+
+class GatedGraphEncoder(nnx.Module):
+    def __init__(self, features: int, regions: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.grid = config.grid
+        self.project = Linear(features, config.width, rngs)
+        self.place = Linear(4, config.width, rngs, bias=False) if config.box_positions else None
+        relate: GatedGraph | Flattened | None = None
+        if config.edges == "flattened":
+            relate = Flattened(config.grid**2 or regions, config, rngs)
+        elif config.edges != "none":
+            relate = GatedGraph(config, rngs)
+        self.relate = nnx.data(relate)
+        joins = config.raw_features and relate is not None
+        self.join = Linear(2 * config.width, config.width, rngs) if joins else None
+
+    def _pool(self, cells: Float[Array, "images regions n"]) -> Float[Array, "images cells n"]:
+        side = math.isqrt(cells.shape[1])
+        if self.grid in (0, side):
+            return cells
+        return pool_to_grid(cells.reshape(len(cells), side, side, -1), self.grid)
+
+    def nodes(self, images: Images) -> Memory:
+        """Eq. 7 and 8."""
+        features, boxes, mask, size, _ = map(jnp.asarray, images)
+        x = self.project(self._pool(features))
+        if self.place is not None:
+            # Corners from -4 to 4, so that four numbers are heard beside hundreds.
+            corners = 8 * boxes / jnp.tile(size, 2)[:, None] - 4
+            x += self.place(self._pool(corners.astype(x.dtype)))
+        # A grid's cells are all valid, or its slot is unused.
+        return Memory(jax.nn.relu(jnp.tanh(x)), mask[:, : x.shape[1]])
+
+    def __call__(self, images: Images, drop: Dropout) -> Memory:
+        nodes, mask = self.nodes(images)
+        related = nodes if self.relate is None else self.relate(nodes, mask)
+        if self.join is not None:
+            related = self.join(jnp.concatenate([related, nodes], axis=-1))
+        return Memory(drop(related), mask)

@@ -1,0 +1,1 @@
+"""A paper's table, rerun over several seeds."""

@@ -1,0 +1,75 @@
+"""The runs behind a table. Each is an ordinary work directory, so a study resumes as they do."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import ml_collections
+
+from dgcn_jax.cloud import local_copy
+from dgcn_jax.config import Config
+from dgcn_jax.config_files import with_variant
+from dgcn_jax.data.scenes import write_scenes
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.pipeline import cross_review, train
+from dgcn_jax.training.checks import check_against_data
+from dgcn_jax.variants import DEFAULTS, find_variant
+from dgcn_jax.workdir import is_finished
+
+log = logging.getLogger(__name__)
+
+
+class Runs:
+    def __init__(self, values: ml_collections.ConfigDict, folder: Path) -> None:
+        self._values, self._folder = values.copy_and_resolve_references(), folder
+        # Rows with and without the curriculum then take the same number of steps.
+        self._values.curriculum.within_epochs = True
+        self.base = with_variant(self._values, None)
+        self._scenes = folder / ".scenes"
+        if not self.base.data.dir:
+            write_scenes(self._scenes, self.base.data.scenes)
+        self.dataset = Dataset(
+            local_copy(self.base.data.dir) if self.base.data.dir else self._scenes
+        )
+
+    def _config(self, row: str) -> Config:
+        config = with_variant(self._values, row)
+        spec = self.dataset.source.extractor
+        if spec and config.model.grid == spec.grid:  # Pooling to the data's own grid does nothing.
+            config = dataclasses.replace(config, model=dataclasses.replace(config.model, grid=0))
+        return config
+
+    def workdir(self, row: str, seed: int) -> Path:
+        """Rows that are one model share their runs."""
+        name = find_variant(self.base.model.encoder, row).name
+        if name in DEFAULTS and self._config(name) == self._config(DEFAULTS[name]):
+            name = DEFAULTS[name]
+        return self._folder / "runs" / name / f"seed-{seed}"
+
+    def check(self, rows: Sequence[str]) -> None:
+        """Refuses a row that cannot run before any has begun."""
+        for row in rows:
+            try:
+                config = self._config(row)
+                check_against_data(config, self.dataset)
+                if row.endswith("+CL") and config.curriculum.schedule == "none":
+                    raise DgcnError("It needs a config.curriculum.schedule other than none.")
+            except DgcnError as error:
+                raise DgcnError(f"Cannot run {row}, which --rows can leave out. {error}") from None
+
+    def reviews(self, row: str, seed: int) -> Path | None:
+        """Difficulty belongs to the data, so the config's own model rates it for every row."""
+        curriculum = self._config(row).curriculum
+        if curriculum.schedule == "none":
+            return None
+        config = dataclasses.replace(self.base, seed=seed, curriculum=curriculum)
+        folder = self._folder / "reviews" / f"M{curriculum.folds}" / f"seed-{seed}"
+        return cross_review(config, folder, self._scenes)
+
+    def finish(self, row: str, seed: int) -> None:
+        config, workdir = dataclasses.replace(self._config(row), seed=seed), self.workdir(row, seed)
+        if not is_finished(workdir, config, self.dataset.fingerprint):
+            log.info(f"Running {row} with seed {seed}, in {workdir}.")
+            train(config, workdir, self._scenes, self.reviews(row, seed))

@@ -1,0 +1,35 @@
+"""The loss of supervised training: paper 1's eq. 11 and paper 2's eq. 28."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from dgcn_jax.config import TrainConfig
+from dgcn_jax.models.dropout import dropout
+from dgcn_jax.models.model import Architecture
+from dgcn_jax.training.step import Loss, Metrics
+from dgcn_jax.types import PAD, Batch, Params, Tensor
+
+
+def pick(values: Float[Array, "... words"], tokens: Int[Tensor, "..."]) -> Float[Array, "..."]:
+    """Each token's value, by a comparison, whose gradient needs no scatter."""
+    return jnp.where(jnp.arange(values.shape[-1]) == tokens[..., None], values, 0).sum(axis=-1)
+
+
+def cross_entropy(architecture: Architecture, config: TrainConfig) -> Loss:
+    """A mean over real tokens, plus `config.l2` times the squares of the model's matrices."""
+    smoothing = config.label_smoothing
+    matrices = [name for name, shape in architecture.shapes.items() if len(shape) > 1]
+
+    def loss(params: Params, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
+        model, drop = architecture.bind(params), dropout(architecture.config.dropout, key)
+        logits = model.decoder(model.encode(batch.images, drop), batch.text, drop).logits
+        wanted = (1 - smoothing) * pick(logits, batch.text.targets) + smoothing * logits.mean(-1)
+        real = jnp.asarray(batch.text.targets != PAD)
+        total = jnp.where(real, jax.nn.logsumexp(logits, axis=-1) - wanted, 0).sum()
+        value = total / jnp.maximum(real.sum(), 1)
+        if config.l2:
+            value += config.l2 * sum(jnp.square(params[name]).sum() for name in matrices)
+        return value, {"tokens": real.sum()}
+
+    return loss

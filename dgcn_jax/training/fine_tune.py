@@ -1,0 +1,93 @@
+"""Paper 2's second stage: the captioner and its ResNet, trained together from the photos."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from dgcn_jax.data.batches import prefetch, stored_images
+from dgcn_jax.data.plan import Plan
+from dgcn_jax.training.cross_entropy import cross_entropy
+from dgcn_jax.training.loop import Outcome
+from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.setup import FINE_TUNE, Setup
+from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser
+from dgcn_jax.types import Batch, Images, Params
+from dgcn_jax.vision.tunable import PREFIX, TunableResNet
+
+
+def _optimiser(setup: Setup, epoch: int) -> Optimiser:
+    config = setup.config.fine_tune
+    rate = optax.exponential_decay(
+        config.learning_rate, config.decay_epochs * epoch, config.decay, staircase=True
+    )
+    slower = optax.masked(
+        optax.scale(config.cnn_learning_rate / config.learning_rate),
+        lambda params: {name: name.startswith(PREFIX) for name in params},
+    )
+    return Optimiser(rate, optax.chain(make_optimiser(setup.config.train, rate).transform, slower))
+
+
+def fine_tune_phase(setup: Setup, resnet: TunableResNet, start: Outcome) -> Phase:
+    """Its batches hold pixels where others hold features."""
+    config, dataset, mesh = setup.config.fine_tune, setup.dataset, setup.mesh
+    size = setup.fit_batch("fine_tune.batch_images", config.batch_images, len(setup.images))
+    # One width, since compiling a ResNet's gradient costs more than any padding of the text.
+    width = setup.pairs.lengths(setup.all_slots).max(keepdims=True)
+    plan = Plan(setup.pairs, [setup.all_slots], size, [setup.config.seed, FINE_TUNE], width)
+    on_features = cross_entropy(setup.architecture, setup.config.train)
+
+    def with_pixels(images: Images, indices: np.ndarray) -> Images:
+        photos = [dataset.photo(index) for index in indices]
+        return images._replace(features=resnet.pixels(photos, len(images.mask)))
+
+    def seen(params: Params, images: Images) -> Images:
+        return images._replace(features=resnet.features(params, images.features))
+
+    def batch(step: int) -> tuple[Any, int]:
+        (slots,), width = plan[step]
+        own, count = mesh.own_slots(slots, size)
+        images, text = setup.batch(own, count, width)
+        return mesh.split(Batch(with_pixels(images, setup.images_of(own)), text)), len(slots)
+
+    def loss(params: Params, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
+        return on_features(params, batch._replace(images=seen(params, batch.images)), key)
+
+    local, compiled = setup.generator.mesh, jax.jit(seen)
+
+    def validate(params: Params) -> float | None:
+        def batches(indices: np.ndarray) -> Any:
+            slots, weights = local.slots(size), local.replicate(params)
+            parts = [indices[first : first + slots] for first in range(0, len(indices), slots)]
+            stream = prefetch(lambda p: with_pixels(stored_images(dataset, p, 0, slots), p), parts)
+            return (compiled(weights, local.split(images)) for images in stream)
+
+        return setup.validate(params, batches)
+
+    epochs = range(1, config.epochs + 1)
+    return Phase(
+        name=f"fine-tuning-from-{start.progress.best_step}",
+        spans=[Span(f"Fine-tuning epoch {n}", n * plan.steps_per_pass) for n in epochs],
+        batch=batch,
+        params=start.params | resnet.params,
+        loss=loss,
+        optimiser=_optimiser(setup, plan.steps_per_pass),
+        mesh=mesh,
+        seed=setup.seed(FINE_TUNE),
+        validate=validate,
+        patience=config.patience,
+    )
+
+
+def set_resnet_apart(resnet: TunableResNet, params: Params, parent: Path) -> tuple[Params, Path]:
+    """The captioner's own weights, and a checkpoint of the ResNet that is named by its content."""
+    digest = hashlib.sha256()
+    for name in resnet.params:
+        digest.update(params[name].tobytes())
+    folder = parent / f"resnet-{digest.hexdigest()[:12]}"
+    resnet.save(params, folder)
+    return {name: array for name, array in params.items() if name not in resnet.params}, folder

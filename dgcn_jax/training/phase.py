@@ -1,0 +1,64 @@
+"""A stretch of training with one optimiser, one step count and its own checkpoints."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from dgcn_jax.mesh import Mesh
+from dgcn_jax.training.step import Loss, Metrics, Optimiser, State, make_update
+from dgcn_jax.types import Params
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    """Steps that end in a validation: a curriculum stage, or an epoch."""
+
+    name: str
+    end: int
+    competes: bool = True
+    """Whether its model may be kept as the best, and its score may stop the phase."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    name: str
+    spans: Sequence[Span]
+    batch: Callable[[int], tuple[Any, int]]
+    """From a step to its batch, on the devices, and the number of images in it."""
+    params: Params
+    """The weights to start from, on the host."""
+    loss: Loss
+    optimiser: Optimiser
+    mesh: Mesh
+    seed: np.ndarray
+    """The data of a random key, or of one for each stacked model."""
+    validate: Callable[[Params], float | None] = lambda _: None
+    patience: int = sys.maxsize
+    shared: tuple = ()
+    """Arrays on the devices that the loss takes at every step."""
+
+    def first_state(self) -> State:
+        """On the host. Adam's moments and counts all begin at zero."""
+        init = self.optimiser.transform.init
+        shapes = jax.eval_shape(jax.vmap(init) if self.mesh.models else init, self.params)
+        return State(self.params, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+
+    @functools.cached_property
+    def update(self) -> jax.stages.Wrapped:
+        return make_update(self.loss, self.optimiser, self.mesh, self.first_state())
+
+    @functools.cached_property
+    def _seed(self) -> Any:
+        return self.mesh.place(self.seed)
+
+    def arguments(self, state: State, batch: Any, step: int) -> tuple:
+        return state, batch, self._seed, np.int32(step), self.shared
+
+    def step(self, state: State, batch: Any, step: int) -> tuple[State, Metrics]:
+        """Uses up `state`."""
+        return self.update(*self.arguments(state, batch, step))

@@ -1,0 +1,63 @@
+"""A run that starts from a trained model: `config.init_from`."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+
+from dgcn_jax.config import Config
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.data.vocabulary import Vocabulary
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.export import TrainedModel
+from dgcn_jax.types import Params
+
+FREE_TO_DIFFER = ("dropout", "neighbours")
+BY_WORD = {"decoder.words.table": 0, "decoder.words.output.kernel": 1, "decoder.words.bias": 0}
+"""The weights that have an entry for each word, and along which axis."""
+
+
+def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None:
+    same_width = model.feature_width == dataset.feature_width
+    if model.features_from.identity != dataset.source.identity or not same_width:
+        raise DgcnError(
+            f"{config.init_from} takes features {model.feature_width} wide from "
+            f"{model.features_from}, and {dataset.folder} holds features {dataset.feature_width} "
+            f"wide from {dataset.source}. Prepare the data with the model's extractor."
+        )
+    ours = dataclasses.asdict(config.model)
+    flags = [
+        f"--config.model.{name}={value}"
+        for name, value in dataclasses.asdict(model.config).items()
+        if value != ours[name] and name not in FREE_TO_DIFFER
+    ]
+    if flags:
+        raise DgcnError(
+            f"{config.init_from} is another model than this config's. Use the config and preset "
+            f"that trained it, or add {' '.join(flags)}"
+        )
+    if model.config.edges == "flattened" and model.regions != dataset.max_regions:
+        raise DgcnError(f"{config.init_from} takes {model.regions} regions, and no other number.")
+
+
+def weights_digest(model: TrainedModel) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(model.params):
+        digest.update(model.params[name].tobytes())
+    return digest.hexdigest()[:16]
+
+
+def extended(old: Vocabulary, new: Vocabulary) -> Vocabulary:
+    """Old words keep their ids, and so their weights."""
+    return Vocabulary([*old.words, *(word for word in new.words if word not in old.ids)])
+
+
+def carry_over(model: TrainedModel, fresh: Params) -> Params:
+    """The model's weights, with `fresh` ones for the words that it did not know."""
+    params = dict(model.params)
+    for name, axis in BY_WORD.items():
+        _, new = np.split(fresh[name], [len(model.vocabulary)], axis)
+        # Around the old words' mean, so that a new word starts about as likely as a rare one.
+        new = 0.1 * new + params[name].mean(axis, keepdims=True)
+        params[name] = np.concatenate([params[name], new], axis)
+    return params

@@ -1,0 +1,107 @@
+"""Runs of `dgcn train` as real processes, on the CPU, that can be killed at a chosen moment.
+
+Run as a module, it is `dgcn train` with one more first argument: the moment, or a hyphen.
+"""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+FLAGS = [
+    "--config=dual_gcn",
+    "--config.model.width=8",
+    "--config.model.heads=2",
+    "--config.model.feedforward=8",
+    "--config.model.embedding=8",
+    "--config.model.encoder_layers=0",
+    "--config.model.decoder_layers=1",
+    "--config.model.dropout=0.1",
+    "--config.data.scenes=70",
+    "--config.train.epochs=2",
+    "--config.curriculum.folds=3",
+    "--config.curriculum.review_epochs=2",
+    "--config.self_critical.epochs=1",
+    "--config.decode.beam=1",
+    "--config.log.checkpoint_steps=5",
+    "--config.log.every_steps=1",
+]
+"""Every stage, with dropout on, in a few dozen steps."""
+
+
+def start(workdir, *flags, moment="-", environment=None):
+    command = [sys.executable, "-m", __spec__.name, moment, *FLAGS, f"--workdir={workdir}", *flags]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"} | (environment or {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, env=environment, **pipes)
+
+
+def finish(process, code=0, seconds=900):
+    try:
+        output, _ = process.communicate(timeout=seconds)
+    finally:
+        process.kill()
+    assert process.returncode == code or (code == "error" and process.returncode), output
+    return output
+
+
+def start_two_hosts(workdir, *flags, moments=("-", "-")):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        cluster = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--hosts=2"
+    return [
+        start(workdir, *cluster, f"--host-index={index}", *flags, moment=moment)
+        for index, moment in enumerate(moments)
+    ]
+
+
+def weights(workdir):
+    """Of the last stage, which depend on every step before them, and of the exported model."""
+    return [
+        (workdir / f"{name}/weights.safetensors").read_bytes()
+        for name in ("model-self-critical", "model")
+    ]
+
+
+def journal(workdir):
+    lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return [line | {"images_per_second": 0, "input_wait": 0} for line in lines]
+
+
+def _arrange(moment):
+    """At `step:PHASE:N`, `save:PHASE:N` (half written), `term:PHASE:N` or `full:PHASE:N`."""
+    import resource
+
+    from dgcn_jax.training import checkpoints, phase
+
+    kind, name, number = moment.split(":")
+    step, orbax, now = phase.Phase.step, checkpoints._orbax, {}
+
+    def watched_step(self, state, batch, index):
+        now.update(reached=self.name.startswith(name) and index >= int(number))
+        if now["reached"] and kind in ("step", "term"):
+            os.kill(os.getpid(), signal.SIGKILL if kind == "step" else signal.SIGTERM)
+        return step(self, state, batch, index)
+
+    def watched_orbax():
+        if now.get("reached") and kind == "save":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return orbax()
+
+    def watched_write(self, *arguments, write=checkpoints.Checkpoints._write):
+        if now.get("reached") and kind == "full":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, resource.RLIM_INFINITY))
+        write(self, *arguments)
+
+    phase.Phase.step, checkpoints._orbax = watched_step, watched_orbax
+    checkpoints.Checkpoints._write = watched_write
+
+
+if __name__ == "__main__":
+    from dgcn_jax.cli.app import main
+
+    if sys.argv[1] != "-":
+        _arrange(sys.argv[1])
+    main(["train", *sys.argv[2:]])

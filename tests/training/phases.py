@@ -1,0 +1,42 @@
+"""Every stage's phase, for a tiny model of either paper."""
+
+from dgcn_jax.config import Config, build
+from dgcn_jax.training.cross_review import assign_folds, reviewers_phase
+from dgcn_jax.training.self_critical import self_critical_phase
+from dgcn_jax.training.setup import Setup
+from dgcn_jax.training.supervised import supervised_phase
+
+SIZES = {"width": 8, "heads": 2, "feedforward": 8, "embedding": 8, "attention_width": 8}
+DEPTHS = {"encoder_layers": 0, "decoder_layers": 1, "graph_steps": 2}
+PAPERS = {1: {}, 2: {"encoder": "gated_graph", "decoder": "gated_lstm"}}
+
+
+def tiny_setup(dataset, model=None, folds=3, **devices):
+    values = {
+        "data": {"min_word_count": 20, "max_words": 14},
+        "model": SIZES | DEPTHS | (model or {}),
+        "train": {"learning_rate": 0.01, "shapes": 1},
+        "curriculum": {"folds": folds, "review_epochs": 2},
+        "self_critical": {"epochs": 1, "samples": 3, "temperature": 0.8, "learning_rate": 0.01},
+        "devices": {"precision": "float32"} | devices,
+    }
+    return Setup(build(Config, values), dataset)
+
+
+def make_phase(setup, stage):
+    if stage == "review":
+        return reviewers_phase(setup, assign_folds(setup), range(setup.config.curriculum.folds))
+    if stage == "self-critical":
+        return self_critical_phase(setup, setup.first_params(0), "0")
+    return supervised_phase(setup, None)
+
+
+def first_step(phase):
+    """The state after it, on the devices, and its figures."""
+    state, metrics = phase.step(phase.mesh.place(phase.first_state()), phase.batch(0)[0], 0)
+    return state, {name: float(value) for name, value in metrics.items()}
+
+
+def gradient(phase, state):
+    """After one step, Adam's first moment is a tenth of the clipped gradient."""
+    return {name: 10 * x for name, x in phase.mesh.fetch(state.optimiser[1][0].mu).items()}

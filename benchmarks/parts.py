@@ -1,0 +1,85 @@
+"""The reviewers' vmap, the input pipeline and the extractors."""
+
+import dataclasses
+import functools
+import time
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from benchmarks.against_peer import Figures, stepping
+from benchmarks.timing import Task, race
+from dgcn_jax.config_files import ConfigFile, with_variant
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.training.cross_review import assign_folds, reviewers_phase
+from dgcn_jax.training.setup import Setup
+from dgcn_jax.training.supervised import supervised_phase
+from dgcn_jax.vision.extractor import Extractor
+from dgcn_jax.vision.specs import make_spec
+
+PEERS = {
+    "siglip": ("SiglipVisionModel", "SiglipImageProcessorPil", 8),
+    "resnet50": ("ResNetModel", "ConvNextImageProcessorPil", 8),
+    "detr": ("DetrForObjectDetection", "DetrImageProcessorPil", 1),
+}
+"""The classes in `transformers`, and the photos in a round."""
+
+
+def _small(dataset: Dataset, **fields: Any) -> Setup:
+    values = ConfigFile.named("dual_gcn:small").values({"data.dir": dataset.folder} | fields)
+    return Setup(with_variant(values, None), dataset)
+
+
+def reviewers(dataset: Dataset, rounds: int) -> Figures:
+    """One step of the `small` preset's eight reviewers: under one vmap, and one after another."""
+    setup = _small(dataset)
+    stack = reviewers_phase(setup, assign_folds(setup), range(8))
+    batch = stack.batch(0)[0]
+    start, seed, own = jax.tree.map(lambda x: x[0], (stack.params, stack.seed, batch))
+    alone = dataclasses.replace(stack, mesh=setup.mesh, params=start, seed=seed)
+    tasks = {
+        "8 reviewers, vmap": stepping(stack, [batch]),
+        "in turn": stepping(alone, [setup.mesh.split(own)] * 8),
+    }
+    together, in_turn = race(tasks, rounds).values()
+    return {"vmap_ratio": in_turn.seconds / together.seconds}
+
+
+def pipeline(dataset: Dataset) -> Figures:
+    """An epoch's batches, read from disk and put on the device, by the CPU time that they take."""
+    fields = {"input.in_memory": "no", "train.batch_images": 50}
+    phase = supervised_phase(_small(Dataset(dataset.folder), **fields), None)
+    start = time.process_time()
+    images = sum(phase.batch(step)[1] for step in range(phase.spans[0].end))
+    return {"input_images_per_core_second": images / (time.process_time() - start)}
+
+
+def _their_extraction(model: Any, processor: Any, photos: list[Image.Image]) -> None:
+    with torch.no_grad():
+        model(**processor(photos, return_tensors="pt").to(model.device)).last_hidden_state.cpu()
+
+
+def _our_extraction(extractor: Extractor, photos: list[Image.Image]) -> None:
+    list(extractor.extract(("", photo) for photo in photos))
+
+
+def extractors(rounds: int) -> Figures:
+    """From decoded photos of 640 x 480, with the published weights."""
+    pixels = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
+    figures, device = {}, "cuda" if jax.default_backend() == "gpu" else "cpu"
+    for name, (network, processor, count) in PEERS.items():
+        spec, photos = make_spec(name), [Image.fromarray(pixels)] * count
+        model = getattr(transformers, network).from_pretrained(spec.weights).eval().to(device)
+        theirs = model, getattr(transformers, processor).from_pretrained(spec.weights), photos
+        tasks: dict[str, Task] = {
+            name: functools.partial(_our_extraction, Extractor(spec), photos),
+            "transformers": functools.partial(_their_extraction, *theirs),
+        }
+        ours, peer = race(tasks, rounds).values()
+        figures[f"{name}_photos_per_second"] = count / ours.seconds
+        figures[f"{name}_ratio"] = peer.seconds / ours.seconds
+    return figures

@@ -1,0 +1,33 @@
+"""Contestants timed in turn, so that a machine's drift falls on all alike."""
+
+import dataclasses
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+
+Task = Callable[[], object]
+"""Returns once its work is done on the device."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    seconds: float
+    """The median."""
+    compile_seconds: float
+    """How much longer the first call took."""
+
+
+def _seconds(task: Task) -> float:
+    start = time.perf_counter()
+    task()
+    return time.perf_counter() - start
+
+
+def race(tasks: Mapping[str, Task], rounds: int) -> dict[str, Timing]:
+    first = {name: _seconds(task) for name, task in tasks.items()}
+    later = [{name: _seconds(task) for name, task in tasks.items()} for _ in range(rounds)]
+    medians = {name: statistics.median(times[name] for times in later) for name in tasks}
+    for name, median in medians.items():
+        print(f"  {name}: {1000 * median:,.1f} ms, first call {first[name]:.1f} s", file=sys.stderr)
+    return {name: Timing(median, max(first[name] - median, 0)) for name, median in medians.items()}

@@ -26,10 +26,18 @@ if [ ! -x .venv/bin/pip ]; then
   "$python" -m venv .venv
 fi
 
+# The extra that fits this machine's accelerator. The PCI ids are those by which JAX knows a TPU.
+extra=
+if nvidia-smi -L 2>/dev/null | grep -q GPU; then
+  extra=cuda
+elif grep -qsE '^PCI_ID=1AE0:00(27|5E|62|63|6F|76)$' /sys/bus/pci/devices/*/uevent; then
+  extra=tpu
+fi
+
 case "${1:-}" in
   test)
     shift
-    install test -r requirements.txt -e '.[test]'
+    install "test$extra" -r requirements.txt -e ".[test${extra:+,$extra}]"
     export PATH="$PWD/.venv/bin:$PATH"
     ruff check .
     ruff format --check --quiet .
@@ -38,10 +46,10 @@ case "${1:-}" in
     exec pytest --numprocesses=2 --dist=loadfile "$@"
     ;;
   setup)
-    install run -r requirements.txt -e .
+    install "run$extra" -r requirements.txt -e ".${extra:+[$extra]}"
     ;;
   *)
-    install run -r requirements.txt -e .
+    install "run$extra" -r requirements.txt -e ".${extra:+[$extra]}"
     exec .venv/bin/python -m dgcn_jax.main --config=configs/dual_gcn.py "$@"
     ;;
 esac

@@ -16,6 +16,7 @@ TRAIN = [
         "--config.train.epochs=4",
         "--config.self_critical.epochs=2",
         "--config.log.checkpoint_steps=7",
+        "--config.log.report=False",
     ),
 ]
 

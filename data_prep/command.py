@@ -23,6 +23,8 @@ def recipe_parser(description: str | None) -> argparse.ArgumentParser:
     add("--out", type=user_path, required=True, metavar="DATA", help="the data set to write")
     add("--extractor", choices=list(EXTRACTORS), help=f"for photos (default: {DEFAULT_EXTRACTOR})")
     add("--weights", help="the extractor's weights: a model hub name or a local folder")
+    add("--grid", type=int, metavar="N", help="pool to N x N cells (default: 6)")
+    add("--input-size", type=int, metavar="PIXELS", help="(default: the extractor's)")
     return parser
 
 
@@ -37,8 +39,10 @@ def run(
         inputs = gather(flags)
         if "images" in inputs:
             name = flags.extractor or DEFAULT_EXTRACTOR
-            inputs["extractor"] = make_spec(name, weights=flags.weights)
-        from dgcn_jax.prepare import prepare  # slow to import, and --help should not wait
+            inputs["extractor"] = make_spec(
+                name, weights=flags.weights, grid=flags.grid, input_size=flags.input_size
+            )
+        from dgcn_jax.preparation import prepare  # slow to import, and --help should not wait
 
         print(prepare(out=flags.out, **inputs))
     except DgcnError as error:

@@ -1,3 +1,33 @@
 """Image captioning with graph networks, in JAX and Flax."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.records import Regions
+
+if TYPE_CHECKING:
+    from dgcn_jax.api.captioner import Caption, Captioner
+    from dgcn_jax.api.steps import prepare, score, train
+    from dgcn_jax.data.scenes import make_scene
+
 __version__ = "0.1.0"
+__all__ = [
+    "Caption",
+    "Captioner",
+    "DgcnError",
+    "Regions",
+    "make_scene",
+    "prepare",
+    "score",
+    "train",
+]
+_MODULES = {"Caption": "api.captioner", "Captioner": "api.captioner", "make_scene": "data.scenes"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `dgcn --help` does not wait for JAX."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = _MODULES.get(name, "api.steps")
+    return getattr(importlib.import_module(f"dgcn_jax.{module}"), name)

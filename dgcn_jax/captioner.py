@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from dgcn_jax.cloud import local_copy
-from dgcn_jax.config import DecodeConfig, build
+from dgcn_jax.config import MOST_BEAMS, DecodeConfig, build
 from dgcn_jax.data.batches import stack_images
 from dgcn_jax.data.neighbours import Bank
 from dgcn_jax.data.shards import pooled
@@ -20,11 +20,12 @@ from dgcn_jax.mesh import compute_type
 from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.records import Regions
 from dgcn_jax.tokenizer import detokenize
+from dgcn_jax.types import Images
 
 Key = TypeVar("Key")
 
 
-class Captioner:
+class RegionCaptioner:
     def __init__(self, model: TrainedModel, generator: Generator | None = None) -> None:
         """A `generator` that has already run this architecture saves compiling it again."""
         if generator is None:
@@ -35,14 +36,14 @@ class Captioner:
             raise DgcnError(
                 "The model's weights do not fit its config and vocabulary. Copy its folder whole."
             )
-        self.model, self._generator = model, generator
-        self._params = generator.place(model.params)
+        self.model, self.generator = model, generator
+        self.params = generator.place(model.params)
         self._bank = Bank(model.bank) if model.config.neighbours_used else None
 
     @classmethod
     def load(
         cls, folder: str | Path, beam: int | None = None, length_penalty: float | None = None
-    ) -> "Captioner":
+    ) -> "RegionCaptioner":
         model = TrainedModel.load(local_copy(str(folder)))
         given = {"beam": beam, "length_penalty": length_penalty}
         values = dataclasses.asdict(model.decode) | {
@@ -59,7 +60,9 @@ class Captioner:
                 f"{self.model.feature_width}, from {self.model.source}."
             )
         if regions.boxes is None and config.needs_boxes:
-            raise DgcnError("The model needs boxes. Give them with --boxes.")
+            raise DgcnError(
+                "The model needs boxes. Give them with --boxes or, in Python, as `Regions`."
+            )
         count, trained = len(regions.features), self.model.regions
         flattened = (config.encoder, config.edges) == ("gated_graph", "flattened")
         if (flattened and count > trained) or (config.needs_grid and count != trained):
@@ -68,19 +71,27 @@ class Captioner:
 
     def caption_regions(self, images: Iterable[tuple[Key, Regions]]) -> Iterator[tuple[Key, str]]:
         """Streams each image's caption, in order."""
-        stream, slots = iter(images), 0
-        while part := list(itertools.islice(stream, self.model.decode.batch_images)):
-            slots = slots or self._generator.mesh.slots(len(part))
-            captions = self._caption([self.check(regions) for _, regions in part], slots)
-            yield from zip((key for key, _ in part), captions, strict=True)
+        stream, slots, decode = iter(images), 0, self.model.decode
+        while part := list(itertools.islice(stream, decode.batch_images)):
+            slots = slots or self.generator.mesh.slots(len(part))
+            batch, _ = self.batch([regions for _, regions in part], slots)
+            captions = self.generator(self.params, batch, decode.beam, decode.length_penalty)
+            yield from zip((key for key, _ in part), map(detokenize, captions), strict=True)
 
-    def _caption(self, images: Sequence[Regions], slots: int) -> list[str]:
+    def n_best(self, image: Regions, count: int) -> list[tuple[str, float]]:
+        if not 1 <= count <= MOST_BEAMS:
+            raise DgcnError(f"Ask for 1 to {MOST_BEAMS} captions, not {count}.")
+        (batch, _), decode = self.batch([image], self.generator.mesh.slots(1)), self.model.decode
+        found = self.generator.n_best(self.params, batch, decode.beam, decode.length_penalty, count)
+        return [(detokenize(words), score) for words, score in found]
+
+    def batch(self, images: Sequence[Regions], slots: int) -> tuple[Images, np.ndarray]:
+        """Also gives each image's neighbours, as rows of the bank."""
         model, rows = self.model, np.empty((len(images), 0), int)
+        images = [self.check(image) for image in images]
         if self._bank is not None:
             nodes = np.stack([pooled(image.features) for image in images])
             rows = self._bank.nearest(nodes, model.config.neighbours)
         # Whole multiples of the training size keep the shapes, and so the compilations, few.
         regions = -(-max(len(image.features) for image in images) // model.regions) * model.regions
-        batch = stack_images(images, model.bank[rows], slots, regions)
-        words = self._generator(self._params, batch, model.decode.beam, model.decode.length_penalty)
-        return [detokenize(caption) for caption in words]
+        return stack_images(images, model.bank[rows], slots, regions), rows

@@ -14,6 +14,7 @@ import ml_collections
 from dgcn_jax.errors import DgcnError
 
 STORED_NEIGHBOURS = 16
+MOST_BEAMS = 1024
 
 
 def _number(default: float, low: float, below: float = math.inf) -> Any:
@@ -120,7 +121,7 @@ class SelfCriticalConfig:
 
 @dataclasses.dataclass(frozen=True)
 class DecodeConfig:
-    beam: int = _number(5, 1, 1025)
+    beam: int = _number(5, 1, MOST_BEAMS + 1)
     length_penalty: float = _number(0.0, 0)
     batch_images: int = _number(50, 1)
 
@@ -145,6 +146,7 @@ class LogConfig:
     checkpoint_minutes: float = _number(10.0, 0)
     checkpoint_steps: int = _number(0, 0)
     meteor: bool = True
+    report: bool = True
     profile: bool = False
 
 

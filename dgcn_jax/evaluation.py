@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from dgcn_jax import hosts
-from dgcn_jax.captioner import Captioner
+from dgcn_jax.captioner import RegionCaptioner
 from dgcn_jax.data.scenes import states_true_relation
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.data.vocabulary import DANGLING_WORDS
@@ -31,7 +31,11 @@ class Evaluation:
 
 
 def evaluate(
-    captioner: Captioner, dataset: Dataset, split: str, meteor: bool, results: Path | None = None
+    captioner: RegionCaptioner,
+    dataset: Dataset,
+    split: str,
+    meteor: bool,
+    results: Path | None = None,
 ) -> Evaluation:
     """Writes the captions to the COCO results file `results`, if given, before it scores them."""
     model = captioner.model

@@ -14,7 +14,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.data.vocabulary import Vocabulary
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.files import read_json, read_versioned, write_json
-from dgcn_jax.records import ImageId
+from dgcn_jax.records import ExtractorSpec, ImageId
 from dgcn_jax.types import Params
 
 FORMAT_VERSION = 1
@@ -45,6 +45,16 @@ class TrainedModel:
             return self.source
         spec = dataclasses.replace(self.source.extractor, weights=str(self.tuned))
         return dataclasses.replace(self.source, extractor=spec)
+
+    def extractor(self, weights: Path | None) -> ExtractorSpec:
+        """What turns photos into its features. `weights` is where the checkpoint now lies."""
+        spec = self.features_from.extractor
+        if spec is None:
+            raise DgcnError(
+                f"This model cannot read photos: it takes features {self.feature_width} wide, "
+                f"from {self.source}. Give such features with --features."
+            )
+        return dataclasses.replace(spec, weights=str(weights or spec.weights))
 
     @property
     def feature_width(self) -> int:

@@ -22,7 +22,7 @@ class Workdir(NamedTuple):
     """Brings a bucket up to date with `path`, if the user named one."""
 
 
-def user_path(text: str | Path) -> Path:
+def user_path(text: str | os.PathLike[str]) -> Path:
     """A shell leaves the tilde of --flag=~/folder as it is."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on an unknown user)
 

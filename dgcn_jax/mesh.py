@@ -23,6 +23,11 @@ def compute_type(precision: str) -> jnp.dtype:
     return jnp.dtype(precision)
 
 
+def compiler_options() -> dict[str, Any]:
+    """On a GPU, XLA would otherwise spend minutes trying out kernels for each matrix product."""
+    return {"xla_gpu_enable_triton_gemm": False} if jax.default_backend() == "gpu" else {}
+
+
 def model_groups(models: int, devices: int, on_host: int) -> int:
     """Into how many groups to cut the devices: the most, of those that waste the least padding."""
     options = [

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dgcn_jax.captioner import Captioner
+from dgcn_jax.captioner import RegionCaptioner
 from dgcn_jax.data.matching import FeatureIds, match_photos
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions import read_image_ids
@@ -38,31 +38,27 @@ def _photos_by_id(paths: Sequence[Path]) -> dict[str, Path]:
 class NewImages:
     """Passes on the good images and warns of the bad. `finish` says whether that was enough."""
 
-    def __init__(self, captioner: Captioner, ids: Path | None) -> None:
+    def __init__(self, captioner: RegionCaptioner, ids: Path | None) -> None:
         self._captioner = captioner
         self._wanted = None if ids is None else read_image_ids(ids)
         self._done: set[ImageId] = set()
         self._failures: list[str] = []
         self._unsized = 0
+        self.photos: dict[ImageId, Path] = {}
 
     def from_photos(
         self, paths: Sequence[Path], weights: Path | None
     ) -> Iterator[tuple[ImageId, Regions]]:
-        model = self._captioner.model
-        spec = model.features_from.extractor
-        if spec is None:
-            raise DgcnError(
-                f"This model cannot read photos: it takes features {model.feature_width} wide, "
-                f"from {model.source}. Give such features with --features."
-            )
+        spec = self._captioner.model.extractor(weights)
         photos = _photos_by_id(paths)
         ids: dict[str, ImageId] = {key: key for key in photos}
         if self._wanted is not None:
             ids = {key: image.id for key, image in match_photos(self._wanted, photos)[0].items()}
+        self.photos = {ids[key]: photos[key] for key in ids}
 
         from dgcn_jax.vision.extractor import Extractor
 
-        extractor = Extractor(dataclasses.replace(spec, weights=str(weights or spec.weights)))
+        extractor = Extractor(spec)
         for key, result in extractor.extract((key, photos[key]) for key in ids):
             if isinstance(result, DgcnError):
                 self._fail(key, result)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from dgcn_jax import hosts
+from dgcn_jax.captioner import RegionCaptioner
 from dgcn_jax.cloud import local_copy
 from dgcn_jax.config import Config
 from dgcn_jax.data.scenes import write_scenes
@@ -17,7 +18,7 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.export import TrainedModel
 from dgcn_jax.files import Workdir, replacing
 from dgcn_jax.ingest import extract_again
-from dgcn_jax.results import Result, score_stages
+from dgcn_jax.results import Result, Run, score_stages
 from dgcn_jax.training.cross_review import REVIEWS, difficulties
 from dgcn_jax.training.fine_tune import fine_tune_phase, set_resnet_apart
 from dgcn_jax.training.loop import Outcome, run_phase
@@ -68,8 +69,8 @@ def cross_review(config: Config, folder: Path, scenes: Path | None = None) -> Pa
 
 def train(
     config: Config, location: str | Path, scenes: Path | None = None, reviews: Path | None = None
-) -> list[Result]:
-    """Trains, exports and scores. The leader gets a result for each stage of training.
+) -> Run:
+    """Trains, exports and scores.
 
     Runs on the same data may share the folder of `scenes` and the `reviews`.
     """
@@ -85,9 +86,13 @@ def train(
         dataset, stages = setup.dataset, _Stages(setup, workdir)
         stages.run()
         stages.chosen.model.save(workdir.path / "model")
-        results = score_stages(setup, dataset, stages.done, stages.chosen, workdir.path)
+        run = score_stages(setup, dataset, stages.done, stages.chosen, workdir.path)
+        if config.log.report and hosts.is_leader():
+            from dgcn_jax.report.page import write_report  # Matplotlib is slow to import.
+
+            write_report(workdir.path, dataset, RegionCaptioner(run.chosen.model, setup.generator))
     hosts.collect([])  # No host leaves before the leader's last upload.
-    return results
+    return run
 
 
 class _Stages:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dgcn_jax import hosts
-from dgcn_jax.captioner import Captioner
+from dgcn_jax.captioner import RegionCaptioner
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.evaluation import Evaluation, evaluate
 from dgcn_jax.export import TrainedModel
@@ -24,22 +24,27 @@ class Result:
     steps: int
     validation: float
     """The CIDEr that chose it."""
-    exported: bool = False
-    """Whether this is the work directory's `model/`."""
     splits: dict[str, Evaluation] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    stages: Sequence[Result]
+    chosen: Result
+    summary: dict[str, Any]
+    """What `results.json` holds."""
 
 
 def score_stages(
     setup: Setup, dataset: Dataset, results: Sequence[Result], chosen: Result, workdir: Path
-) -> list[Result]:
-    """Every host captions its share, and the leader is given the results."""
-    chosen.exported = True
+) -> Run:
+    """Every host captions its share."""
     meteor = setup.config.log.meteor and hosts.is_leader()
     for stale in workdir.glob("captions-*-*.json"):
         stale.unlink()
     for result in results:
-        captioner = Captioner(result.model, setup.generator)
-        suffix = "" if result.exported else f"-{result.model.stage}"
+        captioner = RegionCaptioner(result.model, setup.generator)
+        suffix = "" if result is chosen else f"-{result.model.stage}"
         for split in (split for split in ("val", "test") if len(dataset.split(split))):
             file = workdir / f"captions-{split}{suffix}.json"
             result.splits[split] = evaluate(captioner, dataset, split, meteor, file)
@@ -60,8 +65,9 @@ def score_stages(
         "precision": str(setup.architecture.dtype),
     }
     stages = {result.model.stage: _details(result) for result in results}
-    write_json(workdir / "results.json", {**_scores(chosen), "how": how, "stages": stages})
-    return list(results) if hosts.is_leader() else []
+    summary = {**_scores(chosen), "how": how, "stages": stages}
+    write_json(workdir / "results.json", summary)
+    return Run(results, chosen, summary)
 
 
 def _scores(result: Result) -> dict[str, Any]:

@@ -54,6 +54,9 @@ class Reading(NamedTuple):
 class Encoder(Protocol):
     def __call__(self, images: Images, drop: Dropout) -> Memory: ...
 
+    def edges(self, images: Images) -> Array | None:
+        """For the report: [images, receivers, senders] of spatial labels or weights, if any."""
+
 
 Step = Callable[
     [Any, Int[Array, "images beams"], Int[Array, ""]],

@@ -187,7 +187,7 @@ TABLES: dict[str, dict[int, Table]] = {
 
 def spelling(encoder: str, name: str) -> str:
     """A variant's name as the tables have it, from one in any letter case."""
-    names = {n.casefold(): n for table in TABLES[encoder].values() for n in table.published}
+    names = {n.casefold(): n for table in TABLES.get(encoder, {}).values() for n in table.published}
     if name.strip().casefold() not in names:
         raise DgcnError(f"This config has no variant {name!r}. It has {', '.join(names.values())}.")
     return names[name.strip().casefold()]
@@ -200,7 +200,7 @@ def find_variant(encoder: str, name: str) -> Variant:
 
 
 def find_table(encoder: str, number: int) -> Table:
-    if number not in TABLES[encoder]:
-        numbers = ", ".join(map(str, TABLES[encoder]))
+    if number not in TABLES.get(encoder, {}):
+        numbers = ", ".join(map(str, TABLES.get(encoder, {})))
         raise DgcnError(f"This config's paper has no Table {number} to rerun. It has {numbers}.")
     return TABLES[encoder][number]

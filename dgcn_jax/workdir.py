@@ -58,12 +58,15 @@ def holding(location: str) -> Iterator[Workdir]:
         yield held[0] if held else Workdir(Path(stack.enter_context(tempfile.TemporaryDirectory())))
 
 
+def recorded(workdir: Path) -> tuple[Config, str]:
+    """The run's config, and its data's fingerprint."""
+    stored = read_versioned(workdir / "config.json", FORMAT_VERSION)
+    return build(Config, stored["config"]), stored["data_fingerprint"]
+
+
 def is_finished(workdir: Path, config: Config, fingerprint: str) -> bool:
     """Whether the folder has the results of just these settings and this data."""
-    if not (workdir / "results.json").exists():
-        return False
-    stored = read_versioned(workdir / "config.json", FORMAT_VERSION)
-    return (build(Config, stored["config"]), stored["data_fingerprint"]) == (config, fingerprint)
+    return (workdir / "results.json").exists() and recorded(workdir) == (config, fingerprint)
 
 
 def refuse_other_run(

@@ -32,6 +32,7 @@ TINY_FLAGS = [
     "--config.model.decoder_layers=1",
     "--config.train.shapes=1",
     "--config.log.meteor=False",
+    "--config.log.report=False",
 ]
 
 

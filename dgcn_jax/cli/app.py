@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import logging
 import os
 import signal
 import sys
@@ -10,9 +9,10 @@ import traceback
 from collections.abc import Sequence
 
 import dgcn_jax
-from dgcn_jax.cli import caption, evaluate, prepare, score, study, train
+from dgcn_jax.cli import caption, evaluate, prepare, report, score, study, train
 from dgcn_jax.compile_cache import keep_compilations
 from dgcn_jax.errors import DgcnError, Interrupted
+from dgcn_jax.messages import show_messages
 
 COMMANDS = {
     "prepare": (prepare, "turn captions and photos, or features, into a data set"),
@@ -21,19 +21,12 @@ COMMANDS = {
     "caption": (caption, "caption photos, or features"),
     "score": (score, "score a COCO results file against reference captions"),
     "study": (study, "rerun a table of either paper over several seeds"),
+    "report": (report, "write a finished run's report.html again"),
 }
 OUT_OF_MEMORY = (
     "the device is out of memory. In training, raise --config.devices.micro_batches, or lower "
     "--config.curriculum.reviewers_at_once or --config.decode.batch_images."
 )
-
-
-class _AboveProgress(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -54,9 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    log = logging.getLogger("dgcn_jax")
-    log.handlers, log.propagate = [_AboveProgress()], False
-    log.setLevel(logging.INFO)
+    show_messages()
     keep_compilations()
     try:
         COMMANDS[args.command][0].run(args)

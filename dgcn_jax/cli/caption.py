@@ -20,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights", type=user_path, metavar="DIR", help="where the extractor's weights now lie"
     )
+    parser.add_argument(
+        "--explain", type=user_path, metavar="DIR", help="save a figure of each caption's attention"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -28,21 +31,28 @@ def run(args: argparse.Namespace) -> None:
 
     from tqdm import tqdm
 
-    from dgcn_jax.captioner import Captioner
+    from dgcn_jax.captioner import RegionCaptioner
     from dgcn_jax.new_images import NewImages
 
-    captioner = Captioner.load(args.model, args.beam, args.length_penalty)
+    captioner = RegionCaptioner.load(args.model, args.beam, args.length_penalty)
     images = NewImages(captioner, args.ids)
     if args.features:
         regions = images.from_features(args.features, args.boxes, args.feature_ids)
     else:
         regions = images.from_photos(args.photos, args.weights)
+    figures = None
+    if args.explain:
+        from dgcn_jax.report.saved_figures import SavedFigures
+
+        figures = SavedFigures(captioner, args.explain)
     results = []
-    stream = captioner.caption_regions(regions)
-    for image_id, caption in tqdm(
+    stream = captioner.caption_regions((pair, pair[1]) for pair in regions)
+    for (image_id, found), caption in tqdm(
         stream, "Captioning", unit="image", delay=10, disable=not args.json
     ):
         results.append({"image_id": image_id, "caption": caption})
+        if figures:
+            figures.add(image_id, found, caption, images.photos.get(image_id))
         if not args.json:
             print(f"{image_id}\t{caption}")
     if args.json and results:

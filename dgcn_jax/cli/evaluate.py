@@ -39,13 +39,13 @@ def describe(model: TrainedModel, split: str, found: Evaluation) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dgcn_jax.captioner import Captioner
+    from dgcn_jax.captioner import RegionCaptioner
     from dgcn_jax.cloud import local_copy
     from dgcn_jax.data.store import Dataset
     from dgcn_jax.evaluation import evaluate
 
     captioner, dataset = (
-        Captioner.load(args.model, args.beam, args.length_penalty),
+        RegionCaptioner.load(args.model, args.beam, args.length_penalty),
         Dataset(local_copy(args.data)),
     )
     split = args.split or ("test" if len(dataset.split("test")) else "val")

@@ -10,7 +10,7 @@ from dgcn_jax.cli.flags import (
     user_path,
 )
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, EXTRACTORS, make_spec
+from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, EXTRACTORS, spec_if_given
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,11 +56,9 @@ def run(args: argparse.Namespace) -> None:
     if not args.captions:
         raise DgcnError("Give --captions FILE.")
     options = {name: getattr(args, name) for name in ("weights", "grid", "input_size", "regions")}
-    extractor = None
-    if args.extractor or any(value is not None for value in options.values()):
-        extractor = make_spec(args.extractor or DEFAULT_EXTRACTOR, **options)
+    extractor = spec_if_given(args.extractor, **options)
 
-    from dgcn_jax.prepare import SplitOptions, prepare
+    from dgcn_jax.preparation import SplitOptions, prepare
 
     splits = SplitOptions(
         args.val_captions, args.test_captions, args.val_fraction, args.test_fraction, args.seed

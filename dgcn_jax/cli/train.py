@@ -50,20 +50,21 @@ def run(args: argparse.Namespace) -> None:
         log.info("Training on the built-in scenes. For your own data, see `dgcn prepare --help`.")
     _join_other_hosts(args)
 
+    from dgcn_jax import hosts
     from dgcn_jax.pipeline import train
 
-    results = train(config, workdir)
-    for result in results:
+    finished = train(config, workdir)
+    if not hosts.is_leader():
+        return
+    for result in finished.stages:
         for split, found in result.splits.items():
             print(describe(result.model, split, found), end="\n\n")
-    for exported in (result for result in results if result.exported):
-        for split, found in list(exported.splits.items())[:1]:
-            print(f"Some {split} captions:")
-            for example, caption in zip(
-                found.examples[:CAPTIONS_SHOWN], found.captions, strict=False
-            ):
-                print(f"  {example.id}\n    model:     {caption}")
-                print(f"    reference: {example.captions[0]}")
-        print(f"\nModel:  {workdir}/model ({exported.model.stage})")
-        print(f"Scores: {workdir}/results.json")
-        print(f"Curves: {workdir}/metrics.jsonl, and {workdir}/tensorboard for TensorBoard")
+    for split, found in list(finished.chosen.splits.items())[:1]:
+        print(f"Some {split} captions:")
+        for example, caption in zip(found.examples[:CAPTIONS_SHOWN], found.captions, strict=False):
+            print(f"  {example.id}\n    model:     {caption}\n    reference: {example.captions[0]}")
+    print(f"\nModel:  {workdir}/model ({finished.chosen.model.stage})")
+    if config.log.report:
+        print(f"Report: {workdir}/report.html")
+    print(f"Scores: {workdir}/results.json")
+    print(f"Curves: {workdir}/metrics.jsonl, and {workdir}/tensorboard for TensorBoard")

@@ -89,6 +89,7 @@ def _draw(random: np.random.Generator, names: list[str], boxes: np.ndarray) -> I
 
 
 def make_scene(number: int) -> Scene:
+    """The same number gives the same scene. A run of N scenes has those from 0 to N - 1."""
     random = np.random.default_rng(number)
     count = int(random.integers(2, 4))
     colours = random.choice(list(COLOURS), count, replace=False)
@@ -108,6 +109,10 @@ def make_scene(number: int) -> Scene:
     labels = tuple(names[i] for i in order)
     regions = Regions(features, boxes[order].astype(np.float32), picture.size, labels)
     return Scene(picture, regions, tuple(captions))
+
+
+def scene_picture(key: str) -> Image.Image:
+    return make_scene(int(key.removeprefix("scene-"))).picture
 
 
 def write_scenes(folder: Path, count: int) -> None:

@@ -64,8 +64,8 @@ class _Beams(NamedTuple):
     tokens: Int[Array, "images beams length"]
     log_probability: Float[Array, "images beams"]
     state: Any
-    best_tokens: Int[Array, "images length"]
-    best_score: Float[Array, " images"]
+    best_tokens: Int[Array, "images kept length"]
+    best_score: Float[Array, "images kept"]
 
 
 def _take(tree: Any, index: Int[Array, "images ..."]) -> Any:
@@ -73,18 +73,18 @@ def _take(tree: Any, index: Int[Array, "images ..."]) -> Any:
 
 
 def beam_search(
-    step: Step, state: Any, length: int, length_penalty: float = 0.0
-) -> Int[Array, "images length"]:
-    """The finished caption with the best log-probability / tokens ** length_penalty.
+    step: Step, state: Any, length: int, length_penalty: float = 0.0, kept: int = 1
+) -> tuple[Int[Array, "images kept length"], Float[Array, "images kept"]]:
+    """The finished captions with the best log-probability / tokens ** length_penalty, and that.
 
     A caption finishes when its END is among the step's best `beams` candidates. Where none does
-    within the length, the result is the likeliest unfinished beam.
+    within the length, the result is the likeliest unfinished beams. Places left over score -inf.
     """
     images, beams = jax.tree.leaves(state)[0].shape[:2]
 
     def can_improve(now: _Beams) -> Array:
         bound = now.log_probability[:, 0] / length**length_penalty
-        return (now.position < length) & (bound > now.best_score).any()
+        return (now.position < length) & (bound > now.best_score[:, -1]).any()
 
     def extend(now: _Beams) -> _Beams:
         logits, state = step(now.state, _previous(now.tokens, now.position), now.position)
@@ -96,8 +96,7 @@ def beam_search(
 
         ends = (token == END) & (jnp.arange(2 * beams) < beams) & (total > IMPOSSIBLE / 2)
         score = jnp.where(ends, total / (now.position + 1.0) ** length_penalty, -jnp.inf)
-        better = score.max(axis=1) > now.best_score
-        finished = _take(tokens, score.argmax(axis=1))
+        best_score, best = jax.lax.top_k(jnp.concatenate([now.best_score, score], axis=1), kept)
 
         log_probability, live = jax.lax.top_k(jnp.where(token == END, -jnp.inf, total), beams)
         return _Beams(
@@ -105,8 +104,8 @@ def beam_search(
             _take(tokens, live),
             log_probability,
             _take(state, _take(parent, live)),
-            jnp.where(better[:, None], finished, now.best_tokens),
-            jnp.maximum(score.max(axis=1), now.best_score),
+            _take(jnp.concatenate([now.best_tokens, tokens], axis=1), best),
+            best_score,
         )
 
     first = _Beams(
@@ -114,8 +113,11 @@ def beam_search(
         jnp.full((images, beams, length), PAD),
         jnp.full((images, beams), IMPOSSIBLE).at[:, 0].set(0.0),
         state,
-        jnp.full((images, length), PAD),
-        jnp.full(images, -jnp.inf),
+        jnp.full((images, kept, length), PAD),
+        jnp.full((images, kept), -jnp.inf),
     )
     last = jax.lax.while_loop(can_improve, extend, first)
-    return jnp.where(jnp.isfinite(last.best_score)[:, None], last.best_tokens, last.tokens[:, 0])
+    finished, live = jnp.isfinite(last.best_score[:, :1]), last.log_probability[:, :kept]
+    live = jnp.where(live > IMPOSSIBLE / 2, live / length**length_penalty, -jnp.inf)
+    tokens = jnp.where(finished[..., None], last.best_tokens, last.tokens[:, :kept])
+    return tokens, jnp.where(finished, last.best_score, live)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.models.graphs import ImageGraph, ObjectGraph
@@ -40,13 +40,17 @@ class DualGcnEncoder(nnx.Module):
         self.join = Linear((objects + image) * config.width, config.width, rngs)
         self.layers = nnx.List(EncoderLayer(config, rngs) for _ in range(config.encoder_layers))
 
+    def edges(self, images: Images) -> Int[Array, "images receivers senders"] | None:
+        if self.object_graph is None:
+            return None
+        return jax.vmap(spatial_labels)(*map(jnp.asarray, (images.boxes, images.mask, images.size)))
+
     def __call__(self, images: Images, drop: Dropout) -> Memory:
-        features, boxes, mask, size, neighbours = map(jnp.asarray, images)
+        features, _, mask, _, neighbours = map(jnp.asarray, images)
         parts = []
         if self.project is not None:
             regions = drop(jax.nn.relu(self.project(features)))
-            if self.object_graph is not None:
-                labels = jax.vmap(spatial_labels)(boxes, mask, size)
+            if self.object_graph is not None and (labels := self.edges(images)) is not None:
                 regions = self.object_graph(regions, labels)
             parts.append(regions)
         if self.image_graph is not None:

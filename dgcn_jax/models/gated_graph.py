@@ -131,6 +131,11 @@ class GatedGraphEncoder(nnx.Module):
         # A grid's cells are all valid, or its slot is unused.
         return Memory(jax.nn.relu(jnp.tanh(x)), mask[:, : x.shape[1]])
 
+    def edges(self, images: Images) -> Edges | None:
+        if not isinstance(self.relate, GatedGraph):
+            return None
+        return self.relate.edges(*self.nodes(images))[0].astype(jnp.float32)
+
     def __call__(self, images: Images, drop: Dropout) -> Memory:
         nodes, mask = self.nodes(images)
         related = nodes if self.relate is None else self.relate(nodes, mask)

@@ -78,9 +78,12 @@ class Model(nnx.Module):
         mean, spread = jax.lax.stop_gradient((self.feature_mean[...], self.feature_spread[...]))
         return ((features - mean) / spread).astype(self.decoder.words.table.dtype)
 
-    def encode(self, images: Images, drop: Dropout = no_dropout) -> Memory:
+    def standardised(self, images: Images) -> Images:
         features, neighbours = map(self._standardise, (images.features, images.neighbours))
-        return self.encoder(images._replace(features=features, neighbours=neighbours), drop)
+        return images._replace(features=features, neighbours=neighbours)
+
+    def encode(self, images: Images, drop: Dropout = no_dropout) -> Memory:
+        return self.encoder(self.standardised(images), drop)
 
 
 class Architecture:

@@ -6,6 +6,19 @@ from jaxtyping import Array, Bool, Float, Int
 SECTORS = 8
 """Labels 0 to 7: where the sender lies, clockwise in the picture from 0, the receiver's right."""
 INSIDE, COVER, OVERLAP, SELF, NO_EDGE = range(SECTORS, SECTORS + 5)
+LABEL_NAMES = (
+    "right",
+    "below right",
+    "below",
+    "below left",
+    "left",
+    "above left",
+    "above",
+    "above right",
+    "inside",
+    "cover",
+    "overlap",
+)
 
 
 def spatial_labels(

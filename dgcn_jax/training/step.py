@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from dgcn_jax.config import TrainConfig
-from dgcn_jax.mesh import Mesh
+from dgcn_jax.mesh import Mesh, compiler_options
 from dgcn_jax.types import Params
 
 FINAL_RATE = 0.02
@@ -104,4 +104,9 @@ def make_update(loss: Loss, optimiser: Optimiser, mesh: Mesh, like: State) -> ja
         state, metrics = jax.vmap(one_model, (0, 0, 0, 0, None, None))(state, whole, *inputs)
         return state, {name: values[: mesh.models].mean() for name, values in metrics.items()}
 
-    return jax.jit(update, donate_argnums=0, out_shardings=(mesh.shardings(like), mesh.replicated))
+    return jax.jit(
+        update,
+        donate_argnums=0,
+        out_shardings=(mesh.shardings(like), mesh.replicated),
+        compiler_options=compiler_options(),
+    )

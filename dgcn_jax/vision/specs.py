@@ -3,6 +3,7 @@
 import dataclasses
 import os.path
 from pathlib import Path
+from typing import Any
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import ExtractorSpec
@@ -23,6 +24,13 @@ RESNET_CROP = 224 / 256
 """The share of a photo's shorter side that a ResNet sees, unless its checkpoint names another."""
 
 _RANGES = {"input_size": (32, 1600), "grid": (1, 32), "regions": (1, 100)}
+
+
+def spec_if_given(name: str | None, **settings: Any) -> ExtractorSpec | None:
+    """None if the user said nothing of the extractor, so that a data set keeps its own."""
+    if name is None and all(value is None for value in settings.values()):
+        return None
+    return make_spec(name or DEFAULT_EXTRACTOR, **settings)
 
 
 def make_spec(

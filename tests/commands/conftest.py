@@ -3,7 +3,9 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import dgcn_jax
 from dgcn_jax.cli.app import main
 from tests.tiny import random_boxes, tsv_row
 
@@ -74,3 +76,39 @@ def sample(tmp_path):
 @pytest.fixture(scope="session")
 def shared_sample(tmp_path_factory):
     return make_sample(tmp_path_factory.mktemp("sample"))
+
+
+HOSTILE = '</li><script>alert("$x^$")</script><img src=x onerror=alert(1)> =1+1'
+
+
+@pytest.fixture(scope="session")
+def photo_run(tiny, picture, tmp_path_factory):
+    """A folder with photos/, and the data/ and run/ that the Python API made of them."""
+    folder, rows = tmp_path_factory.mktemp("api"), []
+    (folder / "photos").mkdir()
+    for n, colour in enumerate(["red", "green", "blue"] * 8):
+        photo = Image.blend(Image.new("RGB", (60, 40), colour), picture(60, 40, n), 0.05)
+        photo.save(folder / f"photos/{n}.png")
+        texts = [f"it is {colour}"] * 4 + [HOSTILE]
+        rows += [json.dumps({"image": f"{n}.png", "caption": text}) for text in texts]
+    (folder / "captions.jsonl").write_text("\n".join(rows))
+    extractor = {"extractor": "resnet50", "weights": tiny["resnet50"], "input_size": 64, "grid": 2}
+    dgcn_jax.prepare(
+        folder / "captions.jsonl",
+        folder / "data",
+        images=folder / "photos",
+        val_fraction=0.25,
+        test_fraction=0,
+        **extractor,
+    )
+    fields = {
+        "train.learning_rate": 0.02,
+        "curriculum.folds": 2,
+        "self_critical.epochs": 0,
+        "model.encoder_layers": 0,
+        "model.decoder_layers": 1,
+        "model.width": 16,
+    }
+    results = dgcn_jax.train(data=folder / "data", workdir=folder / "run", overrides=fields)
+    assert results["val"]["BLEU-1"] > 60
+    return folder

@@ -25,6 +25,7 @@ FLAGS = [
     "--config.curriculum.review_epochs=2",
     "--config.self_critical.epochs=1",
     "--config.decode.beam=1",
+    "--config.log.report=False",
     "--config.log.checkpoint_steps=5",
     "--config.log.every_steps=1",
 ]

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file
 
-from dgcn_jax.captioner import Captioner
+from dgcn_jax.captioner import RegionCaptioner
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.new_images import NewImages
@@ -58,7 +58,7 @@ def assert_tuned(workdir, published, photos):
     assert moved == {name for name in before if before[name].ndim == 4}
     assert losses(workdir, "fine-tuning")[-1]["loss"] < losses(workdir, "cross-entropy")[-1]["loss"]
 
-    captioner = Captioner.load(workdir / "model")
+    captioner = RegionCaptioner.load(workdir / "model")
     seen = [
         next(NewImages(captioner, None).from_photos([photos], w))[1].features
         for w in (None, tuned, published)

@@ -195,7 +195,9 @@ def test_every_stage_runs_on_eight_devices_and_scores_seven_images_once(tmp_path
     assert all("val_CIDEr" in line for line in lines[1:])
 
 
-@pytest.mark.parametrize("command", ["prepare", "train", "evaluate", "caption", "score", "study"])
+@pytest.mark.parametrize(
+    "command", ["prepare", "train", "evaluate", "caption", "score", "study", "report"]
+)
 def test_help_imports_nothing_heavy(command):
     argv = [sys.executable, "-X", "importtime", "-m", "dgcn_jax", command, "--help"]
     run = subprocess.run(argv, capture_output=True, text=True, check=True)

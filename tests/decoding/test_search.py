@@ -28,7 +28,7 @@ def decoder(table, beams):
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def search(table, beams, penalty=0.0):
-    return beam_search(*decoder(table, beams), LENGTH, penalty)
+    return beam_search(*decoder(table, beams), LENGTH, penalty)[0][:, 0]
 
 
 @jax.jit
@@ -61,6 +61,16 @@ def test_a_wide_beam_equals_exhaustive_search(penalty):
     ]
     assert search(table, 4 * 27, penalty).tolist() == expected
     assert greedy(table).tolist() != expected
+
+
+def test_the_n_best_of_a_wide_beam_are_the_true_n_best_with_their_scores():
+    table = make_table()
+    tokens, scores = jax.jit(lambda t: beam_search(*decoder(t, 4 * 27), LENGTH, 0.5, 4))(table)
+    for logits, found, scored in zip(table, tokens.tolist(), scores, strict=True):
+        every = {c: log_probability(logits, c) / len(c) ** 0.5 for c in FINISHED}
+        best = sorted(every, key=every.get, reverse=True)[:4]
+        assert found == list(map(padded, best))
+        np.testing.assert_allclose(scored, [every[c] for c in best], atol=1e-5)
 
 
 def test_greedy_takes_the_likeliest_word_and_equals_a_beam_of_one():

@@ -1,0 +1,108 @@
+"""A trained model, for use from Python."""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from PIL import Image
+
+from dgcn_jax.captioner import RegionCaptioner
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.explanation import explain
+from dgcn_jax.files import user_path
+from dgcn_jax.readers.region_checks import checked_regions
+from dgcn_jax.records import Regions
+from dgcn_jax.vision.extractor import Extractor
+from dgcn_jax.vision.photos import as_shown, open_photo
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Photo = str | os.PathLike[str] | Image.Image
+Input = Photo | Regions | np.ndarray
+"""A photo's path, a PIL image, or features: an array of [regions, width], or `Regions`."""
+
+
+class Caption(NamedTuple):
+    text: str
+    score: float
+    """The log-probability, over the length to the power of the length penalty."""
+
+
+class Captioner:
+    """Make one with `Captioner.load`."""
+
+    def __init__(self, captioner: RegionCaptioner, weights: str | os.PathLike[str] | None) -> None:
+        self._captioner, self._weights = captioner, weights and user_path(weights)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        weights: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Opens a run's `model/` folder. `weights` says where a local extractor now lies."""
+        return cls(RegionCaptioner.load(os.fspath(path), beam, length_penalty), weights)
+
+    def caption(self, image: Input) -> str:
+        return self.caption_all([image])[0]
+
+    def caption_all(self, images: Iterable[Input]) -> list[str]:
+        """In batches, which is faster than one at a time."""
+        if isinstance(images, str):
+            raise DgcnError("caption_all takes a list of images. For one, call caption.")
+        stream = self._captioner.caption_regions(enumerate(self._regions(images)))
+        return [caption for _, caption in stream]
+
+    def best(self, image: Input, n: int = 5) -> list[Caption]:
+        """Up to `n` captions, best first, from a beam that is at least `n` wide."""
+        return [Caption(*one) for one in self._captioner.n_best(next(self._regions([image])), n)]
+
+    def explain(self, image: Input, *, photo: Photo | None = None) -> "Figure":
+        """A panel for each word of the caption, lit where the model looked.
+
+        If `image` is features, they are drawn over `photo`, or else as boxes.
+        """
+        from dgcn_jax.report.figure import attention_figure
+
+        regions = next(self._regions([image]))
+        ((_, caption),) = self._captioner.caption_regions([(0, regions)])
+        (explanation,) = explain(self._captioner, [regions], [caption])
+        shown = photo if isinstance(image, Regions | np.ndarray) else image
+        if isinstance(shown, Image.Image):
+            return attention_figure(explanation, as_shown(shown, "the image"))
+        return attention_figure(
+            explanation, None if shown is None else open_photo(user_path(shown))
+        )
+
+    @functools.cached_property
+    def _extractor(self) -> Extractor:
+        return Extractor(self._captioner.model.extractor(self._weights or None))
+
+    def _regions(self, images: Iterable[Input]) -> Iterator[Regions]:
+        for are_features, group in itertools.groupby(
+            images, lambda x: isinstance(x, Regions | np.ndarray)
+        ):
+            convert = functools.partial(map, _checked) if are_features else self._extracted
+            yield from convert(group)
+
+    def _extracted(self, photos: Iterable[Any]) -> Iterator[Regions]:
+        named = (("the image", p if isinstance(p, Image.Image) else user_path(p)) for p in photos)
+        for _, found in self._extractor.extract(named):
+            if isinstance(found, DgcnError):
+                raise found
+            yield found
+
+
+def _checked(given: Any) -> Regions:
+    regions = given if isinstance(given, Regions) else Regions(given)
+    boxes = None if regions.boxes is None else np.asarray(regions.boxes)
+    checked = checked_regions(np.asarray(regions.features), boxes, None, "The input")
+    return dataclasses.replace(checked, size=regions.size, labels=regions.labels)

@@ -1,0 +1,1 @@
+"""`report.html`, and figures of a caption's attention."""

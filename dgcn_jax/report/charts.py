@@ -1,0 +1,85 @@
+"""The report's curves and histogram, as SVG images."""
+
+import base64
+import io
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+MOST_POINTS = 600
+INK, STAGE = "#2257bf", "#888888"
+
+
+def _chart(x: str, y: str) -> Axes:
+    axes = Figure((5.2, 2.9), layout="constrained").add_subplot(xlabel=x, ylabel=y)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _as_url(axes: Axes) -> str:
+    file = io.BytesIO()
+    axes.figure.savefig(file, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def curves(lines: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """By title, from the lines of `metrics.jsonl`. The phases follow one another along the axis."""
+    points, marks, offset = [], {}, 0
+    lines = [line for line in lines if not line["phase"].startswith("reviewers")]
+    for phase, steps in itertools.groupby(lines, lambda line: line["phase"]):
+        start = offset
+        for line in steps:
+            in_curriculum = line["stage"].startswith("Stage")
+            marks.setdefault(
+                "curriculum" if in_curriculum else phase.partition("-from-")[0], offset
+            )
+            offset = start + line["step"]
+            points.append((offset, line))
+
+    charts = {}
+    for title, name in (
+        ("Training loss", "loss"),
+        ("Validation CIDEr", "val_CIDEr"),
+        ("Reward", "reward"),
+    ):
+        # The self-critical loss is no cross-entropy, and its reward says more.
+        shown = [
+            (x, line[name])
+            for x, line in points
+            if name in line and (name != "loss" or "reward" not in line)
+        ]
+        if not shown:
+            continue
+        x, y = np.array(
+            [
+                part.mean(axis=0)
+                for part in np.array_split(np.array(shown), min(len(shown), MOST_POINTS))
+            ]
+        ).T
+        axes = _chart("step", title)
+        axes.plot(x, y, color=INK, marker="." if len(x) < 60 else None)
+        for label, step in marks.items():
+            if step < x[-1] and (name != "reward" or label == "self-critical"):
+                axes.axvline(step, color=STAGE, linestyle=":")
+                axes.annotate(
+                    label,
+                    (step, 0.5),
+                    (3, 0),
+                    ("data", "axes fraction"),
+                    "offset points",
+                    color="#555555",
+                    rotation=90,
+                    va="center",
+                )
+        charts[title] = _as_url(axes)
+    return charts
+
+
+def histogram(difficulties: Sequence[float]) -> str:
+    axes = _chart("difficulty", "image-caption pairs")
+    axes.hist(difficulties, 40, (0, 1), color=INK)
+    return _as_url(axes)

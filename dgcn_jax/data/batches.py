@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
-import grain
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -64,6 +63,8 @@ def prefetch(
     make: Callable[[Any], T], items: Sequence[Any], workers: int = 1
 ) -> Generator[T, None, None]:
     """`make` of each item in order, computed a few items ahead on other threads."""
+    import grain  # Slow to import, and captioning a photo does without it.
+
     options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 + 2 * workers)
     batches = iter(grain.MapDataset.source(items).map(make).to_iter_dataset(options))
     with contextlib.closing(batches):

@@ -5,6 +5,8 @@ The index is written last, so a shard counts once its index exists, and a killed
 at most the shard that it was filling. This is the only file that imports TFDS.
 """
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import json
@@ -14,14 +16,17 @@ from pathlib import Path
 
 import numpy as np
 import safetensors
-import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epy
 from jaxtyping import Float
 
 from dgcn_jax.arrays import read_arrays, write_arrays
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.files import replacing
 from dgcn_jax.records import Regions
+
+with epy.lazy_imports():  # Captioning a photo does without it.
+    import tensorflow_datasets as tfds
 
 SHARD_IMAGES = 512
 _NAME, _SPLIT = "regions", "images"

@@ -12,6 +12,7 @@ from tests.commands.processes import FLAGS
 STUDY = ["study", *FLAGS[:-2], "--config.self_critical.epochs=0", "--config.train.epochs=3"]
 
 
+@pytest.mark.slow
 def test_a_study_shares_its_work_resumes_and_writes_three_formats(dgcn, tmp_path, monkeypatch):
     flags = *STUDY, f"--workdir={tmp_path}", "--seeds=2"
     printed = dgcn(*flags, "--table=3", "--rows", "dual-gcn+cl,", "Dual-GCN").out

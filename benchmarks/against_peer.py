@@ -95,7 +95,7 @@ class Contest:
             (peer.features(np.asarray(b.images.features)), peer.targets(_captions(b)))
             for b in batches
         ]
-        tasks = {
+        tasks: dict[str, Task] = {
             "training": stepping(self.phase, batches),
             "with graphs": stepping(graphs, [graphs.batch(step)[0] for step in range(self.steps)]),
             "peer": functools.partial(peer.train, theirs, peer.loss),

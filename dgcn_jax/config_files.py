@@ -13,7 +13,7 @@ import ml_collections
 from dgcn_jax.config import Config, default_config, flatten, freeze
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.files import user_path
-from dgcn_jax.variants import find_variant
+from dgcn_jax.variants import find_variant, spelling
 
 
 class ConfigFile(NamedTuple):
@@ -31,8 +31,9 @@ class ConfigFile(NamedTuple):
         names = ", ".join(file.stem for file in sorted(shipped.glob("[!_]*.py")))
         raise DgcnError(f"There is no config file {name}. The shipped configs are: {names}.")
 
-    def default_workdir(self, *more: str | None) -> str:
-        return str(Path("runs", "-".join(filter(None, [self.path.stem, self.preset, *more]))))
+    def default_workdir(self, variant: str | None = None) -> str:
+        names = [spelling(self.values({}).model.encoder, variant)] if variant else []
+        return str(Path("runs", "-".join(filter(None, [self.path.stem, self.preset, *names]))))
 
     def values(self, overrides: Mapping[str, Any]) -> ml_collections.ConfigDict:
         check_fields(overrides)
@@ -59,5 +60,9 @@ def with_variant(values: ml_collections.ConfigDict, variant: str | None) -> Conf
     """The finished config. The fields that define a variant win over all others."""
     values = values.copy_and_resolve_references()
     if variant:
-        values.update_from_flattened_dict(find_variant(values.model.encoder, variant).changes)
+        changes = find_variant(values.model.encoder, variant).changes
+        values.update_from_flattened_dict(changes)
+        ordered = values.model.encoder == "dual_gcn" and "curriculum.schedule" not in changes
+        if ordered and values.curriculum.schedule == "none":
+            raise DgcnError(f"{variant} needs a config.curriculum.schedule other than none.")
     return freeze(values)

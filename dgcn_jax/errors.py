@@ -8,5 +8,5 @@ class DgcnError(Exception):
 class Interrupted(KeyboardInterrupt):
     """Training was stopped by a signal."""
 
-    def __init__(self, signal: int) -> None:
-        self.signal = signal
+    def __init__(self, signal: int, by_all_hosts: bool = False) -> None:
+        self.signal, self.by_all_hosts = signal, by_all_hosts

@@ -27,6 +27,8 @@ class Explanation:
     edges: np.ndarray | None
     """[receivers, senders]: spatial labels as integers, or a gated graph's weights."""
     neighbours: Sequence[ImageId]
+    placed: bool = True
+    """False for features without boxes, whose cells stand in order and fit no photo."""
 
 
 def _layout(image: Regions, count: int) -> tuple[np.ndarray, tuple[float, float]]:
@@ -63,6 +65,7 @@ def explain(
             labels=image.labels if count == len(image.labels) else (),
             edges=None if edges is None else edges[slot, :count, :count],
             neighbours=[model.training_ids[row] for row in rows[slot]],
+            placed=image.boxes is not None,
         )
         explanations.append(explanation)
     return explanations

@@ -54,6 +54,8 @@ class TrainedModel:
                 f"This model cannot read photos: it takes features {self.feature_width} wide, "
                 f"from {self.source}. Give such features with --features."
             )
+        if weights and self.tuned:
+            raise DgcnError("This model holds its own fine-tuned ResNet. Leave out --weights.")
         return dataclasses.replace(spec, weights=str(weights or spec.weights))
 
     @property

@@ -44,6 +44,7 @@ def connect(coordinator: str | None, hosts: int | None, index: int | None) -> No
         raise DgcnError(
             f"Found no other hosts ({error}) Give --coordinator, --hosts and --host-index."
         ) from None
+    collect([])  # The devices meet now, before a long download could time their meeting out.
 
 
 def warn_of_unused_accelerator(devices: Path = Path("/dev")) -> None:
@@ -96,22 +97,22 @@ def on_leader(task: Callable[[], T]) -> T:
     return outcome["value"]
 
 
-def refuse_disagreement(config: Config, fingerprint: str) -> None:
+def refuse_disagreement(config: Config, fingerprint: str, start: str | None) -> None:
     """Hosts that ran different steps would hang or, worse, train on."""
-    ours = dict(flatten(dataclasses.asdict(config)), data=fingerprint)
+    ours = {f"config.{name}": value for name, value in flatten(dataclasses.asdict(config))}
+    # Paths may differ, if what they hold does not.
+    del ours["config.data.dir"], ours["config.init_from"]
+    ours |= {"their data": fingerprint, "the model that they start from": start}
     for host, theirs in enumerate(every := collect([ours])):
-        for name in ours.keys() - {"data.dir", "init_from"}:
-            if theirs[name] != every[0][name]:
-                raise DgcnError(
-                    f"Hosts 0 and {host} differ in config.{name}. Give all one command."
-                )
+        for name in (name for name in ours if theirs[name] != every[0][name]):
+            raise DgcnError(f"Hosts 0 and {host} differ in {name}. Give all of them the same.")
 
 
 def from_leader(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The leader's arrays, of 32-bit numbers. The other hosts give any of the same shapes."""
     if count() == 1:
         return arrays
-    # As integers, so that the sum which carries them changes no bit.
-    bits = {name: np.asarray(array).view(np.int32) for name, array in arrays.items()}
-    sent = multihost_utils.broadcast_one_to_all(bits)
-    return {name: np.asarray(sent[name]).view(array.dtype) for name, array in arrays.items()}
+    # One at a time, since each passes through every device whole. As integers, so that the sum
+    # which carries them changes no bit.
+    send = multihost_utils.broadcast_one_to_all
+    return {name: np.asarray(send(x.view(np.int32))).view(x.dtype) for name, x in arrays.items()}

@@ -20,13 +20,13 @@ from dgcn_jax.files import Workdir, replacing
 from dgcn_jax.ingest import extract_again
 from dgcn_jax.results import Result, Run, score_stages
 from dgcn_jax.training.cross_review import REVIEWS, difficulties
-from dgcn_jax.training.fine_tune import fine_tune_phase, set_resnet_apart
+from dgcn_jax.training.fine_tune import fine_tune_phase, load_resnet, set_resnet_apart
 from dgcn_jax.training.loop import Outcome, run_phase
+from dgcn_jax.training.phase import Phase
 from dgcn_jax.training.self_critical import self_critical_phase
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.supervised import supervised_phase
 from dgcn_jax.training.warm_start import weights_digest
-from dgcn_jax.vision.tunable import TunableResNet
 from dgcn_jax.workdir import holding, record, refuse_other_run
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def _prepared(
             write_scenes(scenes, config.data.scenes)
             dataset = Dataset(scenes)
         fingerprint = dataset.fingerprint
-        hosts.refuse_disagreement(config, fingerprint)
+        hosts.refuse_disagreement(config, fingerprint, digest)
         hosts.on_leader(lambda: refuse_other_run(workdir.path, config, fingerprint, digest))
         setup = Setup(config, dataset, start)
         record(workdir.path, config, fingerprint, digest)
@@ -108,27 +108,39 @@ class _Stages:
 
     def run(self) -> None:
         setup, workdir, config = self._setup, self._workdir, self._setup.config
+        resnet = load_resnet(setup) if config.fine_tune.epochs else None
         difficulty = None if config.curriculum.schedule == "none" else difficulties(setup, workdir)
         outcome = run_phase(supervised_phase(setup, difficulty), workdir, config)
         self._add("cross-entropy", outcome)
         origin = str(self.chosen.step)
 
         # The tuned ResNet and its features can be made again from the checkpoint.
-        scratch = workdir.path / ".tuned"
-        if config.fine_tune.epochs and self._source.extractor:
-            resnet = TunableResNet(self._source.extractor)
-            outcome = run_phase(fine_tune_phase(setup, resnet, outcome), workdir, config)
-            params, folder = set_resnet_apart(resnet, outcome.params, scratch.resolve())
+        scratch = workdir.path.resolve() / ".tuned"
+        if resnet:
+            outcome = self._continue(fine_tune_phase(setup, resnet, outcome))
+            params, folder = set_resnet_apart(resnet, outcome.params, scratch)
             self._add("fine-tuning", dataclasses.replace(outcome, params=params), folder)
 
         if config.self_critical.epochs:
             start = self.chosen.model
+            origin += f"-{self.chosen.step}" if start.tuned else ""
+            phase = self_critical_phase(setup, start.params, origin)
             if start.tuned:
-                origin += f"-{self.chosen.step}"
-                folder = scratch / f"{start.tuned.name}-features"
-                setup.read_from(extract_again(start.features_from, setup.dataset, folder))
-            outcome = run_phase(self_critical_phase(setup, start.params, origin), workdir, config)
-            self._add("self-critical", outcome, start.tuned)
+                again = start.features_from, setup.dataset, scratch / f"{start.tuned.name}-features"
+                phase = dataclasses.replace(
+                    phase, before=lambda: setup.read_from(extract_again(*again))
+                )
+            self._add("self-critical", self._continue(phase), start.tuned)
+            for folder in scratch.glob("*-features"):
+                shutil.rmtree(folder)
+
+    def _continue(self, phase: Phase) -> Outcome:
+        """Once more epochs have found a better start, the stage's work from the old one is void."""
+        stage = phase.name.partition("-from-")[0]
+        for folder in self._workdir.path.glob(f"checkpoints/{stage}-from-*"):
+            if folder.name != phase.name:
+                shutil.rmtree(folder)
+        return run_phase(phase, self._workdir, self._setup.config)
 
     def _add(self, stage: str, outcome: Outcome, tuned: Path | None = None) -> None:
         setup, config = self._setup, self._setup.config

@@ -67,7 +67,7 @@ def prepare(
     captioned = _without_wordless(captioned, skipped)
     with_photo, without_photo = match_photos(captioned, photos)
 
-    with mirrored(str(out)) as (folder, _):
+    with mirrored(str(out)) as (folder, publish):
         if features:
             entries = read_features(features, boxes)
             source = Source("imported", files=tuple(path.resolve().name for path in features))
@@ -86,7 +86,7 @@ def prepare(
                 raise DgcnError(_nothing_matches("photo", captioned, other))
 
         with writing(folder, source) as writer:
-            known = len(skipped)
+            writer.shards.after_shard, known = publish, len(skipped)
             if features:
                 sized = _with_sizes(
                     captioned, {image: photos[k] for k, image in with_photo.items()}

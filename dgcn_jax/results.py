@@ -1,6 +1,7 @@
 """The scores of a run's stages, and `results.json`."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.evaluation import Evaluation, evaluate
 from dgcn_jax.export import TrainedModel
 from dgcn_jax.files import write_json
+from dgcn_jax.records import SPLITS, TRAINING_STAGES
 from dgcn_jax.training.setup import Setup
 
 
@@ -40,8 +42,8 @@ def score_stages(
 ) -> Run:
     """Every host captions its share."""
     meteor = setup.config.log.meteor and hosts.is_leader()
-    for stale in workdir.glob("captions-*-*.json"):
-        stale.unlink()
+    for split, stage in itertools.product(SPLITS, TRAINING_STAGES):
+        (workdir / f"captions-{split}-{stage}.json").unlink(missing_ok=True)
     for result in results:
         captioner = RegionCaptioner(result.model, setup.generator)
         suffix = "" if result is chosen else f"-{result.model.stage}"

@@ -37,7 +37,7 @@ class Captioner:
     """Make one with `Captioner.load`."""
 
     def __init__(self, captioner: RegionCaptioner, weights: str | os.PathLike[str] | None) -> None:
-        self._captioner, self._weights = captioner, weights and user_path(weights)
+        self._captioner, self._weights = captioner, user_path(weights) if weights else None
 
     @classmethod
     def load(
@@ -84,7 +84,7 @@ class Captioner:
 
     @functools.cached_property
     def _extractor(self) -> Extractor:
-        return Extractor(self._captioner.model.extractor(self._weights or None))
+        return Extractor(self._captioner.model.extractor(self._weights))
 
     def _regions(self, images: Iterable[Input]) -> Iterator[Regions]:
         for are_features, group in itertools.groupby(

@@ -57,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt as stop:
         message = "interrupted. `prepare`, `train` and `study` go on when run again."
         code = 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
+        args.among_hosts &= not (isinstance(stop, Interrupted) and stop.by_all_hosts)
     except Exception as error:
         if "RESOURCE_EXHAUSTED" in str(error):
             message, code = OUT_OF_MEMORY, 1
@@ -66,6 +67,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             raise
     print(f"dgcn {args.command}: {message}", file=sys.stderr, flush=True)
-    if args.among_hosts and code == 1:
+    if args.among_hosts:
         os._exit(code)  # An orderly exit would wait for hosts that are waiting for this one.
     sys.exit(code)

@@ -15,6 +15,8 @@ SHORTER_SIDE = 256
 MOST_STRETCH = 4
 """A longer photo is made smaller still, so that no copy is huge."""
 QUALITY = 92
+COPIES = f"photos/{'[0-9a-f]' * 2}/{'[0-9a-f]' * 18}.jpg"
+"""A pattern that fits our copies, and no photo of the user's own that lies beside them."""
 
 
 def photo_name(key: str, stamp: str) -> str:

@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +87,7 @@ class ShardWriter:
         self.stored: dict[str, Stored] = {}
         """The newest record of each key, among the finished shards."""
         self.width: int | None = None
+        self.after_shard: Callable[[], None] = lambda: None
         self._shard_images = shard_images
         self._lengths: list[int] = []
         self._pending: list[tuple[str, str, Regions]] = []
@@ -177,6 +178,7 @@ class ShardWriter:
         write_arrays(self._index_path(shard), {"pooled": means}, {"records": json.dumps(entries)})
         self._pending = []
         self._read_index()
+        self.after_shard()
 
 
 class ShardReader:

@@ -19,6 +19,7 @@ from tqdm import tqdm
 from dgcn_jax.arrays import read_arrays, write_arrays
 from dgcn_jax.config import STORED_NEIGHBOURS
 from dgcn_jax.data.neighbours import BLOCK, Bank
+from dgcn_jax.data.photo_store import COPIES
 from dgcn_jax.data.shards import ShardReader, ShardWriter, Stored
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
@@ -120,9 +121,7 @@ class DatasetWriter:
         for file in [*tables.glob("images-*.json"), *tables.glob("neighbours-*.safetensors")]:
             if file.name not in names.values():
                 file.unlink()
-        for file in set(self._folder.glob("photos/*/*.jpg")) - {
-            self._folder / e.photo for e in examples
-        }:
+        for file in set(self._folder.glob(COPIES)) - {self._folder / e.photo for e in examples}:
             file.unlink()
 
     def _write_neighbours(self, path: Path, examples: list[Example], training: np.ndarray) -> None:

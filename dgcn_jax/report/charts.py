@@ -2,13 +2,14 @@
 
 import base64
 import io
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from dgcn_jax.records import TRAINING_STAGES
 
 MOST_POINTS = 600
 INK, STAGE = "#2257bf", "#888888"
@@ -28,15 +29,15 @@ def _as_url(axes: Axes) -> str:
 
 def curves(lines: Sequence[dict[str, Any]]) -> dict[str, str]:
     """By title, from the lines of `metrics.jsonl`. The phases follow one another along the axis."""
-    points, marks, offset = [], {}, 0
-    lines = [line for line in lines if not line["phase"].startswith("reviewers")]
-    for phase, steps in itertools.groupby(lines, lambda line: line["phase"]):
+    points, offset = [], 0
+    marks: dict[str, int] = {}
+    # A stage that was begun again from a better model is shown as it last ran.
+    latest = {line["phase"].partition("-from-")[0]: line["phase"] for line in lines}
+    for stage in (stage for stage in TRAINING_STAGES if stage in latest):
         start = offset
-        for line in steps:
+        for line in (line for line in lines if line["phase"] == latest[stage]):
             in_curriculum = line["stage"].startswith("Stage")
-            marks.setdefault(
-                "curriculum" if in_curriculum else phase.partition("-from-")[0], offset
-            )
+            marks.setdefault("curriculum" if in_curriculum else stage, offset)
             offset = start + line["step"]
             points.append((offset, line))
 
@@ -81,5 +82,5 @@ def curves(lines: Sequence[dict[str, Any]]) -> dict[str, str]:
 
 def histogram(difficulties: Sequence[float]) -> str:
     axes = _chart("difficulty", "image-caption pairs")
-    axes.hist(difficulties, 40, (0, 1), color=INK)
+    axes.hist(difficulties, 40, range=(0, 1), color=INK)
     return _as_url(axes)

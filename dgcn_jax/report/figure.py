@@ -27,6 +27,7 @@ def _shade(boxes: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def attention_figure(explanation: Explanation, photo: Image.Image | None) -> Figure:
     """The photo, and then a panel for each word. With no photo, the boxes stand in for it."""
+    photo = photo if explanation.placed else None
     words, (width, height) = explanation.words[:MOST_WORDS], explanation.size
     boxes = explanation.boxes / (width, height, width, height)
     rows, columns = -(-(len(words) + 1) // COLUMNS), min(len(words) + 1, COLUMNS)

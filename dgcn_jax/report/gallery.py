@@ -98,7 +98,8 @@ def gallery(
         return _overlay(found) | {
             "id": example.id,
             "cider": cider[place],
-            "photo": picture(dataset, indices[place], PHOTO_PIXELS),
+            "photo": picture(dataset, indices[place], PHOTO_PIXELS) if found.placed else None,
+            "placed": found.placed,
             "references": example.captions[:MOST_REFERENCES],
             "neighbours": [
                 (name, picture(dataset, by_id[name], THUMBNAIL_PIXELS)) for name in found.neighbours

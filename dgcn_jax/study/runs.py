@@ -52,10 +52,7 @@ class Runs:
         """Refuses a row that cannot run before any has begun."""
         for row in rows:
             try:
-                config = self._config(row)
-                check_against_data(config, self.dataset)
-                if row.endswith("+CL") and config.curriculum.schedule == "none":
-                    raise DgcnError("It needs a config.curriculum.schedule other than none.")
+                check_against_data(self._config(row), self.dataset)
             except DgcnError as error:
                 raise DgcnError(f"Cannot run {row}, which --rows can leave out. {error}") from None
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from dgcn_jax.data.batches import prefetch, stored_images
 from dgcn_jax.data.plan import Plan
+from dgcn_jax.errors import DgcnError
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.loop import Outcome
 from dgcn_jax.training.phase import Phase, Span
@@ -18,6 +19,19 @@ from dgcn_jax.training.setup import FINE_TUNE, Setup
 from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser
 from dgcn_jax.types import Batch, Images, Params
 from dgcn_jax.vision.tunable import PREFIX, TunableResNet
+
+
+def load_resnet(setup: Setup) -> TunableResNet:
+    spec = setup.dataset.source.extractor
+    assert spec, "check_against_data has refused any other source"
+    try:
+        return TunableResNet(spec)
+    except DgcnError as error:
+        cause = str(error).partition(" Give")[0]  # The rest speaks of a flag of `prepare`.
+        raise DgcnError(
+            f"Fine-tuning needs {spec.weights}, which extracted the data, and cannot load it. Make "
+            f"it available here, or set --config.fine_tune.epochs=0. {cause}"
+        ) from None
 
 
 def _optimiser(setup: Setup, epoch: int) -> Optimiser:

@@ -43,6 +43,7 @@ def run_phase(phase: Phase, workdir: Workdir, config: Config) -> Outcome:
     """Trains from the phase's newest checkpoint or, with none, from its start."""
     run = _Run(phase, workdir, config)
     if not run.finished:
+        phase.before()
         run.train()
     return Outcome(run.best or run.state.params, run.progress)
 
@@ -155,7 +156,7 @@ class _Run:
         if stop:
             hosts.on_leader(self._checkpoints.wait)
             log.info(f"Saved {self._phase.name} at step {step:,}.")
-            raise Interrupted(stop)
+            raise Interrupted(stop, by_all_hosts=True)
 
 
 def _improves(progress: Progress, score: float | None) -> bool:

@@ -41,6 +41,8 @@ class Phase:
     patience: int = sys.maxsize
     shared: tuple = ()
     """Arrays on the devices that the loss takes at every step."""
+    before: Callable[[], None] = lambda: None
+    """Work that its batches need, and that a finished phase is spared."""
 
     def first_state(self) -> State:
         """On the host. Adam's moments and counts all begin at zero."""

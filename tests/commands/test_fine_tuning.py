@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -13,6 +14,7 @@ from dgcn_jax.new_images import NewImages
 from dgcn_jax.training.checkpoints import Progress
 from dgcn_jax.training.fine_tune import fine_tune_phase
 from dgcn_jax.training.loop import Outcome
+from dgcn_jax.vision.extractor import Extractor
 from dgcn_jax.vision.tunable import TunableResNet
 from tests.tiny import TINY_FLAGS
 from tests.training.phases import PAPERS, tiny_setup
@@ -59,10 +61,13 @@ def assert_tuned(workdir, published, photos):
     assert losses(workdir, "fine-tuning")[-1]["loss"] < losses(workdir, "cross-entropy")[-1]["loss"]
 
     captioner = RegionCaptioner.load(workdir / "model")
-    seen = [
-        next(NewImages(captioner, None).from_photos([photos], w))[1].features
-        for w in (None, tuned, published)
+    specs = [
+        dataclasses.replace(captioner.model.source.extractor, weights=str(w))
+        for w in (tuned, published)
     ]
+    streams = [NewImages(captioner, None).from_photos([photos], None)]
+    streams += [Extractor(spec).extract([("", photos)]) for spec in specs]
+    seen = [next(stream)[1].features for stream in streams]
     np.testing.assert_array_equal(seen[0], seen[1])
     assert np.linalg.norm(seen[0] - seen[2]) > 0.01 * np.linalg.norm(seen[2])
     return tuned
@@ -85,10 +90,24 @@ def test_the_resnet_is_tuned_exported_and_used(dgcn, prepared, tiny, tmp_path):
     captions = json.loads(dgcn("caption", "--model", model, folder / "photos", "--json").out)
     assert all(caption in captions for caption in expected)
 
+    assert (
+        "own fine-tuned"
+        in dgcn("caption", "--model", model, folder / "photos", "--weights", folder, fails=True).err
+    )
+
     flags = *flags[:-1], f"--workdir={tmp_path / 'next'}", f"--config.init_from={model}"
     assert tuned.name in dgcn(*flags, fails=True).err
     dgcn(*inputs, f"--weights={model / tuned.name}", f"--out={tmp_path}/bare", "--no-photos")
     assert "--no-photos" in dgcn(*flags, f"--config.data.dir={tmp_path}/bare", fails=True).err
+
+
+def test_only_our_own_stale_copies_of_photos_are_deleted(dgcn, prepared, tiny, tmp_path):
+    data = shutil.copytree(prepared[0] / "data", tmp_path / "data")
+    (data / "photos/ab").mkdir(exist_ok=True)
+    (data / "photos/ab/mine.jpg").touch()
+    assert len(list(data.glob("photos/*/*.jpg"))) == 22
+    dgcn(*prepared[1], f"--weights={tiny['resnet50']}", f"--out={data}", "--no-photos")
+    assert [path.name for path in data.glob("photos/*/*.jpg")] == ["mine.jpg"]
 
 
 def test_the_step_is_lowered_for_tpu_and_cuda(prepared):

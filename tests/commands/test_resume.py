@@ -59,14 +59,22 @@ def assert_equal_within_rounding(workdir, other):
     assert results[0]["test"] == pytest.approx(results[1]["test"])
 
 
-def test_two_hosts_outlive_the_loss_of_one_and_equal_a_single_process(unbroken, tmp_path):
+def test_two_hosts_equal_a_single_process(unbroken, tmp_path):
+    pair = start_two_hosts(tmp_path, "--config.devices.shard_weights")
+    outputs = [finish(process) for process in pair]
+    assert "2 x cpu of 2 hosts" in outputs[0]
+    assert ["CIDEr" in output for output in outputs] == [True, False]
+    assert_equal_within_rounding(tmp_path, unbroken)
+
+
+@pytest.mark.slow
+def test_two_hosts_outlive_the_loss_of_one(unbroken, tmp_path):
     flags = ["--config.devices.shard_weights"]
     leader, other = start_two_hosts(tmp_path, *flags, moments=("-", "step:cross-entropy:13"))
     finish(other, KILLED)
     finish(leader, "error", seconds=180)
     outputs = [finish(process) for process in start_two_hosts(tmp_path, *flags)]
-    assert "2 x cpu of 2 hosts" in outputs[0]
-    assert ["CIDEr" in output for output in outputs] == [True, False]
+    assert "Resuming cross-entropy" in outputs[0]
     assert_equal_within_rounding(tmp_path, unbroken)
 
 

@@ -166,6 +166,7 @@ def test_a_model_of_imported_features_refuses_photos(dgcn, trained, tmp_path):
     assert "Did you mean" in dgcn("caption", "--model", trained[1], tmp_path, fails=True).err
 
 
+@pytest.mark.slow
 def test_every_stage_runs_on_eight_devices_and_scores_seven_images_once(tmp_path):
     flags = [
         "--config=configs/dual_gcn.py",

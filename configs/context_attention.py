@@ -30,7 +30,7 @@ SCENES = {
         "epochs": 20,
         "decay_epochs": 20.0,
         "patience": 20,
-        "learning_rate": 6e-3,
+        "learning_rate": 3e-3,
         "shapes": 1,
     },
     "decode": {"beam": 3, "batch_images": 100},

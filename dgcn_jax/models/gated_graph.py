@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.grid import pool_to_grid
 from dgcn_jax.models.graphs import complete_graph
-from dgcn_jax.models.layers import Linear
+from dgcn_jax.models.layers import Linear, shares
 from dgcn_jax.types import Dropout, Images, Memory
 
 Nodes = Float[Array, "images regions width"]
@@ -123,13 +123,15 @@ class GatedGraphEncoder(nnx.Module):
     def nodes(self, images: Images) -> Memory:
         """Eq. 7 and 8."""
         features, boxes, mask, size, _ = map(jnp.asarray, images)
-        x = self.project(self._pool(features))
+        x = jax.nn.relu(jnp.tanh(self.project(self._pool(features))))
         if self.place is not None:
-            # Corners from -4 to 4, so that four numbers are heard beside hundreds.
-            corners = 8 * boxes / jnp.tile(size, 2)[:, None] - 4
+            # From the middle of all the boxes, in quarters of the image. Within the tanh, which
+            # the features soon saturate, four numbers would not be heard.
+            corners = 4 * boxes / jnp.tile(size, 2)[:, None]
+            corners -= shares(Memory(corners, mask)) @ corners
             x += self.place(self._pool(corners.astype(x.dtype)))
         # A grid's cells are all valid, or its slot is unused.
-        return Memory(jax.nn.relu(jnp.tanh(x)), mask[:, : x.shape[1]])
+        return Memory(x, mask[:, : x.shape[1]])
 
     def edges(self, images: Images) -> Edges | None:
         if not isinstance(self.relate, GatedGraph):

@@ -25,6 +25,11 @@ def test_only_the_object_graph_learns_the_relations(dgcn, tmp_path, objects, low
         assert low <= stage["checks"]["test"]["true_relation"] <= high
 
 
+def test_the_second_paper_learns_the_relations(dgcn, tmp_path):
+    results = train(dgcn, tmp_path, "--config=context_attention")
+    assert results["stages"]["cross-entropy"]["checks"]["test"]["true_relation"] >= 90
+
+
 def test_scenes_captioned_in_chinese_are_learned(dgcn, tmp_path):
     english = "red green blue yellow purple black circle square triangle diamond"
     chinese = "红色 绿色 蓝色 黄色 紫色 黑色 圆形 方形 三角形 菱形"

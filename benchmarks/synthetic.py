@@ -11,7 +11,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.records import CaptionedImage, Regions
 
-REGIONS, WIDTH, CAPTIONS = 36, 2048, 5
+WIDTH, CAPTIONS = 2048, 5
 LENGTHS = {
     7: 210,
     8: 4039,
@@ -31,7 +31,7 @@ LENGTHS = {
 """How many captions of COCO's val2017 have each number of words, with longer ones cut to 20."""
 
 
-def write_dataset(folder: Path, images: int, words: int) -> Dataset:
+def write_dataset(folder: Path, images: int, words: int, regions: int = 36) -> Dataset:
     """Words follow Zipf's law, and each is used at least once if the captions have room."""
     random = np.random.default_rng(0)
     shares = np.array(list(LENGTHS.values())) / sum(LENGTHS.values())
@@ -49,9 +49,9 @@ def write_dataset(folder: Path, images: int, words: int) -> Dataset:
     rows = []
     with writing(folder, Source("imported", files=("synthetic",))) as writer:
         for image in range(images):
-            boxes = np.sort(random.uniform(0, 480, (REGIONS, 2, 2)), axis=1).reshape(-1, 4)
-            regions = Regions(random.random((REGIONS, WIDTH), np.float32), boxes, (640, 480))
-            writer.shards.add(str(image), "", regions)
+            boxes = np.sort(random.uniform(0, 480, (regions, 2, 2)), axis=1).reshape(-1, 4)
+            found = Regions(random.random((regions, WIDTH), np.float32), boxes, (640, 480))
+            writer.shards.add(str(image), "", found)
             own = tuple(captions[CAPTIONS * image : CAPTIONS * (image + 1)])
             rows.append(CaptionedImage(image, own, split="train"))
         writer.shards.finish()

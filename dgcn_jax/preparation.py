@@ -8,39 +8,22 @@ from pathlib import Path
 
 from PIL import Image
 
+from dgcn_jax.captioned import SplitOptions, assign_splits, read_with_splits, without_wordless
 from dgcn_jax.cloud import mirrored
 from dgcn_jax.data import photo_store
 from dgcn_jax.data.matching import match_photos, name_of
 from dgcn_jax.data.shards import Stored
 from dgcn_jax.data.source import Source
-from dgcn_jax.data.splits import hold_out
 from dgcn_jax.data.store import stored_source, writing
 from dgcn_jax.data.summary import SKIPPED_FILE, Summary
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.files import write_csv
 from dgcn_jax.ingest import extract_photos, import_features
-from dgcn_jax.readers.captions import CaptionOptions, read_captions
+from dgcn_jax.readers.captions import CaptionOptions
 from dgcn_jax.readers.features import read_features
 from dgcn_jax.records import CaptionedImage, ExtractorSpec, ImageId, Skipped
-from dgcn_jax.tokenizer import tokenize
 from dgcn_jax.vision.photos import find_photos, open_photo
 from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, RESNET_CROP, make_spec
-
-
-@dataclasses.dataclass(frozen=True)
-class SplitOptions:
-    val_captions: Sequence[Path] = ()
-    test_captions: Sequence[Path] = ()
-    val_fraction: float | None = None
-    test_fraction: float | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        shares = [self.val_fraction or 0, self.test_fraction or 0]
-        if min(shares) < 0 or not sum(shares) < 1:
-            raise DgcnError(
-                "--val-fraction and --test-fraction must be 0 or more, and sum below 1."
-            )
 
 
 def prepare(
@@ -62,57 +45,58 @@ def prepare(
     if features and extractor:
         raise DgcnError("An extractor works on --images. Leave it out when giving --features.")
     splits = splits or SplitOptions()
-    captioned, skipped = _read_captions(captions, caption_options or CaptionOptions(), splits)
+    captioned, skipped = read_with_splits(captions, caption_options or CaptionOptions(), splits)
     photos = {} if images is None else find_photos(images)
-    captioned = _without_wordless(captioned, skipped)
+    captioned = without_wordless(captioned, skipped)
     with_photo, without_photo = match_photos(captioned, photos)
 
-    with mirrored(str(out)) as (folder, publish):
-        if features:
-            entries = read_features(features, boxes)
-            source = Source("imported", files=tuple(path.resolve().name for path in features))
+    if features:
+        entries = read_features(features, boxes)
+    elif with_photo:
+        skipped += without_photo
+        skipped += [
+            Skipped("photo with no captions", key) for key in photos if key not in with_photo
+        ]
+    else:
+        other = f"a photo is named {next(iter(photos))!r}" if photos else f"{images} has none"
+        raise DgcnError(_nothing_matches("photo", captioned, other))
+
+    with contextlib.ExitStack() as stack:
+        folder, publish = stack.enter_context(mirrored(str(out)))
+        source = _source(features, extractor, folder)
+        writer = stack.enter_context(writing(folder, source))
+        writer.shards.after_shard, known = publish, len(skipped)
+        if source.extractor is None:
+            sized = _with_sizes(captioned, {image: photos[k] for k, image in with_photo.items()})
+            kept = import_features(writer.shards, entries, sized, feature_ids, skipped)
         else:
-            before = stored_source(folder) or Source("photos")
-            spec = extractor or before.extractor or make_spec(DEFAULT_EXTRACTOR)
-            source = Source("photos", spec)
-            skipped += without_photo
-            skipped += [
-                Skipped("photo with no captions", key) for key in photos if key not in with_photo
-            ]
-            if not with_photo:
-                other = (
-                    f"a photo is named {next(iter(photos))!r}" if photos else f"{images} has none"
-                )
-                raise DgcnError(_nothing_matches("photo", captioned, other))
-
-        with writing(folder, source) as writer:
-            writer.shards.after_shard, known = publish, len(skipped)
-            if features:
-                sized = _with_sizes(
-                    captioned, {image: photos[k] for k, image in with_photo.items()}
-                )
-                kept = import_features(writer.shards, entries, sized, feature_ids, skipped)
-            else:
-                good = extract_photos(
-                    writer.shards, {k: photos[k] for k in with_photo}, spec, skipped
-                )
-                kept = {key: with_photo[key] for key in good}
-            if not kept:
-                first = skipped[known]
-                other = f"the first left out is {first.item!r}: {first.reason} ({first.detail})"
-                raise DgcnError(_nothing_matches("usable photo or features", captioned, other))
-            writer.shards.finish()
-
-            notes: list[str] = []
-            kept = _assign_splits(kept, splits, skipped, notes)
-            rows = [(image, writer.shards.stored[key]) for key, image in kept.items()]
-            files = {image.id: photos[key] for key, image in with_photo.items()}
-            writer.commit(rows, _copy_photos(rows, files, source, folder) if keep_photos else None)
-            write_csv(
-                folder / SKIPPED_FILE,
-                [("reason", "item", "detail"), *map(dataclasses.astuple, skipped)],
+            good = extract_photos(
+                writer.shards, {k: photos[k] for k in with_photo}, source.extractor, skipped
             )
+            kept = {key: with_photo[key] for key in good}
+        if not kept:
+            first = skipped[known]
+            other = f"the first left out is {first.item!r}: {first.reason} ({first.detail})"
+            raise DgcnError(_nothing_matches("usable photo or features", captioned, other))
+        writer.shards.finish()
+
+        notes: list[str] = []
+        kept = assign_splits(kept, splits, skipped, notes)
+        rows = [(image, writer.shards.stored[key]) for key, image in kept.items()]
+        files = {image.id: photos[key] for key, image in with_photo.items()}
+        writer.commit(rows, _copy_photos(rows, files, source, folder) if keep_photos else None)
+        write_csv(
+            folder / SKIPPED_FILE,
+            [("reason", "item", "detail"), *map(dataclasses.astuple, skipped)],
+        )
     return Summary(str(out), source, list(kept.values()), skipped, notes + _geometry_notes(rows))
+
+
+def _source(features: Sequence[Path], extractor: ExtractorSpec | None, folder: Path) -> Source:
+    if features:
+        return Source("imported", files=tuple(path.resolve().name for path in features))
+    before = stored_source(folder) or Source("photos")
+    return Source("photos", extractor or before.extractor or make_spec(DEFAULT_EXTRACTOR))
 
 
 def _copy_photos(
@@ -140,40 +124,6 @@ def _nothing_matches(what: str, captioned: Sequence[CaptionedImage], other: str)
     return f"No caption has a {what}. The captions name {name_of(image)!r}{known_as}; {other}."
 
 
-def _read_captions(
-    paths: Sequence[Path], options: CaptionOptions, splits: SplitOptions
-) -> tuple[list[CaptionedImage], list[Skipped]]:
-    images, skipped = read_captions(paths, options)
-    if not splits.val_captions and not splits.test_captions:
-        return images, skipped
-    by_id = {i.id: dataclasses.replace(i, split=i.split or "train") for i in images}
-    for split, files in (("val", splits.val_captions), ("test", splits.test_captions)):
-        held, more = read_captions(files, options) if files else ([], [])
-        skipped += more
-        for image in held:
-            if image.id in by_id:
-                raise DgcnError(
-                    f"Image {image.id} is in --{split}-captions, and in another caption file too. "
-                    "An image belongs to one split."
-                )
-            by_id[image.id] = dataclasses.replace(image, split=split)
-    return list(by_id.values()), skipped
-
-
-def _without_wordless(
-    images: Sequence[CaptionedImage], skipped: list[Skipped]
-) -> list[CaptionedImage]:
-    kept = []
-    for image in images:
-        wordless = [caption for caption in image.captions if not tokenize(caption)]
-        skipped += [Skipped("caption with no words", name_of(image), text) for text in wordless]
-        if captions := tuple(text for text in image.captions if text not in wordless):
-            kept.append(dataclasses.replace(image, captions=captions))
-    if not kept:
-        raise DgcnError(f"No caption has a word in it. The first is {images[0].captions[0]!r}.")
-    return kept
-
-
 def _with_sizes(
     images: Sequence[CaptionedImage], photos: dict[CaptionedImage, Path]
 ) -> list[CaptionedImage]:
@@ -186,34 +136,6 @@ def _with_sizes(
         return image
 
     return [sized(image) for image in images]
-
-
-def _assign_splits(
-    images: dict[str, CaptionedImage],
-    options: SplitOptions,
-    skipped: list[Skipped],
-    notes: list[str],
-) -> dict[str, CaptionedImage]:
-    """Keeps the files' own splits, and draws those that are missing and wanted from training."""
-    given = {image.split for image in images.values() if image.split}
-    fractions = {"val": options.val_fraction, "test": options.test_fraction}
-    if given:
-        fractions = {split: share for split, share in fractions.items() if share is not None}
-        if twice := given & set(fractions):
-            split = min(twice)
-            raise DgcnError(f"The captions have a {split} split, so leave out --{split}-fraction.")
-        skipped += [Skipped("in no split", key) for key in sorted(images) if not images[key].split]
-        splits = {key: image.split for key, image in images.items() if image.split}
-    else:
-        splits = dict.fromkeys(images, "train")
-    held = hold_out([key for key in splits if splits[key] == "train"], fractions, options.seed)
-    splits |= held
-    if held:
-        drawn = " and ".join(dict.fromkeys(held.values()))
-        notes.append(f"The captions give no {drawn} split: made a seeded split by image (--seed).")
-    if "val" not in splits.values():
-        notes.append("With no val split, training cannot stop early. --val-fraction makes one.")
-    return {key: dataclasses.replace(images[key], split=split) for key, split in splits.items()}
 
 
 def _geometry_notes(rows: Sequence[tuple[CaptionedImage, Stored]]) -> list[str]:

@@ -41,6 +41,7 @@ def prepare(
     The arguments are the flags of `dgcn prepare`. Give `images`, a folder of photos, or `features`.
     """
     from dgcn_jax import preparation
+    from dgcn_jax.captioned import SplitOptions
     from dgcn_jax.readers.captions import CaptionOptions
     from dgcn_jax.vision.specs import spec_if_given
 
@@ -53,7 +54,7 @@ def prepare(
         boxes=_paths(boxes),
         extractor=spec_if_given(extractor, weights=weights, grid=grid, input_size=input_size),
         caption_options=CaptionOptions(encoding),
-        splits=preparation.SplitOptions(val_fraction=val_fraction, test_fraction=test_fraction),
+        splits=SplitOptions(val_fraction=val_fraction, test_fraction=test_fraction),
     )
     return str(summary)
 

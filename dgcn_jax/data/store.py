@@ -98,6 +98,8 @@ class DatasetWriter:
         ]
         table = [dataclasses.asdict(example) for example in examples]
         features = [self._source.identity, *((stored.key, stored.stamp) for _, stored in images)]
+        # Where a record lies, and whether its photo is kept, make no other data of it.
+        content = [{k: v for k, v in row.items() if k != "photo"} | {"row": 0} for row in table]
         training = np.array([example.split == "train" for example in examples])
         names = {
             "images": f"images-{_digest(table)}.json",
@@ -112,9 +114,7 @@ class DatasetWriter:
                 "feature_width": self.shards.width,
                 "regions": max(stored.regions for _, stored in images),
                 "has_boxes": all(stored.has_boxes for _, stored in images),
-                "fingerprint": _digest(
-                    [features, [entry | {"row": 0, "photo": ""} for entry in table]]
-                ),
+                "fingerprint": _digest([features, content]),
                 "tables": names,
             }
         )

@@ -117,3 +117,24 @@ def test_coco_sources(cook, tmp_path):
 def test_a_recipe_runs_as_a_file_from_anywhere(tmp_path):
     usage = subprocess.check_output([sys.executable, coco.__file__, "--help"], cwd=tmp_path)
     assert b"--raw DIR" in usage
+
+
+def test_a_recipe_writes_a_data_set_with_the_official_splits(tmp_path, tiny, picture):
+    from dgcn_jax.data.store import Dataset
+
+    (tmp_path / "images").mkdir()
+    for n in range(3):
+        picture(40, 30, n).save(tmp_path / f"images/{n}.jpg")
+    (tmp_path / "Flickr8k.token.txt").write_text("".join(f"{n}.jpg#0\ta dog\n" for n in range(3)))
+    (tmp_path / "Flickr_8k.trainImages.txt").write_text("0.jpg\n2.jpg\n")
+    (tmp_path / "Flickr_8k.devImages.txt").write_text("1.jpg\n")
+    extractor = (
+        "--extractor=resnet50",
+        f"--weights={tiny['resnet50']}",
+        "--grid=2",
+        "--input-size=64",
+    )
+    flickr8k.main([f"--raw={tmp_path}", f"--out={tmp_path / 'data'}", *extractor])
+    dataset = Dataset(tmp_path / "data")
+    assert [example.split for example in dataset.examples] == ["train", "val", "train"]
+    assert dataset.max_regions == 4

@@ -7,7 +7,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.models.graphs import ImageGraph, ObjectGraph
-from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Linear, shares
+from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, shares
+from dgcn_jax.models.linear import Linear
 from dgcn_jax.models.spatial import spatial_labels
 from dgcn_jax.types import Dropout, Images, Memory
 

@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.grid import pool_to_grid
 from dgcn_jax.models.graphs import complete_graph
-from dgcn_jax.models.layers import Linear, shares
+from dgcn_jax.models.layers import shares
+from dgcn_jax.models.linear import Linear
 from dgcn_jax.types import Dropout, Images, Memory
 
 Nodes = Float[Array, "images regions width"]
@@ -48,7 +49,7 @@ class GatedGraph(nnx.Module):
         degree = present.sum(axis=-1, keepdims=True)
         if self.edge is None:
             return present, degree
-        direction = self.edge.kernel[:, 0]
+        direction = self.edge.kernel[0]
 
         # A few rows at a time, and again for the gradient, so that no array holds every pair's
         # difference: at the paper's size, that would be 1.3 GB.

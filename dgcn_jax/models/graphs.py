@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from dgcn_jax.config import ModelConfig
-from dgcn_jax.models.layers import Linear
+from dgcn_jax.models.linear import Linear
 from dgcn_jax.models.spatial import SELF
 
 

@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config import ModelConfig
+from dgcn_jax.models.linear import Linear
 from dgcn_jax.types import Dropout, Memory, Tensor
 
 MASKED = -1e9
@@ -25,18 +26,6 @@ def shares(memory: Memory) -> Float[Array, "images 1 regions"]:
     return (memory.mask / count).astype(memory.features.dtype)[:, None]
 
 
-class Linear(nnx.Linear):
-    """A linear layer that is one flat matrix product, whatever its input's leading axes."""
-
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, bias: bool = True) -> None:
-        init = nnx.initializers.variance_scaling(1.0, "fan_avg", "uniform")
-        super().__init__(inputs, outputs, use_bias=bias, kernel_init=init, rngs=rngs)
-
-    def __call__(self, inputs: Array, out_sharding: None = None) -> Array:
-        flat = inputs.reshape(-1, inputs.shape[-1])
-        return super().__call__(flat).reshape(*inputs.shape[:-1], -1)
-
-
 class Words(nnx.Module):
     """A decoder's two ends: tokens to vectors, and vectors to logits."""
 
@@ -52,9 +41,7 @@ class Words(nnx.Module):
         return self.table[...][tokens] * self.scale
 
     def logits(self, x: Float[Array, "... width"]) -> Float[Array, "... words"]:
-        kernel = self.output.kernel[...]
-        flat = jnp.matmul(x.reshape(-1, x.shape[-1]), kernel, preferred_element_type=jnp.float32)
-        return (flat + self.bias[...]).reshape(*x.shape[:-1], -1)
+        return self.output(x).astype(jnp.float32) + self.bias[...]
 
 
 class Attention(nnx.Module):

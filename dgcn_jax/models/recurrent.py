@@ -9,7 +9,8 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from dgcn_jax.config import ModelConfig
-from dgcn_jax.models.layers import Linear, Words, masked_softmax
+from dgcn_jax.models.layers import Words, masked_softmax
+from dgcn_jax.models.linear import Linear
 from dgcn_jax.types import Dropout, Memory, Reading, Step, Text
 
 Vectors = Float[Array, "images beams width"]
@@ -44,7 +45,7 @@ class AdditiveAttention(nnx.Module):
         self.score = Linear(config.attention_width, 1, rngs, bias=False)
 
     def over(self, memory: Memory) -> Callable[[Array], Weights]:
-        keys, direction = self.key(memory.features)[:, None], self.score.kernel[:, 0]
+        keys, direction = self.key(memory.features)[:, None], self.score.kernel[0]
 
         # Recomputed for the gradient: kept for every token, the layer would take gigabytes.
         @jax.checkpoint

@@ -5,7 +5,8 @@ from flax import nnx
 from jaxtyping import Array
 
 from dgcn_jax.config import ModelConfig
-from dgcn_jax.models.layers import Linear, shares
+from dgcn_jax.models.layers import shares
+from dgcn_jax.models.linear import Linear
 from dgcn_jax.models.recurrent import AdditiveAttention, Advance, Lstm, Vectors, Weights
 from dgcn_jax.types import Memory
 

@@ -7,15 +7,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.models.layers import (
-    AddNorm,
-    Attention,
-    FeedForward,
-    Heads,
-    Linear,
-    Words,
-    masked_softmax,
-)
+from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Heads, Words, masked_softmax
+from dgcn_jax.models.linear import Linear
 from dgcn_jax.types import Dropout, Memory, Reading, Step, Tensor, Text
 
 Cache = tuple[Float[Array, "images beams heads length depth"], ...]

@@ -13,8 +13,8 @@ from dgcn_jax.export import TrainedModel
 from dgcn_jax.types import Params
 
 FREE_TO_DIFFER = ("dropout", "neighbours")
-BY_WORD = {"decoder.words.table": 0, "decoder.words.output.kernel": 1, "decoder.words.bias": 0}
-"""The weights that have an entry for each word, and along which axis."""
+BY_WORD = ("decoder.words.table", "decoder.words.output.kernel", "decoder.words.bias")
+"""The weights that have a row for each word."""
 
 
 def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None:
@@ -55,9 +55,8 @@ def extended(old: Vocabulary, new: Vocabulary) -> Vocabulary:
 def carry_over(model: TrainedModel, fresh: Params) -> Params:
     """The model's weights, with `fresh` ones for the words that it did not know."""
     params = dict(model.params)
-    for name, axis in BY_WORD.items():
-        _, new = np.split(fresh[name], [len(model.vocabulary)], axis)
+    for name in BY_WORD:
         # Around the old words' mean, so that a new word starts about as likely as a rare one.
-        new = 0.1 * new + params[name].mean(axis, keepdims=True)
-        params[name] = np.concatenate([params[name], new], axis)
+        new = 0.1 * fresh[name][len(model.vocabulary) :] + params[name].mean(axis=0)
+        params[name] = np.concatenate([params[name], new])
     return params

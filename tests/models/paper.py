@@ -33,7 +33,7 @@ def labels(boxes, size):
 
 
 def linear(p, name, x):
-    return x @ p[f"{name}.kernel"].astype(float) + p.get(f"{name}.bias", 0)
+    return x @ p[f"{name}.kernel"].T.astype(float) + p.get(f"{name}.bias", 0)
 
 
 def relu(x):
@@ -50,7 +50,7 @@ def object_graph(p, name, v, boxes, size, combine):
     result = []
     for i, row in enumerate(labels(boxes, size)):
         messages = [
-            v[j] @ (p[f"{name}.shared.kernel"] @ np.diag(p[f"{name}.gain"][kind]))
+            v[j] @ (p[f"{name}.shared.kernel"].T @ np.diag(p[f"{name}.gain"][kind]))
             + p[f"{name}.bias"][kind]
             for j, kind in enumerate(row)
             if kind not in (SELF, NO_EDGE)

@@ -11,7 +11,7 @@ def sigmoid(x):
 
 def parts(p, name, count):
     """A fused layer as the separate matrices and biases that the paper writes."""
-    kernels = np.split(p[f"{name}.kernel"].astype(float), count, axis=1)
+    kernels = np.split(p[f"{name}.kernel"].T.astype(float), count, axis=1)
     return kernels, np.split(p.get(f"{name}.bias", np.zeros(count)), count)
 
 
@@ -53,7 +53,9 @@ def gated_graph(p, config, h):
             x = combine(sent, axis=0)  # Eq. 9
             z = sigmoid(x @ w_z + own @ u_z + b_z)  # Eq. 10
             r = sigmoid(x @ w_r + own @ u_r + b_r)  # Eq. 11
-            candidate = np.tanh(x @ w_h + (r * own) @ p[f"{name}.candidate.kernel"] + b_h)  # Eq. 12
+            candidate = np.tanh(
+                x @ w_h + (r * own) @ p[f"{name}.candidate.kernel"].T + b_h
+            )  # Eq. 12
             updated.append((1 - z) * own + z * candidate)  # Eq. 13
         h = np.array(updated)
     return h

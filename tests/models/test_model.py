@@ -128,7 +128,7 @@ def test_a_silent_channel_is_not_blown_up():
 def test_the_defaults_have_the_papers_shapes():
     shapes = Architecture(ModelConfig(), Sizes(2048, 36, 9488)).shapes
     assert shapes["decoder.words.table"] == (9488, 1000)
-    assert shapes["decoder.project.kernel"] == (1000, 512)
+    assert shapes["decoder.project.kernel"] == (512, 1000)
     for part in ("encoder", "decoder"):
-        assert shapes[f"{part}.layers.5.feedforward.expand.kernel"] == (512, 2048)
+        assert shapes[f"{part}.layers.5.feedforward.expand.kernel"] == (2048, 512)
         assert f"{part}.layers.6.feedforward.expand.kernel" not in shapes

@@ -1,6 +1,7 @@
 """The `dgcn` program: picks the command, and turns a user's mistake into a short message."""
 
 import argparse
+import errno
 import io
 import os
 import signal
@@ -53,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         COMMANDS[args.command][0].run(args)
         return
     except (DgcnError, OSError) as error:
-        message, code = str(error), 1
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        message, code = f"{error}. Free some space and run it again." if full else str(error), 1
     except KeyboardInterrupt as stop:
         message = "interrupted. `prepare`, `train` and `study` go on when run again."
         code = 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)

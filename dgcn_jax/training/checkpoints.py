@@ -50,6 +50,10 @@ def _checksum(arrays: dict[str, np.ndarray], progress: Progress) -> int:
 def _orbax() -> Any:
     import orbax.checkpoint as ocp
 
+    # Orbax logs a traceback of each error that it then raises, and that we report in a line.
+    logging.getLogger("absl").addFilter(
+        lambda record: not (record.exc_info and "orbax" in record.pathname)
+    )
     alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
@@ -92,10 +96,11 @@ class Checkpoints:
             scratch.rename(self._folder / str(progress.step))
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             shutil.rmtree(scratch, ignore_errors=True)
+            cause = str(error).partition(" [os_error")[0].rpartition(": ")[2]
             raise DgcnError(
                 f"Could not save step {progress.step:,} in {self._folder}. Is the disk full? "
                 "Earlier checkpoints are whole: free some space, and run the same command again. "
-                f"({str(error).partition(' [')[0]})"
+                f"({cause})"
             ) from None
         for step in self._steps()[:-KEPT]:
             # Renamed first, so that a kill leaves no half of a checkpoint under its name.

@@ -1,9 +1,12 @@
 """A phase's figures, in `metrics.jsonl` and as TensorBoard events."""
 
 import json
+import time
 from pathlib import Path
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
 from dgcn_jax.files import write_text
 
@@ -18,7 +21,11 @@ class Journal:
         kept = [line for line, e in entries if e["phase"] != phase or e["step"] <= resumed_at]
         write_text(self._path, "".join(f"{line}\n" for line in kept))
         events = (workdir / "tensorboard" / phase).resolve()
-        self._events = SummaryWriter(str(events), purge_step=resumed_at + 1, flush_secs=10)
+        events.mkdir(parents=True, exist_ok=True)
+        # Not a SummaryWriter, whose thread dies on a full disk and leaves its callers waiting.
+        self._events = EventsWriter(str(events / "events"))
+        restart = SessionLog(status=SessionLog.START)
+        self._events.write_event(Event(step=resumed_at + 1, session_log=restart))
 
     def write(self, stage: str, step: int, values: dict[str, float]) -> None:
         with self._path.open("a") as file:
@@ -26,8 +33,9 @@ class Journal:
                 json.dumps({"phase": self._phase, "stage": stage, "step": step, **values}),
                 file=file,
             )
-        for name, value in values.items():
-            self._events.add_scalar(name, value, step)
+        summary = Summary(value=[Summary.Value(tag=n, simple_value=x) for n, x in values.items()])
+        self._events.write_event(Event(step=step, wall_time=time.time(), summary=summary))
+        self._events.flush()
 
     def close(self) -> None:
         self._events.close()

@@ -96,6 +96,12 @@ def _arrange(moment):
             resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, resource.RLIM_INFINITY))
         write(self, *arguments)
 
+    def watched_save(self, *arguments, save=checkpoints.Checkpoints.save):
+        save(self, *arguments)
+        if kind == "step":  # So that the restart's checkpoint does not hang on a race.
+            self.wait()
+
+    checkpoints.Checkpoints.save = watched_save
     phase.Phase.step, checkpoints._orbax = watched_step, watched_orbax
     checkpoints.Checkpoints._write = watched_write
 

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import logging
 import shutil
+import sys
 import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -46,14 +47,28 @@ def _checksum(arrays: dict[str, np.ndarray], progress: Progress) -> int:
     return total
 
 
+def _quieten_orbax() -> None:
+    """Each error that it raises, and that we report in a line, would also print tracebacks.
+
+    It logs one, and TensorStore adds another for each array that was still under way.
+    """
+    logging.getLogger("absl").addFilter(
+        lambda record: not (record.exc_info and "orbax" in record.pathname)
+    )
+    report = sys.unraisablehook
+
+    def unless_abandoned(failure: Any) -> None:
+        if str(failure.exc_value) != "Event loop is closed":
+            report(failure)
+
+    sys.unraisablehook = unless_abandoned
+
+
 @functools.cache
 def _orbax() -> Any:
     import orbax.checkpoint as ocp
 
-    # Orbax logs a traceback of each error that it then raises, and that we report in a line.
-    logging.getLogger("absl").addFilter(
-        lambda record: not (record.exc_info and "orbax" in record.pathname)
-    )
+    _quieten_orbax()
     alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)

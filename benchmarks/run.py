@@ -10,6 +10,8 @@ from pathlib import Path
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
+from dgcn_jax.allocator import keep_freed_memory
+
 PARTS = ("train", "beam", "self-critical", "reviewers", "input", "extractors")
 WORDS = 9_484
 
@@ -33,6 +35,8 @@ def main() -> None:
     )
     args = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room too.
+
+    keep_freed_memory()  # As `dgcn train` does. The peer gains by it too.
 
     import jax
     import torch

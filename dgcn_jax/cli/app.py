@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Sequence
 
 import dgcn_jax
+from dgcn_jax.allocator import keep_freed_memory
 from dgcn_jax.cli import caption, evaluate, prepare, report, score, study, train
 from dgcn_jax.compile_cache import keep_compilations
 from dgcn_jax.errors import DgcnError, Interrupted
@@ -50,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     show_messages()
     keep_compilations()
+    if args.command in ("train", "study"):
+        keep_freed_memory()
     try:
         COMMANDS[args.command][0].run(args)
         return

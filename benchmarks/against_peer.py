@@ -55,7 +55,11 @@ class Contest:
     compile_peer: bool
 
     def _setup(self, variant: str, **fields: Any) -> Setup:
-        fields |= {"data.dir": self.dataset.folder, "data.min_word_count": 1}
+        fields |= {
+            "data.dir": self.dataset.folder,
+            "data.min_word_count": 1,
+            "self_critical.learning_rate": 0.0,
+        }
         fields |= {
             f"{stage}.batch_images": self.images for stage in ("train", "self_critical", "decode")
         }

@@ -1,11 +1,11 @@
 """Eq. 3: each image's nearest training images by L2 distance, exactly, a block at a time."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+
+from dgcn_jax.mesh import compiler_options
 
 BLOCK = 512
 SPARE_CANDIDATES = 16
@@ -13,7 +13,6 @@ COPY_DISTANCE = 1e-3
 """As a share of a vector's length. Float16 rounding moves a photo's vector less than this."""
 
 
-@functools.partial(jax.jit, static_argnums=3)
 def _candidates(queries: Array, bank: Array, half_norms: Array, count: int) -> Array:
     closeness = jnp.einsum("qf,bf->qb", queries, bank, precision="highest") - half_norms
     return jax.lax.top_k(closeness, count)[1]
@@ -32,6 +31,9 @@ class Bank:
         self.vectors = vectors
         # Centring keeps a large common offset from using up the precision of the products.
         self._centre = vectors.mean(axis=0, dtype=np.float32)
+        self._candidates = jax.jit(
+            _candidates, static_argnums=3, compiler_options=compiler_options()
+        )
         self._centred, self._half_norms = _centred(vectors, self._centre)
 
     def nearest(
@@ -54,7 +56,9 @@ class Bank:
 
     def _search(self, queries: np.ndarray, count: int, own: np.ndarray) -> np.ndarray:
         wanted = min(count + 1 + SPARE_CANDIDATES, len(self.vectors))
-        rows = np.sort(_candidates(queries - self._centre, self._centred, self._half_norms, wanted))
+        rows = np.sort(
+            self._candidates(queries - self._centre, self._centred, self._half_norms, wanted)
+        )
         # The matrix product only shortlists. Plain differences decide the order, and rows the ties.
         distance = np.stack(
             [np.linalg.norm(self.vectors[column] - queries, axis=1) for column in rows.T], axis=1

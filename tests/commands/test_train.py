@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -20,6 +21,7 @@ FLAGS = [
     "--config.curriculum.schedule=none",
     "--config.self_critical.epochs=0",
 ]
+EXACT = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds in no fixed order")
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +127,7 @@ def test_scoring_a_model_on_its_training_images_draws_a_warning(dgcn, trained, s
     assert "was trained on" not in dgcn("evaluate", *flags, trained[0]).err
 
 
+@EXACT
 def test_a_rerun_may_add_epochs_and_a_self_critical_stage(dgcn, trained, tmp_path):
     data, workdir = shutil.copytree(trained[0], tmp_path / "moved"), tmp_path / "run"
     shutil.copytree(trained[1], workdir)
@@ -243,6 +246,7 @@ def test_a_start_from_a_model_keeps_its_words_and_adds_new_ones(dgcn, trained, s
     )
 
 
+@EXACT
 def test_data_runs_and_models_may_lie_in_a_bucket(dgcn, trained, shared_sample, bucket, storage):
     dgcn(*shared_sample.prepare(f"{bucket}/data"), "--val-fraction=0.25")
     dgcn("train", *FLAGS, f"--config.data.dir={bucket}/data", f"--workdir={bucket}/run")

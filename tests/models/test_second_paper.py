@@ -120,6 +120,7 @@ def test_the_loss_is_equation_28():
     assert value == pytest.approx(np.mean(losses) + 1e-3 * squares, abs=1e-4)
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds 32 MiB of workspace")
 def test_no_array_of_the_gradient_holds_every_pairs_difference():
     config = dataclasses.replace(ModelConfig(**METHOD), width=64, embedding=8, graph_steps=1)
     architecture, images = Architecture(config, Sizes(10, 100, 12)), random_images([100] * 8, 100)

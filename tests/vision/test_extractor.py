@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -153,7 +154,9 @@ def test_several_devices_share_the_work_and_give_the_same(extractors, picture, t
         picture(200 + 10 * seed, 100, seed).save(tmp_path / f"{seed:02}.png")
     settings = json.dumps(SETTINGS[name] | {"weights": extractors[name].spec.weights})
     command = [sys.executable, "-c", ON_THREE_DEVICES, name, settings, tmp_path]
-    features, shards = json.loads(subprocess.check_output(command))
+    features, shards = json.loads(
+        subprocess.check_output(command, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    )
     assert shards == [[8, 8, 8], [1, 1, 1], [1, 1, 1]]
     assert len(features) == 28
     for key, shared in features.items():

@@ -58,6 +58,13 @@ def pipeline(dataset: Dataset) -> Figures:
     return {"input_images_per_core_second": images / (time.process_time() - start)}
 
 
+def _their_network(name: str, weights: str) -> Any:
+    if name.startswith("Detr"):  # Its checkpoint needs timm, so this is its shape, at random.
+        backbone = transformers.ResNetConfig(out_features=["stage4"])
+        return getattr(transformers, name)(transformers.DetrConfig(backbone_config=backbone))
+    return getattr(transformers, name).from_pretrained(weights)
+
+
 def _their_extraction(model: Any, processor: Any, photos: list[Image.Image]) -> None:
     with torch.no_grad():
         model(**processor(photos, return_tensors="pt").to(model.device)).last_hidden_state.cpu()
@@ -68,12 +75,12 @@ def _our_extraction(extractor: Extractor, photos: list[Image.Image]) -> None:
 
 
 def extractors(rounds: int) -> Figures:
-    """From decoded photos of 640 x 480, with the published weights."""
+    """From decoded photos of 640 x 480."""
     pixels = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
     figures, device = {}, "cuda" if jax.default_backend() == "gpu" else "cpu"
     for name, (network, processor, count) in PEERS.items():
         spec, photos = make_spec(name), [Image.fromarray(pixels)] * count
-        model = getattr(transformers, network).from_pretrained(spec.weights).eval().to(device)
+        model = _their_network(network, spec.weights).eval().to(device)
         theirs = model, getattr(transformers, processor).from_pretrained(spec.weights), photos
         tasks: dict[str, Task] = {
             name: functools.partial(_our_extraction, Extractor(spec), photos),

@@ -2,6 +2,7 @@ import math
 
 import jax
 import jax.extend
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from benchmarks.flops import training_flops
 from dgcn_jax.config import TrainConfig
@@ -27,5 +28,6 @@ def test_the_formula_counts_the_products_of_an_unpadded_step():
     architecture, params = random_model(object_input="features", image_input="none")
     batch = Batch(random_images([9, 9, 9], 9), pack_text([[[4, 5, 6, 7, 2]]] * 3, 3, 5))
     gradient = jax.grad(cross_entropy(architecture, TrainConfig()), has_aux=True)
-    counted = products(jax.make_jaxpr(gradient)(params, batch, jax.random.key(0)).jaxpr)
+    traced = jax.make_jaxpr(gradient)(params, batch, jax.random.key(0)).jaxpr
+    counted = products(dce_jaxpr(traced, True)[0])  # Without the features' unused gradient.
     assert training_flops(architecture.config, architecture.sizes, 3, [5, 5, 5]) == counted

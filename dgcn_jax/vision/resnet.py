@@ -56,14 +56,18 @@ class _Convolution(nnx.Module):
 
     def __call__(self, x: Maps, extents: Extents | None) -> Maps:
         kernel = self.kernel[...]
-        # Past its edge a photo must read as zeros, as it would on a canvas of its own size.
-        x = jax.lax.conv_general_dilated(
-            _cleared(x, extents) if len(kernel) > 1 else x,
-            kernel,
-            (self.stride, self.stride),
-            [(len(kernel) // 2,) * 2] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
+        if len(kernel) == 1:  # A CPU does this faster as a matrix product.
+            x = x[:, :: self.stride, :: self.stride]
+            x = (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+        else:
+            # Past its edge a photo must read as zeros, as it would on a canvas of its own size.
+            x = jax.lax.conv_general_dilated(
+                _cleared(x, extents),
+                kernel,
+                (self.stride, self.stride),
+                [(len(kernel) // 2,) * 2] * 2,
+                dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            )
         return x * self.scale[...] + self.shift[...]
 
 

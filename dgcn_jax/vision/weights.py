@@ -48,12 +48,14 @@ class Checkpoint:
         if not _HUB_NAME.fullmatch(self._source) or Path(self._source).exists():
             raise self.refusal("is not a folder")
         try:
-            return Path(huggingface_hub.snapshot_download(self._source, allow_patterns=list(FILES)))
+            # By name, since a mirror of the hub may serve files and no listing of them.
+            paths = [huggingface_hub.hf_hub_download(self._source, name) for name in FILES]
         except Exception as error:  # The hub's client lets its HTTP library's errors through.
             cause = (
                 f"is not a folder, and the model hub did not deliver it ({type(error).__name__})"
             )
             raise self.refusal(cause) from error
+        return Path(paths[0]).parent
 
     def _settings(self, path: Path) -> dict[str, Any]:
         try:

@@ -80,7 +80,7 @@ class Loaded(NamedTuple):
 
 def _siglip(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     assert spec.grid is not None
-    backbone = Siglip(checkpoint)
+    backbone = Siglip(checkpoint, pooled=spec.name == "siglip-global")
     if spec.input_size != backbone.input_size:
         raise DgcnError(
             f"--weights {spec.weights} takes photos of {backbone.input_size} pixels, not "
@@ -120,6 +120,7 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
 
 _KINDS = {
     "siglip": (_siglip, ("siglip", "siglip_vision_model")),
+    "siglip-global": (_siglip, ("siglip", "siglip_vision_model")),
     "resnet50": (_resnet, ("resnet",)),
     "resnet101": (_resnet, ("resnet",)),
     "detr": (_detr, ("detr",)),

@@ -1,7 +1,8 @@
-"""SigLIP's vision transformer (Zhai et al., 2023), up to its patch features."""
+"""SigLIP's vision transformer (Zhai et al., 2023), up to its patch features and their pooling."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -33,10 +34,31 @@ class _Layer(nnx.Module):
         return x + self.contract(jax.nn.gelu(self.expand(self.mlp_norm(x)), approximate=True))
 
 
-class Siglip(nnx.Module):
-    """Normalised pixels to a map of patch features."""
+class _Pooling(nnx.Module):
+    """The head's attention: one learned query sums up the photo for comparison with text."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, name: str, heads: int) -> None:
+        kernels = np.split(checkpoint[f"{name}.attention.in_proj_weight"], 3)
+        biases = np.split(checkpoint[f"{name}.attention.in_proj_bias"], 3)
+        query = (kernels[0] @ checkpoint[f"{name}.probe"].ravel() + biases[0]).reshape(heads, -1)
+        keys, values = (kernel.reshape(*query.shape, -1) for kernel in kernels[1:])
+        # The query is fixed, so it folds into the keys' kernel. Their bias shifts all scores alike.
+        scores = np.einsum("hd,hdi->ih", query * query.shape[1] ** -0.5, keys)
+        self.scores, self.values, self.bias = (
+            nnx.Param(jnp.asarray(array)) for array in (scores, values, biases[2])
+        )
+        self.output = checkpoint.linear(f"{name}.attention.out_proj")
+
+    def __call__(self, x: Float[Array, "photos patches width"]) -> Float[Array, "photos width"]:
+        means = jax.nn.softmax(x @ self.scores[...], axis=1).swapaxes(1, 2) @ x
+        values = jnp.einsum("phi,hdi->phd", means, self.values[...])
+        return self.output(values.reshape(len(x), -1) + self.bias[...])
+
+
+class Siglip(nnx.Module):
+    """Normalised pixels to a map of patch features, each followed by the photo's if `pooled`."""
+
+    def __init__(self, checkpoint: Checkpoint, pooled: bool) -> None:
         # The published config leaves out what equals the base model's defaults.
         config = checkpoint.config.get("vision_config", checkpoint.config)
         heads, epsilon = config.get("num_attention_heads", 12), config.get("layer_norm_eps", 1e-6)
@@ -55,6 +77,7 @@ class Siglip(nnx.Module):
             for i in range(config.get("num_hidden_layers", 12))
         )
         self.norm = checkpoint.layer_norm(f"{prefix}post_layernorm", epsilon)
+        self.pool = _Pooling(checkpoint, f"{prefix}head", heads) if pooled else None
 
     def __call__(
         self, pixels: Float[Array, "photos side side 3"]
@@ -66,4 +89,7 @@ class Siglip(nnx.Module):
         x = x.reshape(-1, x.shape[-1])
         for layer in self.layers:
             x = layer(x, photos)
-        return self.norm(x).reshape(photos, rows, rows, -1)
+        x = self.norm(x).reshape(photos, rows * rows, -1)
+        if self.pool is not None:
+            x = jnp.concatenate([x, jnp.broadcast_to(self.pool(x)[:, None], x.shape)], axis=-1)
+        return x.reshape(photos, rows, rows, -1)

@@ -12,6 +12,7 @@ EXTRACTORS = {
     spec.name: spec
     for spec in (
         ExtractorSpec("siglip", "google/siglip-base-patch16-224", input_size=224, grid=6),
+        ExtractorSpec("siglip-global", "google/siglip-base-patch16-224", input_size=224, grid=6),
         ExtractorSpec("resnet50", "microsoft/resnet-50", input_size=224, grid=6),
         ExtractorSpec("resnet101", "microsoft/resnet-101", input_size=224, grid=6),
         ExtractorSpec("detr", "facebook/detr-resnet-50", input_size=800, regions=36),
@@ -61,7 +62,7 @@ def make_spec(
         folder = os.path.expanduser(weights)  # noqa: PTH111 (pathlib raises on an unknown user)
         source = Path(folder).resolve() if os.path.isdir(folder) else weights  # noqa: PTH112
         spec = dataclasses.replace(spec, weights=str(source))
-    if name == "siglip" and spec.weights == default.weights and spec.input_size != 224:
+    if name.startswith("siglip") and spec.weights == default.weights and spec.input_size != 224:
         raise DgcnError(
             f"--input-size {spec.input_size} does not fit {spec.weights}, which takes 224. "
             "Leave it out, or give --weights that were trained at that size."

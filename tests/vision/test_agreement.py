@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -14,7 +13,7 @@ from safetensors.torch import load_file
 
 from dgcn_jax.vision.extractor import Extractor
 from dgcn_jax.vision.specs import make_spec
-from dgcn_jax.vision.weights import FILES
+from dgcn_jax.vision.weights import Checkpoint
 
 
 @pytest.fixture(autouse=True)
@@ -39,9 +38,10 @@ def extracted(spec, photos):
 
 
 def check_grid(spec, photos):
-    side = spec.input_size
-    if spec.name == "siglip":
+    side, pooled = spec.input_size, []
+    if spec.name.startswith("siglip"):
         model = hf.SiglipVisionModel.from_pretrained(spec.weights)
+        model.head.attention.register_forward_hook(lambda _, __, out: pooled.append(out[0][0]))
         size, kind = {"height": side, "width": side}, hf.SiglipImageProcessorPil
     else:
         model = hf.ResNetModel.from_pretrained(spec.weights)
@@ -49,10 +49,12 @@ def check_grid(spec, photos):
     processor = kind.from_pretrained(spec.weights, size=size)
     for photo, regions in extracted(spec, photos):
         maps = model(**processor(photo, return_tensors="pt")).last_hidden_state[0]
-        if spec.name == "siglip":
+        if spec.name.startswith("siglip"):
             maps = maps.T.unflatten(1, (side // model.config.patch_size, -1))
         cells = torch.nn.functional.adaptive_avg_pool2d(maps, spec.grid).flatten(1).T
-        assert_close(f"{spec.name} at {side}", regions.features, cells.numpy())
+        parts = [cells, pooled.pop().expand_as(cells)] if spec.name == "siglip-global" else [cells]
+        for ours, theirs in zip(np.hsplit(regions.features, len(parts)), parts, strict=True):
+            assert_close(f"{spec.name} at {side}", ours, theirs.numpy())
         assert regions.size == photo.size
 
 
@@ -89,7 +91,7 @@ def check_detr(spec, model, photos):
 
 def published_detr(name):
     """The published DETR in `transformers`' own ResNet, since its timm one needs torchvision."""
-    folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=list(FILES)))
+    folder = Checkpoint(name).folder
     settings = json.loads((folder / "config.json").read_bytes())
     del settings["backbone"]
     config = hf.DetrConfig(**settings, backbone_config=hf.ResNetConfig(out_features=["stage4"]))
@@ -134,8 +136,9 @@ def test_random_resnet(save_random, picture, settings, side, grid):
     check_grid(spec, [picture(333, 200), picture(51, 90)])
 
 
-def test_random_siglip(tiny, picture):
-    spec = make_spec("siglip", weights=tiny["siglip"], input_size=60, grid=3)
+@pytest.mark.parametrize("name", ["siglip", "siglip-global"])
+def test_random_siglip(name, tiny, picture):
+    spec = make_spec(name, weights=tiny["siglip"], input_size=60, grid=3)
     check_grid(spec, [picture(333, 200), picture(51, 90)])
 
 
@@ -145,7 +148,9 @@ def test_random_detr_on_a_padded_canvas(tiny, picture):
     check_detr(spec, model, [picture(300, 107), picture(90, 101), picture(500, 301)])
 
 
-@pytest.mark.parametrize("name", ["siglip", pytest.param("resnet50", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["siglip-global", pytest.param("resnet50", marks=pytest.mark.slow)]
+)
 def test_published_grids(name, coco_photos):
     check_grid(make_spec(name), coco_photos[:2])
 

@@ -31,8 +31,8 @@ class ConfigFile(NamedTuple):
         names = ", ".join(file.stem for file in sorted(shipped.glob("[!_]*.py")))
         raise DgcnError(f"There is no config file {name}. The shipped configs are: {names}.")
 
-    def default_workdir(self, variant: str | None = None) -> str:
-        names = [spelling(self.values({}).model.encoder, variant)] if variant else []
+    def default_workdir(self, encoder: str, variant: str | None = None) -> str:
+        names = [spelling(encoder, variant)] if variant else []
         return str(Path("runs", "-".join(filter(None, [self.path.stem, self.preset, *names]))))
 
     def values(self, overrides: Mapping[str, Any]) -> ml_collections.ConfigDict:

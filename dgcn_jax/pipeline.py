@@ -32,19 +32,26 @@ from dgcn_jax.workdir import holding, record, refuse_other_run
 log = logging.getLogger(__name__)
 
 
+def open_data(config: Config, folder: Path) -> Dataset:
+    """The config's data set. The built-in scenes are drawn below `folder`."""
+    if config.data.dir:
+        return Dataset(local_copy(config.data.dir))
+    write_scenes(folder / ".scenes", config.data.scenes)
+    return Dataset(folder / ".scenes")
+
+
 @contextlib.contextmanager
 def _prepared(
-    config: Config, location: str | Path, scenes: Path | None
+    config: Config, location: str | Path, dataset: Dataset | None
 ) -> Iterator[tuple[Setup, Workdir]]:
-    dataset = Dataset(local_copy(config.data.dir)) if config.data.dir else None
+    if dataset is None and config.data.dir:  # Before the folder is made or taken over.
+        dataset = Dataset(local_copy(config.data.dir))
     start = TrainedModel.load(local_copy(config.init_from)) if config.init_from else None
-    digest = weights_digest(start) if start else None
+    digest = weights_digest(start.params) if start else None
     with holding(str(location)) as workdir:
         if dataset is None:
             hosts.on_leader(lambda: refuse_other_run(workdir.path, config, None, digest))
-            scenes = scenes or workdir.path / ".scenes"
-            write_scenes(scenes, config.data.scenes)
-            dataset = Dataset(scenes)
+            dataset = open_data(config, workdir.path)
         fingerprint = dataset.fingerprint
         hosts.refuse_disagreement(config, fingerprint, digest)
         hosts.on_leader(lambda: refuse_other_run(workdir.path, config, fingerprint, digest))
@@ -60,21 +67,24 @@ def _prepared(
         yield setup, workdir
 
 
-def cross_review(config: Config, folder: Path, scenes: Path | None = None) -> Path:
+def cross_review(config: Config, folder: Path, dataset: Dataset) -> Path:
     """Runs only the cross-review, and returns a file that `train` takes as `reviews`."""
-    with _prepared(config, folder, scenes) as (setup, workdir):
+    with _prepared(config, folder, dataset) as (setup, workdir):
         difficulties(setup, workdir)
     return folder / REVIEWS
 
 
 def train(
-    config: Config, location: str | Path, scenes: Path | None = None, reviews: Path | None = None
+    config: Config,
+    location: str | Path,
+    dataset: Dataset | None = None,
+    reviews: Path | None = None,
 ) -> Run:
     """Trains, exports and scores.
 
-    Runs on the same data may share the folder of `scenes` and the `reviews`.
+    Runs on the same data may share the open `dataset` and the `reviews`.
     """
-    with _prepared(config, location, scenes) as (setup, workdir):
+    with _prepared(config, location, dataset) as (setup, workdir):
         if config.train.decay_epochs not in (0, config.train.epochs):
             log.info(
                 f"The learning rate decays over {config.train.decay_epochs:g} epochs, and training "

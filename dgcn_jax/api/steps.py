@@ -79,7 +79,7 @@ def train(
     show_messages()
     file = ConfigFile.named(os.fspath(config))
     values = file.values({**(overrides or {}), **({"data.dir": data} if data else {})})
-    location = os.fspath(workdir or file.default_workdir(variant))
+    location = os.fspath(workdir or file.default_workdir(values.model.encoder, variant))
     return pipeline.train(with_variant(values, variant), location).summary
 
 

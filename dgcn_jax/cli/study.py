@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     file, values = read_config(args)
-    workdir = args.workdir or f"{file.default_workdir()}-study"
+    workdir = args.workdir or f"{file.default_workdir(values.model.encoder)}-study"
     if "://" in workdir:
         raise DgcnError("A study needs a local --workdir. Its data may be in a bucket.")
     rows = [name for names in args.rows for name in names.split(",") if name.strip()]

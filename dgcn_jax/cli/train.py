@@ -45,7 +45,8 @@ def run(args: argparse.Namespace) -> None:
 
     file, values = read_config(args)
     config = with_variant(values, args.variant)
-    workdir = (args.workdir or file.default_workdir(args.variant)).rstrip("/") or "/"
+    workdir = args.workdir or file.default_workdir(values.model.encoder, args.variant)
+    workdir = workdir.rstrip("/") or "/"
     if not config.data.dir:
         log.info("Training on the built-in scenes. For your own data, see `dgcn prepare --help`.")
     _join_other_hosts(args)

@@ -72,8 +72,15 @@ def prefetch(
 
 
 def image_batches(
-    dataset: Dataset, indices: Int[np.ndarray, " images"], neighbours: int, slots: int
+    dataset: Dataset,
+    indices: Int[np.ndarray, " images"],
+    neighbours: int,
+    slots: int,
+    finish: Callable[[Images, np.ndarray], Images] = lambda images, _: images,
 ) -> Iterator[Images]:
-    """Each of `indices` once, in order. The last batch has unused slots."""
+    """Each of `indices` once, in order. The last batch has unused slots.
+
+    `finish` takes each batch with its indices, in the background too.
+    """
     parts = [indices[start : start + slots] for start in range(0, len(indices), slots)]
-    return prefetch(lambda part: stored_images(dataset, part, neighbours, slots), parts)
+    return prefetch(lambda p: finish(stored_images(dataset, p, neighbours, slots), p), parts)

@@ -7,13 +7,10 @@ from pathlib import Path
 
 import ml_collections
 
-from dgcn_jax.cloud import local_copy
 from dgcn_jax.config import Config
 from dgcn_jax.config_files import with_variant
-from dgcn_jax.data.scenes import write_scenes
-from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.pipeline import cross_review, train
+from dgcn_jax.pipeline import cross_review, open_data, train
 from dgcn_jax.training.checks import check_against_data
 from dgcn_jax.variants import DEFAULTS, find_variant
 from dgcn_jax.workdir import is_finished
@@ -27,12 +24,8 @@ class Runs:
         # Rows with and without the curriculum then take the same number of steps.
         self._values.curriculum.within_epochs = True
         self.base = with_variant(self._values, None)
-        self._scenes = folder / ".scenes"
-        if not self.base.data.dir:
-            write_scenes(self._scenes, self.base.data.scenes)
-        self.dataset = Dataset(
-            local_copy(self.base.data.dir) if self.base.data.dir else self._scenes
-        )
+        self.dataset = open_data(self.base, folder)
+        self._reviews: dict[Path, Path] = {}
 
     def _config(self, row: str) -> Config:
         config = with_variant(self._values, row)
@@ -63,10 +56,12 @@ class Runs:
             return None
         config = dataclasses.replace(self.base, seed=seed, curriculum=curriculum)
         folder = self._folder / "reviews" / f"M{curriculum.folds}" / f"seed-{seed}"
-        return cross_review(config, folder, self._scenes)
+        if folder not in self._reviews:
+            self._reviews[folder] = cross_review(config, folder, self.dataset)
+        return self._reviews[folder]
 
     def finish(self, row: str, seed: int) -> None:
         config, workdir = dataclasses.replace(self._config(row), seed=seed), self.workdir(row, seed)
         if not is_finished(workdir, config, self.dataset.fingerprint):
             log.info(f"Running {row} with seed {seed}, in {workdir}.")
-            train(config, workdir, self._scenes, self.reviews(row, seed))
+            train(config, workdir, self.dataset, self.reviews(row, seed))

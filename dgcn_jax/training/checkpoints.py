@@ -125,12 +125,10 @@ class Checkpoints:
     def restore(self, like: T) -> tuple[T, Progress] | None:
         """The newest checkpoint that is whole, on every host."""
         arrays = _named(like)
-        names = list(arrays)
         progress = hosts.on_leader(lambda: self._read_newest(arrays))
         if progress is None:
             return None
-        arrays = hosts.from_leader(arrays)
-        tree = jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in names])
+        tree = jax.tree.unflatten(jax.tree.structure(like), hosts.from_leader(arrays).values())
         return tree, Progress(**progress)
 
     def _read_newest(self, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:

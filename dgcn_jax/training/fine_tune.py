@@ -1,6 +1,5 @@
 """Paper 2's second stage: the captioner and its ResNet, trained together from the photos."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from dgcn_jax.data.batches import prefetch, stored_images
+from dgcn_jax.data.batches import image_batches
 from dgcn_jax.data.plan import Plan
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.training.cross_entropy import cross_entropy
@@ -17,6 +16,7 @@ from dgcn_jax.training.loop import Outcome
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.setup import FINE_TUNE, Setup
 from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser
+from dgcn_jax.training.warm_start import weights_digest
 from dgcn_jax.types import Batch, Images, Params
 from dgcn_jax.vision.tunable import PREFIX, TunableResNet
 
@@ -75,9 +75,8 @@ def fine_tune_phase(setup: Setup, resnet: TunableResNet, start: Outcome) -> Phas
 
     def validate(params: Params) -> float | None:
         def batches(indices: np.ndarray) -> Any:
-            slots, weights = local.slots(size), local.replicate(params)
-            parts = [indices[first : first + slots] for first in range(0, len(indices), slots)]
-            stream = prefetch(lambda p: with_pixels(stored_images(dataset, p, 0, slots), p), parts)
+            weights = local.replicate(params)
+            stream = image_batches(dataset, indices, 0, local.slots(size), with_pixels)
             return (compiled(weights, local.split(images)) for images in stream)
 
         return setup.validate(params, batches)
@@ -99,9 +98,6 @@ def fine_tune_phase(setup: Setup, resnet: TunableResNet, start: Outcome) -> Phas
 
 def set_resnet_apart(resnet: TunableResNet, params: Params, parent: Path) -> tuple[Params, Path]:
     """The captioner's own weights, and a checkpoint of the ResNet that is named by its content."""
-    digest = hashlib.sha256()
-    for name in resnet.params:
-        digest.update(params[name].tobytes())
-    folder = parent / f"resnet-{digest.hexdigest()[:12]}"
+    folder = parent / f"resnet-{weights_digest({name: params[name] for name in resnet.params})}"
     resnet.save(params, folder)
     return {name: array for name, array in params.items() if name not in resnet.params}, folder

@@ -40,10 +40,10 @@ def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None
         raise DgcnError(f"{config.init_from} takes {model.regions} regions, and no other number.")
 
 
-def weights_digest(model: TrainedModel) -> str:
+def weights_digest(params: Params) -> str:
     digest = hashlib.sha256()
-    for name in sorted(model.params):
-        digest.update(model.params[name].tobytes())
+    for name in sorted(params):
+        digest.update(params[name].tobytes())
     return digest.hexdigest()[:16]
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,12 +29,13 @@ Figures = dict[str, float]
 
 
 def stepping(phase: Phase, batches: Sequence[Any]) -> Task:
-    state = phase.mesh.place(phase.first_state())
+    """Steps count on from round to round, so each round draws other samples."""
+    state, steps = phase.mesh.place(phase.first_state()), itertools.count()
 
     def run() -> None:
         nonlocal state
-        for step, batch in enumerate(batches):
-            state, _ = phase.step(state, batch, step)
+        for batch in batches:
+            state, _ = phase.step(state, batch, next(steps))
         jax.block_until_ready(state)
 
     return run

@@ -14,7 +14,8 @@ import ml_collections
 from dgcn_jax.errors import DgcnError
 
 STORED_NEIGHBOURS = 16
-MOST_BEAMS = 1024
+MOST_BEAMS = 100
+"""A transformer's beams share a cache, so their attention grows with the square of their number."""
 
 
 def _number(default: float, low: float, below: float = math.inf) -> Any:
@@ -114,9 +115,10 @@ class SelfCriticalConfig:
     epochs: int = _number(10, 0)
     patience: int = _number(5, 1)
     batch_images: int = _number(50, 1)
-    samples: int = _number(5, 2)
+    samples: int = _number(5, 2, MOST_BEAMS + 1)
     temperature: float = _number(1.0, 0.01)
     learning_rate: float = _number(1e-5, 0)
+    decay_epochs: float = _number(0.0, 0)
 
 
 @dataclasses.dataclass(frozen=True)

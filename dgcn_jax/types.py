@@ -58,9 +58,18 @@ class Encoder(Protocol):
         """For the report: [images, receivers, senders] of spatial labels or weights, if any."""
 
 
+class SearchState(NamedTuple):
+    """What a decoder carries from one word to the next."""
+
+    own: Any
+    """Arrays that begin with the axes [images, beams], which search reorders with the beams."""
+    shared: Any = None
+    """Arrays that search leaves where they are."""
+
+
 Step = Callable[
-    [Any, Int[Array, "images beams"], Int[Array, ""]],
-    tuple[Float[Array, "images beams words"], Any],
+    [SearchState, Int[Array, "images beams"], Int[Array, ""]],
+    tuple[Float[Array, "images beams words"], SearchState],
 ]
 """From a state, the last tokens and their position to the next tokens' logits and state."""
 
@@ -72,9 +81,8 @@ class Decoder(Protocol):
     def __call__(self, memory: Memory, text: Text, drop: Dropout) -> Reading:
         """Teacher forcing."""
 
-    def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, Any]:
+    def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:
         """The step function and the first state.
 
-        Every array of the state begins with the axes [images, beams], and search reorders it.
         What depends on the image alone stays inside the step function, once for each image.
         """

@@ -3,13 +3,14 @@
 All return tokens that end with END, if the caption ended within the length, and then PAD.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dgcn_jax.types import END, PAD, START, UNKNOWN, Step
+from dgcn_jax.types import END, PAD, START, UNKNOWN, SearchState, Step
 
 IMPOSSIBLE = -1e9
 
@@ -27,22 +28,50 @@ def _previous(tokens: Int[Array, "... length"], position: Int[Array, ""]) -> Int
     return jnp.where(position == 0, START, tokens[..., position - 1])
 
 
-def _draw(key: PRNGKeyArray, logits: Float[Array, "... words"]) -> Int[Array, "..."]:
-    """Samples by the inverse distribution function: one random number a row, not one a word."""
-    weights = jax.nn.softmax(logits)
+def _by_weight(key: PRNGKeyArray, weights: Float[Array, "... options"]) -> Int[Array, "..."]:
+    """Samples by the inverse distribution function: one random number a row, not one an option."""
     total = weights.cumsum(axis=-1)
-    point = jax.random.uniform(key, (*logits.shape[:-1], 1))
-    # Sums are rounded, so the last word that has any weight takes what is left.
-    word = jnp.arange(logits.shape[-1])
-    last = jnp.where(weights > 0, word, 0).max(axis=-1, keepdims=True)
-    return (((total > point) & (weights > 0)) | (word == last)).argmax(axis=-1)
+    point = jax.random.uniform(key, (*weights.shape[:-1], 1)) * total[..., -1:]
+    # Sums are rounded, so the last option that has any weight takes what is left.
+    option = jnp.arange(weights.shape[-1])
+    last = jnp.where(weights > 0, option, 0).max(axis=-1, keepdims=True)
+    return (((total > point) & (weights > 0)) | (option == last)).argmax(axis=-1)
+
+
+def _blocks(values: Float[Array, "... n"], padding: float) -> Float[Array, "... blocks size"]:
+    """A square, since sorting or a running sum over all of a vocabulary is slow."""
+    *rows, count = values.shape
+    size = math.isqrt(count)
+    edges = [(0, 0)] * len(rows) + [(0, -count % size)]
+    return jnp.pad(values, edges, constant_values=padding).reshape(*rows, -1, size)
+
+
+def _draw(key: PRNGKeyArray, logits: Float[Array, "... words"]) -> Int[Array, "..."]:
+    """A block of words, and then one of its words."""
+    blocks, (first, second) = _blocks(jax.nn.softmax(logits), 0), jax.random.split(key)
+    block = _by_weight(first, blocks.sum(axis=-1))
+    within = jnp.take_along_axis(blocks, block[..., None, None], axis=-2)[..., 0, :]
+    return block * blocks.shape[-1] + _by_weight(second, within)
+
+
+def _top(values: Float[Array, "images n"], count: int) -> tuple[Array, Int[Array, "images count"]]:
+    """As `top_k`. The largest values all lie in as many blocks, those with the largest maxima."""
+    blocks = _blocks(values, -jnp.inf)
+    _, number, size = blocks.shape
+    chosen = jax.lax.top_k(blocks.max(axis=-1), min(count, number))[1].sort()
+    top, place = jax.lax.top_k(_take(blocks, chosen).reshape(len(values), -1), count)
+    return top, _take(chosen, place // size) * size + place % size
 
 
 def roll_out(
-    step: Step, state: Any, length: int, key: PRNGKeyArray | None = None, temperature: float = 1.0
+    step: Step,
+    state: SearchState,
+    length: int,
+    key: PRNGKeyArray | None = None,
+    temperature: float = 1.0,
 ) -> Int[Array, "images beams length"]:
     """Takes the likeliest word at each step or, given a key, samples one."""
-    shape = jax.tree.leaves(state)[0].shape[:2]
+    shape = jax.tree.leaves(state.own)[0].shape[:2]
 
     def extend(carry: tuple) -> tuple:
         position, tokens, ended, state = carry
@@ -63,7 +92,7 @@ class _Beams(NamedTuple):
     position: Int[Array, ""]
     tokens: Int[Array, "images beams length"]
     log_probability: Float[Array, "images beams"]
-    state: Any
+    state: SearchState
     best_tokens: Int[Array, "images kept length"]
     best_score: Float[Array, "images kept"]
 
@@ -73,14 +102,14 @@ def _take(tree: Any, index: Int[Array, "images ..."]) -> Any:
 
 
 def beam_search(
-    step: Step, state: Any, length: int, length_penalty: float = 0.0, kept: int = 1
+    step: Step, state: SearchState, length: int, length_penalty: float = 0.0, kept: int = 1
 ) -> tuple[Int[Array, "images kept length"], Float[Array, "images kept"]]:
     """The finished captions with the best log-probability / tokens ** length_penalty, and that.
 
     A caption finishes when its END is among the step's best `beams` candidates. Where none does
     within the length, the result is the likeliest unfinished beams. Places left over score -inf.
     """
-    images, beams = jax.tree.leaves(state)[0].shape[:2]
+    images, beams = jax.tree.leaves(state.own)[0].shape[:2]
 
     def can_improve(now: _Beams) -> Array:
         bound = now.log_probability[:, 0] / length**length_penalty
@@ -90,7 +119,7 @@ def beam_search(
         logits, state = step(now.state, _previous(now.tokens, now.position), now.position)
         totals = now.log_probability[..., None] + jax.nn.log_softmax(allowed(logits, now.position))
         # At most `beams` candidates end here, so twice as many leave enough that go on.
-        total, flat = jax.lax.top_k(totals.reshape(images, -1), 2 * beams)
+        total, flat = _top(totals.reshape(images, -1), 2 * beams)
         parent, token = jnp.divmod(flat, logits.shape[-1])
         tokens = _take(now.tokens, parent).at[..., now.position].set(token)
 
@@ -103,7 +132,7 @@ def beam_search(
             now.position + 1,
             _take(tokens, live),
             log_probability,
-            _take(state, _take(parent, live)),
+            state._replace(own=_take(state.own, _take(parent, live))),
             _take(jnp.concatenate([now.best_tokens, tokens], axis=1), best),
             best_score,
         )

@@ -29,6 +29,18 @@ def grid_edges(regions: int, diagonal: bool) -> Bool[np.ndarray, "receivers send
     return (apart.max(axis=-1) if diagonal else apart.sum(axis=-1)) == 1
 
 
+def _received(
+    messages: Float[Array, "senders width"], weights: Float[Array, "receivers senders"]
+) -> Float[Array, "receivers width"]:
+    """Eq. 9, for one image. The edges are sorted by receiver, so one product sums all messages."""
+    network = jraph.GraphNetwork(
+        update_edge_fn=None,
+        aggregate_edges_for_nodes_fn=lambda edges, *_: edges.reshape(weights.shape) @ messages,
+        update_node_fn=lambda node, sent, received, _: received,
+    )
+    return network(complete_graph(messages, weights)).nodes
+
+
 class GatedGraph(nnx.Module):
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         width, self.config = config.width, config
@@ -65,22 +77,9 @@ class GatedGraph(nnx.Module):
         if self.config.aggregation == "mean":
             weights /= jnp.maximum(degree, 1)
         for _ in range(self.config.graph_steps):
-            nodes = jax.vmap(self._propagate)(nodes, weights)
+            # The layers stay outside the vmap, where all images' nodes make one product.
+            nodes = self._update(nodes, jax.vmap(_received)(self.message(nodes), weights))
         return nodes
-
-    def _propagate(
-        self, hidden: Float[Array, "regions width"], weights: Float[Array, "receivers senders"]
-    ) -> Float[Array, "regions width"]:
-        def deliver(edges: Float[Array, " edges"], *_: object) -> Array:
-            """Eq. 9. The edges are sorted by receiver, so one product sums all messages."""
-            return edges.reshape(weights.shape) @ self.message(hidden)
-
-        network = jraph.GraphNetwork(
-            update_edge_fn=None,
-            aggregate_edges_for_nodes_fn=deliver,
-            update_node_fn=lambda node, sent, received, _: self._update(node, received),
-        )
-        return network(complete_graph(hidden, weights)).nodes
 
     def _update(self, hidden: Array, received: Array) -> Array:
         gates, candidate = jnp.split(self.from_message(received), [2 * hidden.shape[-1]], axis=-1)

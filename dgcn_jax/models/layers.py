@@ -1,12 +1,14 @@
 """The layers that several encoders and decoders share."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config import ModelConfig
-from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.linear import Linear, project
 from dgcn_jax.types import Dropout, Memory, Tensor
 
 MASKED = -1e9
@@ -62,16 +64,32 @@ class Attention(nnx.Module):
         """The keys come transposed, so that a search does not transpose them at every step."""
         return self._split(self.key(source)).swapaxes(2, 3), self._split(self.value(source))
 
-    def __call__(
+    def all_at_once(self) -> Callable[[Array], tuple[Array, tuple[Heads, Heads]]]:
+        """Queries, keys and values from one product, which is faster for a search's few rows."""
+        kernel = jnp.concatenate([part.kernel[...] for part in (self.query, self.key, self.value)])
+
+        def projections(
+            x: Float[Array, "images tokens width"],
+        ) -> tuple[Array, tuple[Heads, Heads]]:
+            queries, keys, values = jnp.split(project(x, kernel), 3, axis=-1)
+            source = self._split(keys).swapaxes(2, 3), self._split(values + self.value.bias)
+            return queries + self.query.bias, source
+
+        return projections
+
+    def attend(
         self,
-        x: Float[Array, "images queries width"],
+        queries: Float[Array, "images queries width"],
         source: tuple[Heads, Heads],
         mask: Bool[Array, "images queries_or_1 keys"],
     ) -> tuple[Float[Array, "images queries width"], Float[Array, "images heads queries keys"]]:
         keys, values = source
-        scores = self._split(self.query(x)) * values.shape[-1] ** -0.5 @ keys
+        scores = self._split(queries) * values.shape[-1] ** -0.5 @ keys
         weights = masked_softmax(scores, mask[:, None])
-        return self.output((weights @ values).swapaxes(1, 2).reshape(x.shape)), weights
+        return self.output((weights @ values).swapaxes(1, 2).reshape(queries.shape)), weights
+
+    def __call__(self, x: Array, source: tuple[Heads, Heads], mask: Array) -> tuple[Array, Array]:
+        return self.attend(self.query(x), source, mask)
 
 
 class AddNorm(nnx.LayerNorm):

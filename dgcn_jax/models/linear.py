@@ -3,10 +3,14 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
 MOST_COPIED = 4096
 """Outputs. A vocabulary's gradient is too large for its copy to pay."""
+
+FEW_ROWS = range(16, 129, 16)
+"""Counts of rows that fill a CPU's vectors, and are cheaper to rearrange than the kernel is."""
 
 Rows = Float[Array, "rows _"]
 Kernel = Float[Array, "outputs inputs"]
@@ -14,6 +18,8 @@ Kernel = Float[Array, "outputs inputs"]
 
 @jax.custom_vjp
 def _product(x: Rows, kernel: Kernel) -> Rows:
+    if jax.default_backend() == "cpu" and len(x) in FEW_ROWS:
+        return optimization_barrier(kernel @ optimization_barrier(x.T)).T
     return jnp.einsum("ri,oi->ro", x, kernel)
 
 
@@ -22,18 +28,20 @@ def _gradients(inputs: tuple[Rows, Kernel], gradient: Rows) -> tuple[Rows, Kerne
     flipped = gradient.T
     # On a CPU, a product that sums over rows takes a slower library, so a transposed copy pays.
     if jax.default_backend() == "cpu" and len(kernel) <= MOST_COPIED:
-        flipped = jax.lax.optimization_barrier(flipped)
+        flipped = optimization_barrier(flipped)
     return gradient @ kernel, flipped @ x
 
 
 _product.defvjp(lambda x, kernel: (_product(x, kernel), (x, kernel)), _gradients)
 
 
-class Linear(nnx.Module):
-    """One flat product, whatever the input's leading axes.
+def project(inputs: Float[Array, "... inputs"], kernel: Kernel) -> Float[Array, "... outputs"]:
+    """One flat product, whatever the input's leading axes."""
+    return _product(inputs.reshape(-1, inputs.shape[-1]), kernel).reshape(*inputs.shape[:-1], -1)
 
-    The kernel has a row for each output, which a search's few rows read about 1.5 times as fast.
-    """
+
+class Linear(nnx.Module):
+    """The kernel has a row for each output, which a search reads about 1.5 times as fast."""
 
     def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, bias: bool = True) -> None:
         init = nnx.initializers.variance_scaling(1.0, "fan_avg", "uniform")
@@ -41,6 +49,5 @@ class Linear(nnx.Module):
         self.bias = nnx.Param(nnx.initializers.zeros(rngs.params(), (outputs,))) if bias else None
 
     def __call__(self, inputs: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        flat = _product(inputs.reshape(-1, inputs.shape[-1]), self.kernel[...])
-        flat = flat if self.bias is None else flat + self.bias[...]
-        return flat.reshape(*inputs.shape[:-1], -1)
+        outputs = project(inputs, self.kernel[...])
+        return outputs if self.bias is None else outputs + self.bias[...]

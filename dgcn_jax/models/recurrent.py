@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.models.layers import Words, masked_softmax
 from dgcn_jax.models.linear import Linear
-from dgcn_jax.types import Dropout, Memory, Reading, Step, Text
+from dgcn_jax.types import Dropout, Memory, Reading, SearchState, Step, Text
 
 Vectors = Float[Array, "images beams width"]
 Weights = Float[Array, "images beams regions"]
@@ -89,11 +89,11 @@ class RecurrentDecoder(nnx.Module):
         hidden, weights = (x[:, :, 0].swapaxes(0, 1) for x in outputs)
         return Reading(self.words.logits(drop(hidden)), weights)
 
-    def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, Any]:
+    def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:
         advance, first = self.cell.start(memory)
 
-        def step(state: Any, tokens: Array, position: Array) -> tuple[Array, Any]:
-            state, (hidden, _) = advance(state, self.cell.word(self.words.embed(tokens)))
-            return self.words.logits(hidden), state
+        def step(state: SearchState, tokens: Array, position: Array) -> tuple[Array, SearchState]:
+            own, (hidden, _) = advance(state.own, self.cell.word(self.words.embed(tokens)))
+            return self.words.logits(hidden), SearchState(own)
 
-        return step, jax.tree.map(lambda x: x.repeat(beams, axis=1), first)
+        return step, SearchState(jax.tree.map(lambda x: x.repeat(beams, axis=1), first))

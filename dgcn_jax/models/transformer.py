@@ -7,12 +7,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config import ModelConfig
 from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Heads, Words, masked_softmax
+from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Heads, Words
 from dgcn_jax.models.linear import Linear
-from dgcn_jax.types import Dropout, Memory, Reading, Step, Tensor, Text
-
-Cache = tuple[Float[Array, "images beams heads length depth"], ...]
-"""One layer's keys and values of the tokens so far."""
+from dgcn_jax.types import Dropout, Memory, Reading, SearchState, Step, Tensor, Text
 
 
 def sinusoids(position: Int[Tensor, "..."], width: int) -> Float[Array, "... width"]:
@@ -42,23 +39,6 @@ class DecoderLayer(nnx.Module):
         seen, weights = self.regions(x, regions, mask[:, None])
         return self.feedforward(self.regions_norm.add(x, seen, drop), drop), weights
 
-    def attend_to_cache(
-        self, x: Float[Array, "images beams width"], cache: Cache, position: Int[Array, ""]
-    ) -> tuple[Float[Array, "images beams width"], Cache]:
-        """Self-attention for one new token of each beam."""
-        query, key, value = (
-            project(x).reshape(*x.shape[:2], self.words.heads, 1, -1)
-            for project in (self.words.query, self.words.key, self.words.value)
-        )
-        keys, values = (
-            jax.lax.dynamic_update_slice_in_dim(old, new, position, axis=3)
-            for old, new in zip(cache, (key, value), strict=True)
-        )
-        scores = (keys @ query.swapaxes(3, 4)).swapaxes(3, 4) * keys.shape[-1] ** -0.5
-        seen = jnp.arange(keys.shape[3]) <= position
-        mixed = masked_softmax(scores, seen) @ values
-        return self.words.output(mixed.reshape(x.shape)), (keys, values)
-
 
 class TransformerDecoder(nnx.Module):
     def __init__(self, words: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
@@ -87,17 +67,32 @@ class TransformerDecoder(nnx.Module):
             x, weights = layer(x, from_words, regions, memory.mask, drop)
         return Reading(self.words.logits(x), weights.mean(axis=1))
 
-    def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, list[Cache]]:
-        regions = [layer.regions.keys_and_values(memory.features) for layer in self.layers]
+    def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:
+        """An image's beams share one cache, and each keeps a mask of the tokens that led to it.
 
-        def step(caches: list[Cache], tokens: Array, position: Array) -> tuple[Array, list[Cache]]:
-            x, updated = self._embed(tokens, position), []
-            for layer, cache, source in zip(self.layers, caches, regions, strict=True):
-                from_words, cache = layer.attend_to_cache(x, cache, position)
+        So a search reorders masks, and copies no keys or values.
+        """
+        prepared = [
+            (layer.words.all_at_once(), layer.regions.keys_and_values(memory.features))
+            for layer in self.layers
+        ]
+        images, cached, depth = len(memory.mask), length * beams, self.width // self.heads
+
+        def step(state: SearchState, tokens: Array, position: Array) -> tuple[Array, SearchState]:
+            place = position * beams
+            visible = state.own | (jnp.arange(cached) == place + jnp.arange(beams)[:, None])
+            x, caches = self._embed(tokens, position), []
+            for layer, (project, source), (keys, values) in zip(
+                self.layers, prepared, state.shared, strict=True
+            ):
+                queries, new = project(x)
+                keys = jax.lax.dynamic_update_slice_in_dim(keys, new[0], place, axis=3)
+                values = jax.lax.dynamic_update_slice_in_dim(values, new[1], place, axis=2)
+                from_words, _ = layer.words.attend(queries, (keys, values), visible)
                 x, _ = layer(x, from_words, source, memory.mask, no_dropout)
-                updated.append(cache)
-            return self.words.logits(x), updated
+                caches.append((keys, values))
+            return self.words.logits(x), SearchState(visible, caches)
 
-        shape = len(memory.mask), beams, self.heads, length, self.width // self.heads
-        empty = jnp.zeros(shape, memory.features.dtype)
-        return step, [(empty, empty) for _ in self.layers]
+        values = jnp.zeros((images, self.heads, cached, depth), memory.features.dtype)
+        empty = [(values.swapaxes(2, 3), values) for _ in self.layers]
+        return step, SearchState(jnp.zeros((images, beams, cached), bool), empty)

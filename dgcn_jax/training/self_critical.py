@@ -1,13 +1,15 @@
 """Self-critical training: sampling, the CIDEr-D reward and the update as one compiled step."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.lax import stop_gradient
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from dgcn_jax.config import SelfCriticalConfig
@@ -20,7 +22,7 @@ from dgcn_jax.training.cross_entropy import pick
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.reward import Table, build_table, cider_reward
 from dgcn_jax.training.setup import SELF_CRITICAL, Setup
-from dgcn_jax.training.step import Loss, Metrics, make_optimiser
+from dgcn_jax.training.step import Loss, Metrics, make_optimiser, warm_up_and_decay
 from dgcn_jax.types import END, PAD, START, Images, Params, Tensor, Text
 
 REFERENCE_SLACK = 30
@@ -34,16 +36,56 @@ class RewardBatch(NamedTuple):
     references: Int[Tensor, "images references length"]
 
 
-def _as_text(samples: Int[Array, "images samples length"]) -> Text:
+def _pack(samples: Int[Array, "images samples length"]) -> Text:
+    """Each image's samples end to end in its row, and then all their padding."""
     images, count, length = samples.shape
     inputs = jnp.roll(samples, 1, axis=2).at[..., 0].set(START)
     caption = jnp.where(samples == PAD, 0, jnp.arange(1, count + 1)[:, None])
     position = jnp.broadcast_to(jnp.arange(length), samples.shape)
-    return Text(*(x.reshape(images, -1) for x in (inputs, samples, caption, position)))
+    order = jnp.argsort(samples.reshape(images, -1) == PAD, axis=1, stable=True)
+    fields = (x.reshape(images, -1) for x in (inputs, samples, caption, position))
+    return Text(*(jnp.take_along_axis(x, order, axis=1) for x in fields))
+
+
+@jax.custom_vjp
+def _with_gradient(value: Array, inputs: Any, gradient: Any) -> Array:
+    """`value`, whose `gradient` by `inputs` is already known."""
+    return value
+
+
+_with_gradient.defvjp(
+    lambda value, _, gradient: (value, gradient),
+    lambda gradient, outer: (None, optax.tree.scale(outer, gradient), None),
+)
+
+
+def _on_narrowest_rows(
+    loss: Callable[[Text, Any], Array], text: Text, inputs: Any, shapes: int
+) -> Array:
+    """The loss on rows cut to the least of `shapes` widths that holds every token.
+
+    Each width takes its own gradient: through the choice, JAX would store arrays for all of them.
+    """
+    widths = sorted({-(-4 * text.targets.shape[1] // (4 + n)) for n in range(shapes)})
+    needed = (text.targets != PAD).sum(axis=1).max()
+
+    def at(width: int, inputs: Any) -> tuple[Array, Any]:
+        return jax.value_and_grad(loss, 1)(Text(*(x[:, :width] for x in text)), inputs)
+
+    value, gradient = jax.lax.switch(
+        (needed > np.array(widths)).sum(),
+        [functools.partial(at, width) for width in widths],
+        stop_gradient(inputs),
+    )
+    return _with_gradient(value, inputs, gradient)
 
 
 def self_critical_loss(
-    architecture: Architecture, vocabulary: Vocabulary, config: SelfCriticalConfig, length: int
+    architecture: Architecture,
+    vocabulary: Vocabulary,
+    config: SelfCriticalConfig,
+    length: int,
+    shapes: int,
 ) -> Loss:
     """REINFORCE, each sample against the mean reward of the image's other samples.
 
@@ -56,24 +98,25 @@ def self_critical_loss(
     def loss(
         params: Params, batch: RewardBatch, key: PRNGKeyArray, table: Table
     ) -> tuple[Array, Metrics]:
-        model = architecture.bind(params)
-        memory = model.encode(batch.images)
-        sampler = architecture.bind(jax.lax.stop_gradient(params)).decoder
-        samples = roll_out(
-            *sampler.start(jax.lax.stop_gradient(memory), count, length), length, key, temperature
-        )
+        memory, fixed = architecture.bind(params).encode(batch.images), stop_gradient(params)
+        start = architecture.bind(fixed).decoder.start(stop_gradient(memory), count, length)
         used = memory.mask.any(axis=1)[:, None]
-        samples = jnp.where(used[..., None], samples, PAD)
+        samples = jnp.where(used[..., None], roll_out(*start, length, key, temperature), PAD)
+        real = samples != PAD
 
         reward = cider_reward(table, samples, jnp.asarray(batch.references))
         advantage = reward - (reward.sum(axis=1, keepdims=True) - reward) / (count - 1)
-        text = _as_text(samples)
-        logits = allowed(
-            model.decoder(memory, text, no_dropout).logits / temperature, jnp.asarray(text.position)
-        )
-        chosen = pick(logits, text.targets) - jax.nn.logsumexp(logits, axis=-1)
-        real = samples != PAD
-        total = jnp.where(real, chosen.reshape(samples.shape) * advantage[..., None], 0).sum()
+
+        def reinforce(text: Text, inputs: tuple[Params, Array]) -> Array:
+            decoder, seen = architecture.bind(fixed | inputs[0]).decoder, inputs[1]
+            logits = decoder(memory._replace(features=seen), text, no_dropout).logits
+            logits = allowed(logits / temperature, jnp.asarray(text.position))
+            chosen = pick(logits, text.targets) - jax.nn.logsumexp(logits, axis=-1)
+            weighted = chosen * pick(advantage[:, None], text.caption - 1)
+            return -jnp.where(text.targets != PAD, weighted, 0).sum() / jnp.maximum(real.sum(), 1)
+
+        weights = {name: array for name, array in params.items() if name.startswith("decoder.")}
+        value = _on_narrowest_rows(reinforce, _pack(samples), (weights, memory.features), shapes)
 
         words = (real & (samples != END)).sum(axis=2, keepdims=True)
         last_word = jnp.take_along_axis(samples, words - 1, axis=2)[..., 0]
@@ -83,7 +126,7 @@ def self_critical_loss(
             "reward": 100 * reward.sum(where=used) / count_used,
             "dangling_share": jnp.isin(last_word, dangling).sum(where=used) / count_used,
         }
-        return -total / jnp.maximum(real.sum(), 1), metrics
+        return value, metrics
 
     return loss
 
@@ -118,7 +161,7 @@ def self_critical_phase(setup: Setup, params: Params, origin: str) -> Phase:
     longest = min(max(map(len, setup.words)) + 1, length + REFERENCE_SLACK)
 
     size = setup.fit_batch("self_critical.batch_images", config.batch_images, len(setup.images))
-    # One slot for each image, named by its first pair; one width, since nothing is packed.
+    # One slot for each image, named by its first pair; the step packs its own rows.
     slots = list(np.searchsorted(setup.pairs.image, setup.images)[:, None])
     plan = Plan(setup.pairs, [slots], size, [setup.config.seed, SELF_CRITICAL], np.array([length]))
 
@@ -128,14 +171,16 @@ def self_critical_phase(setup: Setup, params: Params, origin: str) -> Phase:
         padded = _pad([references[image] for image in setup.images_of(own)], (count, most, longest))
         return mesh.split(RewardBatch(setup.slot_images(own, count), padded)), len(chosen)
 
-    rate = optax.constant_schedule(config.learning_rate)
+    rate = warm_up_and_decay(config.learning_rate, 0, config.decay_epochs * plan.steps_per_pass)
     epochs = range(1, config.epochs + 1)
     return Phase(
         name=f"self-critical-from-{origin}",
         spans=[Span(f"Self-critical epoch {n}", n * plan.steps_per_pass) for n in epochs],
         batch=batch,
         params=params,
-        loss=self_critical_loss(setup.architecture, setup.vocabulary, config, length),
+        loss=self_critical_loss(
+            setup.architecture, setup.vocabulary, config, length, setup.config.train.shapes
+        ),
         optimiser=make_optimiser(dataclasses.replace(setup.config.train, weight_decay=0.0), rate),
         mesh=mesh,
         seed=setup.seed(SELF_CRITICAL),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dgcn_jax.decoding.search import beam_search, roll_out
-from dgcn_jax.types import END, PAD, START, UNKNOWN
+from dgcn_jax.types import END, PAD, START, UNKNOWN, SearchState
 
 TOKENS, WORDS, LENGTH, IMAGES = 7, (4, 5, 6), 4, 24
 
@@ -19,11 +19,11 @@ def make_table(seed=0):
 
 
 def decoder(table, beams):
-    def step(prefix, tokens, position):
-        prefix = prefix * TOKENS + tokens
-        return table[jnp.arange(IMAGES)[:, None], prefix], prefix
+    def step(state, tokens, position):
+        prefix = state.own * TOKENS + tokens
+        return table[jnp.arange(IMAGES)[:, None], prefix], SearchState(prefix)
 
-    return step, jnp.zeros((IMAGES, beams), int)
+    return step, SearchState(jnp.zeros((IMAGES, beams), int))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

@@ -18,6 +18,38 @@ def params(setup):
     return params | {"decoder.words.bias": bias}
 
 
+def make_loss(setup, shapes):
+    config = setup.config.self_critical
+    return self_critical_loss(setup.architecture, setup.vocabulary, config, 14, shapes)
+
+
+@pytest.mark.slow
+def test_the_gradient_is_the_losss_slope_at_any_row_width(setup, params):
+    phase, key = self_critical_phase(setup, params, "0"), jax.random.key(1)
+    inputs = phase.batch(0)[0], key, *phase.shared
+    whole, cut = (jax.jit(jax.value_and_grad(make_loss(setup, n), has_aux=True)) for n in (1, 2))
+    for end_bias in (-9.0, 3.0):  # Samples that fill their rows, and short ones.
+        weights = params | {
+            "decoder.words.bias": params["decoder.words.bias"].at[END].set(end_bias)
+        }
+        expected = whole(weights, *inputs)
+        for ours, theirs in zip(
+            *map(jax.tree.leaves, (cut(weights, *inputs), expected)), strict=True
+        ):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+    # A step this small draws the same samples.
+    for name in ("encoder.join.kernel", "decoder.words.output.kernel"):
+        gradient = expected[1][name]
+        slope = np.linalg.norm(gradient)
+        up, down = (
+            cut(weights | {name: weights[name] + size * gradient / slope}, *inputs)[0][0]
+            for size in (1e-4, -1e-4)
+        )
+        assert slope > 0
+        assert (up - down) / 2e-4 == pytest.approx(slope, rel=0.05)
+
+
 def test_the_loss_is_reinforce_on_the_hosts_cider_with_the_end_token(setup, params):
     assert any(UNKNOWN in tokens for tokens in setup.pairs.tokens)
     phase = self_critical_phase(setup, params, "0")
@@ -25,7 +57,7 @@ def test_the_loss_is_reinforce_on_the_hosts_cider_with_the_end_token(setup, para
     used = 3
     mask = batch.images.mask & (np.arange(len(batch.images.mask)) < used)[:, None]
     batch, key = batch._replace(images=batch.images._replace(mask=mask)), jax.random.key(1)
-    loss = self_critical_loss(setup.architecture, setup.vocabulary, setup.config.self_critical, 14)
+    loss = make_loss(setup, 1)
     value, metrics = jax.jit(loss)(params, batch, key, *phase.shared)
 
     model = setup.architecture.bind(params)
@@ -62,8 +94,12 @@ def test_the_loss_is_reinforce_on_the_hosts_cider_with_the_end_token(setup, para
 def test_one_compiled_step_raises_the_reward(setup, params):
     phase = self_critical_phase(setup, params, "0")
     state = phase.mesh.place(phase.first_state())
-    rewards = []
+    before, after = [], []
     for step in range(400):
-        state, metrics = phase.step(state, phase.batch(step)[0], step)
-        rewards.append(float(metrics["reward"]))
-    assert np.mean(rewards[-80:]) > 1.2 * np.mean(rewards[:8])
+        batch = phase.batch(step)[0]
+        state, metrics = phase.step(state, batch, step)
+        if step >= 320:
+            untrained = phase.step(phase.mesh.place(phase.first_state()), batch, step)[1]
+            before.append(float(untrained["reward"]))
+            after.append(float(metrics["reward"]))
+    assert np.mean(after) > 1.2 * np.mean(before)

@@ -72,8 +72,8 @@ class Attention(nnx.Module):
             x: Float[Array, "images tokens width"],
         ) -> tuple[Array, tuple[Heads, Heads]]:
             queries, keys, values = jnp.split(project(x, kernel), 3, axis=-1)
-            source = self._split(keys).swapaxes(2, 3), self._split(values + self.value.bias)
-            return queries + self.query.bias, source
+            source = self._split(keys).swapaxes(2, 3), self._split(self.value.add_bias(values))
+            return self.query.add_bias(queries), source
 
         return projections
 

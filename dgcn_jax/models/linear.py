@@ -49,5 +49,7 @@ class Linear(nnx.Module):
         self.bias = nnx.Param(nnx.initializers.zeros(rngs.params(), (outputs,))) if bias else None
 
     def __call__(self, inputs: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        outputs = project(inputs, self.kernel[...])
+        return self.add_bias(project(inputs, self.kernel[...]))
+
+    def add_bias(self, outputs: Float[Array, "... outputs"]) -> Float[Array, "... outputs"]:
         return outputs if self.bias is None else outputs + self.bias[...]

@@ -1,3 +1,6 @@
+import copy
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -89,6 +92,16 @@ def test_the_loss_is_reinforce_on_the_hosts_cider_with_the_end_token(setup, para
     assert value == pytest.approx(total / (text.targets != PAD).sum(), abs=1e-5)
     assert metrics["reward"] == pytest.approx(100 * np.mean(rewards), abs=1e-3)
     assert metrics["dangling_share"] == pytest.approx(np.mean(dangling))
+
+
+@pytest.mark.parametrize(("decay_epochs", "shares"), [(0, [1, 1, 1]), (2, [0.56, 0.02, 0.02])])
+def test_the_rate_decays_over_the_epochs_given(setup, params, decay_epochs, shares):
+    changed = copy.copy(setup)
+    stage = dataclasses.replace(setup.config.self_critical, epochs=3, decay_epochs=decay_epochs)
+    changed.config = dataclasses.replace(setup.config, self_critical=stage)
+    phase = self_critical_phase(changed, params, "0")
+    rates = [phase.optimiser.rate(span.end) / stage.learning_rate for span in phase.spans]
+    np.testing.assert_allclose(rates, shares, atol=0.01)
 
 
 def test_one_compiled_step_raises_the_reward(setup, params):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -70,8 +70,6 @@ def evaluate(
         log.warning(f"CIDEr is degenerate on the one {split} image{remedy}.")
     scorer = Scorer([example.captions for example in examples], documents)
     scores = scorer.score_with_meteor(captions) if meteor else scorer.score(captions)
-    for name, reason in scores.absent.items():
-        log.info(f"No {name}: {reason}")
 
     shares = {"dangling": [caption.split()[-1] in DANGLING_WORDS for caption in captions]}
     if dataset.source.kind == "scenes":
@@ -79,3 +77,10 @@ def evaluate(
         shares["true_relation"] = list(map(states_true_relation, captions, regions))
     checks = {name: 100 * sum(hits) / len(hits) for name, hits in shares.items()}
     return Evaluation(examples, captions, scores, checks)
+
+
+def explain_absent_scores(evaluations: Iterable[Evaluation]) -> None:
+    """Gives each reason once, however many splits and stages it holds for."""
+    reasons = (pair for found in evaluations for pair in found.scores.absent.items())
+    for name, reason in dict.fromkeys(reasons):
+        log.info(f"No {name}: {reason}")

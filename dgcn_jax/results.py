@@ -9,7 +9,7 @@ from typing import Any
 from dgcn_jax import hosts
 from dgcn_jax.captioner import RegionCaptioner
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.evaluation import Evaluation, evaluate
+from dgcn_jax.evaluation import Evaluation, evaluate, explain_absent_scores
 from dgcn_jax.export import TrainedModel
 from dgcn_jax.files import write_json
 from dgcn_jax.records import SPLITS, TRAINING_STAGES
@@ -50,6 +50,7 @@ def score_stages(
         for split in (split for split in ("val", "test") if len(dataset.split(split))):
             file = workdir / f"captions-{split}{suffix}.json"
             result.splits[split] = evaluate(captioner, dataset, split, meteor, file)
+    explain_absent_scores(found for result in results for found in result.splits.values())
 
     config = setup.config
     how = {

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     from dgcn_jax.captioner import RegionCaptioner
     from dgcn_jax.cloud import local_copy
     from dgcn_jax.data.store import Dataset
-    from dgcn_jax.evaluation import evaluate
+    from dgcn_jax.evaluation import evaluate, explain_absent_scores
 
     captioner, dataset = (
         RegionCaptioner.load(args.model, args.beam, args.length_penalty),
@@ -50,4 +50,5 @@ def run(args: argparse.Namespace) -> None:
     )
     split = args.split or ("test" if len(dataset.split("test")) else "val")
     found = evaluate(captioner, dataset, split, not args.no_meteor, args.save_captions)
+    explain_absent_scores([found])
     print(json.dumps(found.scores.corpus) if args.json else describe(captioner.model, split, found))

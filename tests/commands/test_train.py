@@ -92,6 +92,15 @@ def test_results_agree_with_evaluate_and_score(dgcn, trained, shared_sample):
     assert scored == pytest.approx(results["val"])
 
 
+def test_a_missing_meteor_is_explained_once(dgcn, trained, tmp_path, monkeypatch):
+    data, workdir = trained[0], shutil.copytree(trained[1], tmp_path / "run")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    flags = *FLAGS, f"--config.data.dir={data}", f"--workdir={workdir}", "--config.log.meteor=True"
+    assert dgcn("train", *flags).err.count("No METEOR:") == 1
+    flags = "--model", workdir / "model", "--data", data
+    assert dgcn("evaluate", *flags).err.count("No METEOR:") == 1
+
+
 def test_a_reused_work_directory_is_refused_and_left_alone(dgcn, trained, sample, tmp_path):
     data, workdir = trained
     before = snapshot(workdir)

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     results = []
     stream = captioner.caption_regions((pair, pair[1]) for pair in regions)
     for (image_id, found), caption in tqdm(
-        stream, "Captioning", unit="image", delay=10, disable=not args.json
+        stream, "Captioning", unit="image", leave=False, disable=not args.json
     ):
         results.append({"image_id": image_id, "caption": caption})
         if figures:

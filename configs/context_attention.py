@@ -45,6 +45,8 @@ SMALL = {
         "epochs": 6,
         "decay_epochs": 6.0,
         "learning_rate": 3e-3,
+        # At the full rate, the projected features saturate their tanh within three epochs.
+        "projection_rate": 0.1,
         "weight_decay": 0.1,
     },
     "self_critical": {"epochs": 2, "batch_images": 16, "learning_rate": 1e-4, "temperature": 0.5},

@@ -77,6 +77,7 @@ class TrainConfig:
     epochs: int = _number(20, 1)
     patience: int = _number(5, 1)
     learning_rate: float = _number(3e-4, 0)
+    projection_rate: float = _number(1.0, 0)
     warmup_epochs: float = _number(1.0, 0)
     decay_epochs: float = _number(20.0, 0)
     weight_decay: float = _number(0.0, 0)

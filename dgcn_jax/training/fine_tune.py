@@ -15,7 +15,7 @@ from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.loop import Outcome
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.setup import FINE_TUNE, Setup
-from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser
+from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser, scaled_rate
 from dgcn_jax.training.warm_start import weights_digest
 from dgcn_jax.types import Batch, Images, Params
 from dgcn_jax.vision.tunable import PREFIX, TunableResNet
@@ -39,10 +39,7 @@ def _optimiser(setup: Setup, epoch: int) -> Optimiser:
     rate = optax.exponential_decay(
         config.learning_rate, config.decay_epochs * epoch, config.decay, staircase=True
     )
-    slower = optax.masked(
-        optax.scale(config.cnn_learning_rate / config.learning_rate),
-        lambda params: {name: name.startswith(PREFIX) for name in params},
-    )
+    slower = scaled_rate(PREFIX, config.cnn_learning_rate / config.learning_rate)
     return Optimiser(rate, optax.chain(make_optimiser(setup.config.train, rate).transform, slower))
 
 

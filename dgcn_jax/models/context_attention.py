@@ -46,8 +46,8 @@ class VisualGatedCell(nnx.Module):
         width = config.width
         self.attention = AdditiveAttention((1 + config.context_attention) * width, config, rngs)
         self.context = ContextAttention(config, rngs) if config.context_attention else None
-        # The visual gate comes first, and then the LSTM's four parts.
-        self.word = Linear(config.embedding, 5 * width, rngs)
+        # The visual gate comes first, and then the LSTM's four parts. Gates begin mostly open.
+        self.word = Linear(config.embedding, 5 * width, rngs, start=(2.0, 1.0, 1.0, 1.0, 0.0))
         self.hidden = Linear(width, 5 * width, rngs, bias=False)
         self.visual = Linear(width, 4 * width, rngs, bias=False)
 

@@ -47,7 +47,8 @@ class GatedGraph(nnx.Module):
         self.edge = Linear(width, 1, rngs) if config.edges == "learned" else None
         self.message = Linear(width, width, rngs)
         # The update gate, the reset gate and the candidate: W for all three, and then U.
-        self.from_message = Linear(width, 3 * width, rngs)
+        # With the update gate half open, four steps would leave little of the image to learn from.
+        self.from_message = Linear(width, 3 * width, rngs, start=(-3.0, 0.0, 0.0))
         self.gates = Linear(width, 2 * width, rngs, bias=False)
         self.candidate = Linear(width, width, rngs, bias=False)
 

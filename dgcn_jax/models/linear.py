@@ -43,10 +43,19 @@ def project(inputs: Float[Array, "... inputs"], kernel: Kernel) -> Float[Array, 
 class Linear(nnx.Module):
     """The kernel has a row for each output, which a search reads about 1.5 times as fast."""
 
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, bias: bool = True) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        rngs: nnx.Rngs,
+        bias: bool = True,
+        start: tuple[float, ...] = (0.0,),
+    ) -> None:
+        """`start` has the first bias of each equal part of the outputs, such as a cell's gates."""
         init = nnx.initializers.variance_scaling(1.0, "fan_avg", "uniform")
         self.kernel = nnx.Param(init(rngs.params(), (inputs, outputs)).T)
-        self.bias = nnx.Param(nnx.initializers.zeros(rngs.params(), (outputs,))) if bias else None
+        parts = nnx.initializers.constant(jnp.repeat(jnp.array(start), outputs // len(start)))
+        self.bias = nnx.Param(parts(rngs.params(), (outputs,))) if bias else None
 
     def __call__(self, inputs: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         return self.add_bias(project(inputs, self.kernel[...]))

@@ -55,7 +55,7 @@ def _with_gradient(value: Array, inputs: Any, gradient: Any) -> Array:
 
 _with_gradient.defvjp(
     lambda value, _, gradient: (value, gradient),
-    lambda gradient, outer: (None, optax.tree.scale(outer, gradient), None),
+    lambda known, outer: (None, optax.tree.cast_like(optax.tree.scale(outer, known), known), None),
 )
 
 

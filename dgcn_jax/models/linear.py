@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
@@ -54,7 +55,7 @@ class Linear(nnx.Module):
         """`start` has the first bias of each equal part of the outputs, such as a cell's gates."""
         init = nnx.initializers.variance_scaling(1.0, "fan_avg", "uniform")
         self.kernel = nnx.Param(init(rngs.params(), (inputs, outputs)).T)
-        parts = nnx.initializers.constant(jnp.repeat(jnp.array(start), outputs // len(start)))
+        parts = nnx.initializers.constant(np.repeat(start, outputs // len(start)))
         self.bias = nnx.Param(parts(rngs.params(), (outputs,))) if bias else None
 
     def __call__(self, inputs: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:

@@ -111,4 +111,4 @@ class ExtractorSpec:
     @property
     def embeds(self) -> bool:
         """Whether each image also gets an embedding."""
-        return self.name == "siglip-pooled"
+        return self.name in ("siglip-pooled", "siglip-8bit")

@@ -10,6 +10,7 @@ from dgcn_jax.models.graphs import ImageGraph, ObjectGraph
 from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, ZeroGate, mean_pool_weights
 from dgcn_jax.models.linear import Linear
 from dgcn_jax.models.spatial import spatial_labels
+from dgcn_jax.models.stack import through
 from dgcn_jax.types import Dropout, Images, Memory
 
 
@@ -69,6 +70,5 @@ class DualGcnEncoder(nnx.Module):
             image = self.image_gate(image) if self.image_gate else image
             parts.append(jnp.repeat(image[:, None], mask.shape[1], axis=1))
         x = self.join(jnp.concatenate(parts, axis=-1))  # Eq. 5
-        for layer in self.layers:
-            x = layer(x, mask, drop)
+        x = through(self.layers, lambda layer, x, drop: layer(x, mask, drop), x, drop)
         return Memory(x, mask)

@@ -9,6 +9,7 @@ from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Heads, TokenEmbedding
 from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.stack import through
 from dgcn_jax.types import DecoderOutput, Dropout, Memory, PackedCaptions, SearchState, Step, Tensor
 
 
@@ -60,12 +61,18 @@ class TransformerDecoder(nnx.Module):
         """
         same_caption = text.caption[:, :, None] == text.caption[:, None, :]
         visible = same_caption & jnp.tri(text.caption.shape[1], dtype=bool)
-        x = drop(self._embed(text.inputs, text.position))
-        for layer in self.layers:
+
+        def apply(layer: DecoderLayer, before: tuple[Array, Array], drop: Dropout) -> tuple:
+            x, _ = before
             attended, _ = layer.self_attention(x, layer.self_attention.keys_and_values(x), visible)
             regions = layer.cross_attention.keys_and_values(memory.features)
             x, weights = layer(x, attended, regions, memory.mask, drop)
-        return DecoderOutput(self.words.logits(x), weights.mean(axis=1))
+            return x, weights.mean(axis=1)
+
+        x = drop(self._embed(text.inputs, text.position))
+        unseen = jnp.zeros((*x.shape[:2], memory.mask.shape[1]), x.dtype)
+        x, weights = through(self.layers, apply, (x, unseen), drop)
+        return DecoderOutput(self.words.logits(x), weights)
 
     def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:
         """An image's beams share one cache, and each keeps a mask of the tokens that led to it.

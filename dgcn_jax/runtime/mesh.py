@@ -10,17 +10,15 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from dgcn_jax.config.schema import DevicesConfig
+from dgcn_jax.runtime import bfloat16
+from dgcn_jax.runtime.stacking import stacked, unstacked
 
 T = TypeVar("T")
 
 
 def compute_type(precision: str) -> jnp.dtype:
-    """`auto` is bfloat16 where the device has instructions for it, and slower anywhere else."""
     if precision == "auto":
-        device = jax.local_devices()[0]
-        capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
-        native = device.platform == "tpu" or (capability.isdigit() and int(capability) >= 8)
-        precision = "bfloat16" if native else "float32"
+        precision = "bfloat16" if bfloat16.on_accelerator() else "float32"
     return jnp.dtype(precision)
 
 
@@ -123,13 +121,13 @@ class Mesh:
         return jax.tree.map(choose, weights)
 
     def place(self, weights: T) -> T:
-        """Copies arrays that every host holds to the devices."""
+        """Copies arrays that every host holds to the devices, with like layers stacked."""
 
         def pad(array: np.ndarray) -> np.ndarray:
             rows = np.arange(self._padded).clip(max=self.models - 1)
             return np.asarray(array)[rows] if self.models else np.array(array)
 
-        padded = jax.tree.map(pad, weights)
+        padded = stacked(jax.tree.map(pad, weights), len(self._stack))
         return jax.tree.map(_put, padded, self.shardings(padded))
 
     def replicate(self, arrays: T) -> T:
@@ -146,6 +144,7 @@ class Mesh:
         """The reverse of `place`, one array at a time. Every host must call it."""
         # A copy, since the step overwrites its state.
         copies = jax.tree.map(lambda array: np.array(_addressable(array)), weights)
+        copies = unstacked(copies, len(self._stack))
         return jax.tree.map(lambda x: x[: self.models], copies) if self.models else copies
 
     def __str__(self) -> str:

@@ -16,6 +16,7 @@ from dgcn_jax.config.schema import Config
 from dgcn_jax.data.batches import prefetch
 from dgcn_jax.errors import Interrupted
 from dgcn_jax.runtime import hosts
+from dgcn_jax.runtime.stacking import unstacked
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.checkpoints import Checkpoints, Progress
 from dgcn_jax.training.interruption import deferred_signals
@@ -126,7 +127,7 @@ class _Run:
         shown = "reward" if "reward" in values else "loss"
         status = f"{shown} {values[shown]:.3f}, {values['images_per_second']:.0f} images/s"
         if self.progress.step == span.end and self.best:
-            score = self._phase.validate(self.state.params)
+            score = self._phase.validate(unstacked(self.state.params))
             if span.competes and _improves(self.progress, score):
                 self.best = self._phase.mesh.fetch(self.state.params)
             if score is not None:

@@ -55,7 +55,7 @@ class Phase:
 
     @functools.cached_property
     def update(self) -> jax.stages.Wrapped:
-        return make_update(self.loss, self.optimiser, self.mesh, self.first_state())
+        return make_update(self.loss, self.optimiser, self.mesh)
 
     @functools.cached_property
     def _seed(self) -> Any:

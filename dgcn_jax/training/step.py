@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from dgcn_jax.config.schema import TrainConfig
 from dgcn_jax.runtime.mesh import Mesh, compiler_options, compute_type, computing_in
+from dgcn_jax.runtime.stacking import unstacked
 from dgcn_jax.types import Params
 
 FINAL_RATE = 0.02
@@ -88,12 +89,14 @@ def gradient_of(loss: Loss, micro_batches: int) -> Callable[..., tuple[Params, M
     return at_once if micro_batches == 1 else in_turn
 
 
-def make_update(loss: Loss, optimiser: Optimiser, mesh: Mesh, like: State) -> jax.stages.Wrapped:
+def make_update(loss: Loss, optimiser: Optimiser, mesh: Mesh) -> jax.stages.Wrapped:
     """The compiled step, from (state, batch, seed, step, shared) to a new state and its figures.
 
     If the mesh has a stack of models, then state, batch and seed each have that leading axis.
     """
-    gradient_at = gradient_of(loss, mesh.config.micro_batches)
+    gradient_at = gradient_of(
+        lambda params, *rest: loss(unstacked(params), *rest), mesh.config.micro_batches
+    )
 
     def one_model(
         state: State, whole: Params, batch: Any, seed: Array, step: Array, shared: tuple
@@ -107,14 +110,16 @@ def make_update(loss: Loss, optimiser: Optimiser, mesh: Mesh, like: State) -> ja
 
     def update(state: State, *inputs: Any) -> tuple[State, Metrics]:
         whole = jax.lax.with_sharding_constraint(state.params, mesh.whole)
-        if not mesh.models:
-            return one_model(state, whole, *inputs)
-        state, metrics = jax.vmap(one_model, (0, 0, 0, 0, None, None))(state, whole, *inputs)
-        return state, {name: values[: mesh.models].mean() for name, values in metrics.items()}
+        if mesh.models:
+            state, metrics = jax.vmap(one_model, (0, 0, 0, 0, None, None))(state, whole, *inputs)
+            metrics = {name: values[: mesh.models].mean() for name, values in metrics.items()}
+        else:
+            state, metrics = one_model(state, whole, *inputs)
+        places = mesh.shardings(state), mesh.replicated
+        return jax.lax.with_sharding_constraint((state, metrics), places)
 
     return jax.jit(
         computing_in(compute_type(mesh.config.precision), update),
         donate_argnums=0,
-        out_shardings=(mesh.shardings(like), mesh.replicated),
         compiler_options=compiler_options(),
     )

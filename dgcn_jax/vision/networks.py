@@ -78,11 +78,14 @@ class Loaded(NamedTuple):
     """Takes the pixels and extents of a batch of views, and returns `Found`."""
     view: Callable[[Image.Image], views.View]
     class_names: tuple[str, ...] = ()
+    compiles: bool = True
+    """False if a part of it runs outside JAX."""
 
 
 def _siglip(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     assert spec.grid is not None
-    backbone = Siglip(checkpoint, pooled=spec.name == "siglip-global", embeds=spec.embeds)
+    eight_bit = spec.name == "siglip-8bit"
+    backbone = Siglip(checkpoint, spec.name == "siglip-global", spec.embeds, eight_bit)
     if spec.input_size != backbone.input_size:
         raise DgcnError(
             f"--weights {spec.weights} takes photos of {backbone.input_size} pixels, not "
@@ -90,7 +93,7 @@ def _siglip(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
         )
     resample = checkpoint.preprocessing.get("resample", Image.Resampling.BICUBIC)
     view = functools.partial(views.squeezed, side=spec.input_size, resample=resample)
-    return Loaded(GridNetwork(checkpoint, backbone, spec.grid), view)
+    return Loaded(GridNetwork(checkpoint, backbone, spec.grid), view, compiles=not eight_bit)
 
 
 def _resnet(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
@@ -122,6 +125,7 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
 
 _KINDS = {
     "siglip-pooled": (_siglip, ("siglip", "siglip_vision_model")),
+    "siglip-8bit": (_siglip, ("siglip", "siglip_vision_model")),
     "siglip": (_siglip, ("siglip", "siglip_vision_model")),
     "siglip-global": (_siglip, ("siglip", "siglip_vision_model")),
     "resnet50": (_resnet, ("resnet",)),

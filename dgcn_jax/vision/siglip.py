@@ -1,35 +1,55 @@
 """SigLIP's vision transformer (Zhai et al., 2023), up to its patch features and their pooling."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from dgcn_jax.runtime import bfloat16
+from dgcn_jax.vision.siglip_8bit import eight_bit_layers
 from dgcn_jax.vision.weights import Checkpoint
 
 
-class _Rounded(nnx.Module):
-    """A linear layer that rounds its factors to bfloat16, on every device, and sums in float32."""
+@functools.partial(jax.jit, static_argnums=1)
+def _rounded(x: Array, dtype: DTypeLike) -> Array:
+    """To bfloat16's digits. XLA may skip a cast there and back."""
+    return jax.lax.reduce_precision(x, 8, 7) if dtype == jnp.float32 else x.astype(dtype)
 
-    def __init__(self, layer: nnx.Linear) -> None:
-        self.kernel, self.bias = nnx.Param(layer.kernel[...].T.astype(jnp.bfloat16)), layer.bias
+
+class _Linear(nnx.Module):
+    """It sums in float32. A `rounded` type holds its factors, which get bfloat16's digits."""
+
+    def __init__(self, checkpoint: Checkpoint, name: str, rounded: DTypeLike | None = None) -> None:
+        kernel, self.rounded = jax.device_put(checkpoint[f"{name}.weight"]), rounded
+        self.kernel = nnx.Param(_rounded(kernel, rounded) if rounded else kernel)
+        self.bias = nnx.Param(jax.device_put(checkpoint[f"{name}.bias"]))
 
     def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
-        factors = x.astype(jnp.bfloat16), self.kernel[...]
         product = jnp.einsum(
-            "ti,oi->to", *factors, precision="default", preferred_element_type=jnp.float32
+            "ti,oi->to",
+            _rounded(x, self.rounded) if self.rounded else x,
+            self.kernel[...],
+            precision="default" if self.rounded else None,
+            preferred_element_type=jnp.float32,
         )
-        return product if self.bias is None else product + self.bias[...]
+        return product + self.bias[...]
 
 
 class Layer(nnx.Module):
     def __init__(
-        self, checkpoint: Checkpoint, name: str, heads: int, epsilon: float, rounded: bool
+        self,
+        checkpoint: Checkpoint,
+        name: str,
+        heads: int,
+        epsilon: float,
+        rounded: DTypeLike | None = None,
     ) -> None:
-        def linear(part: str) -> nnx.Linear | _Rounded:
-            layer = checkpoint.linear(f"{name}.{part}")
-            return _Rounded(layer) if rounded else layer
+        def linear(part: str) -> _Linear:
+            return _Linear(checkpoint, f"{name}.{part}", rounded)
 
         self.heads = heads
         self.attention_norm = checkpoint.layer_norm(f"{name}.layer_norm1", epsilon)
@@ -55,6 +75,20 @@ class Layer(nnx.Module):
         return x + self.contract(jax.nn.gelu(self.expand(self.mlp_norm(x)), approximate=True))
 
 
+class _Layers(nnx.Module):
+    def __init__(
+        self, checkpoint: Checkpoint, names: list[str], heads: int, epsilon: float, rounds: bool
+    ) -> None:
+        rounded = (jnp.bfloat16 if bfloat16.on_device() else jnp.float32) if rounds else None
+        self.layers = nnx.List(Layer(checkpoint, name, heads, epsilon, rounded) for name in names)
+
+    def __call__(self, x: Float[Array, "photos patches width"]) -> Array:
+        tokens, traced_once = x.reshape(-1, x.shape[-1]), jax.jit(Layer.__call__, static_argnums=2)
+        for layer in self.layers:
+            tokens = traced_once(layer, tokens, len(x))
+        return tokens.reshape(x.shape)
+
+
 class _Pooling(nnx.Module):
     """The head's attention: one learned query sums up the photo for comparison with text."""
 
@@ -66,9 +100,9 @@ class _Pooling(nnx.Module):
         # The query is fixed, so it folds into the keys' kernel. Their bias shifts all scores alike.
         scores = np.einsum("hd,hdi->ih", query * query.shape[1] ** -0.5, keys)
         self.scores, self.values, self.bias = (
-            nnx.Param(jnp.asarray(array)) for array in (scores, values, biases[2])
+            nnx.Param(jax.device_put(array)) for array in (scores, values, biases[2])
         )
-        self.output = checkpoint.linear(f"{name}.attention.out_proj")
+        self.output = _Linear(checkpoint, f"{name}.attention.out_proj")
 
     def __call__(self, x: Float[Array, "photos patches width"]) -> Float[Array, "photos width"]:
         means = jax.nn.softmax(x @ self.scores[...], axis=1).swapaxes(1, 2) @ x
@@ -82,8 +116,8 @@ class _Embedding(nnx.Module):
     def __init__(self, checkpoint: Checkpoint, name: str, heads: int, epsilon: float) -> None:
         self.pool = _Pooling(checkpoint, name, heads)
         self.norm = checkpoint.layer_norm(f"{name}.layernorm", epsilon)
-        self.expand = checkpoint.linear(f"{name}.mlp.fc1")
-        self.contract = checkpoint.linear(f"{name}.mlp.fc2")
+        self.expand = _Linear(checkpoint, f"{name}.mlp.fc1")
+        self.contract = _Linear(checkpoint, f"{name}.mlp.fc2")
 
     def __call__(
         self, maps: Float[Array, "photos rows rows width"]
@@ -99,7 +133,7 @@ class Siglip(nnx.Module):
     If it `embeds`, it has `embed` for that map, and its layers' products are rounded.
     """
 
-    def __init__(self, checkpoint: Checkpoint, pooled: bool, embeds: bool) -> None:
+    def __init__(self, checkpoint: Checkpoint, pooled: bool, embeds: bool, eight_bit: bool = False) -> None:
         # The published config leaves out what equals the base model's defaults.
         config = checkpoint.config.get("vision_config", checkpoint.config)
         heads, epsilon = config.get("num_attention_heads", 12), config.get("layer_norm_eps", 1e-6)
@@ -108,14 +142,15 @@ class Siglip(nnx.Module):
         prefix = checkpoint.prefix_of("embeddings.patch_embedding.weight")
         kernel = checkpoint[f"{prefix}embeddings.patch_embedding.weight"]
         self.patch, self.input_size = kernel.shape[-1], config.get("image_size", 224)
-        self.kernel = nnx.Param(jnp.asarray(kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))))
-        self.offsets = nnx.Param(
-            jnp.asarray(checkpoint[f"{prefix}embeddings.position_embedding.weight"])
-            + checkpoint[f"{prefix}embeddings.patch_embedding.bias"]
-        )
-        self.layers = nnx.List(
-            Layer(checkpoint, f"{prefix}encoder.layers.{i}", heads, epsilon, rounded=embeds)
-            for i in range(config.get("num_hidden_layers", 12))
+        kernel = kernel.transpose(2, 3, 1, 0).reshape(-1, len(kernel))
+        offsets = checkpoint[f"{prefix}embeddings.position_embedding.weight"]
+        offsets = offsets + checkpoint[f"{prefix}embeddings.patch_embedding.bias"]
+        self.kernel, self.offsets = map(nnx.Param, jax.device_put((kernel, offsets)))
+        names = [f"{prefix}encoder.layers.{i}" for i in range(config.get("num_hidden_layers", 12))]
+        self.layers = (
+            eight_bit_layers(checkpoint, names, heads, epsilon)
+            if eight_bit
+            else _Layers(checkpoint, names, heads, epsilon, rounds=embeds)
         )
         self.norm = checkpoint.layer_norm(f"{prefix}post_layernorm", epsilon)
         self.pool = _Pooling(checkpoint, f"{prefix}head", heads) if pooled else None
@@ -128,10 +163,7 @@ class Siglip(nnx.Module):
         pixels = pixels[:, : rows * self.patch, : rows * self.patch]
         patches = pixels.reshape(photos, rows, self.patch, rows, -1).swapaxes(2, 3)
         x = patches.reshape(photos, rows * rows, -1) @ self.kernel[...] + self.offsets[...]
-        x = x.reshape(-1, x.shape[-1])
-        for layer in self.layers:
-            x = layer(x, photos)
-        x = self.norm(x).reshape(photos, rows * rows, -1)
+        x = self.norm(self.layers(x))
         if self.pool is not None:
             x = jnp.concatenate([x, jnp.broadcast_to(self.pool(x)[:, None], x.shape)], axis=-1)
         return x.reshape(photos, rows, rows, -1)

@@ -41,7 +41,7 @@ class TextTower(nnx.Module):
             for name in ("token", "position")
         )
         self.layers = nnx.List(
-            Layer(checkpoint, f"text_model.encoder.layers.{i}", heads, epsilon, rounded=False)
+            Layer(checkpoint, f"text_model.encoder.layers.{i}", heads, epsilon)
             for i in range(config.get("num_hidden_layers", 12))
         )
         self.norm = checkpoint.layer_norm("text_model.final_layer_norm", epsilon)

@@ -15,6 +15,7 @@ EXTRACTORS = {
     spec.name: spec
     for spec in (
         ExtractorSpec("siglip-pooled", "google/siglip-base-patch16-224", input_size=224, grid=6),
+        ExtractorSpec("siglip-8bit", "google/siglip-base-patch16-224", input_size=224, grid=6),
         ExtractorSpec("siglip", "google/siglip-base-patch16-224", input_size=224, grid=6),
         ExtractorSpec("siglip-global", "google/siglip-base-patch16-224", input_size=224, grid=6),
         ExtractorSpec("resnet50", "microsoft/resnet-50", input_size=224, grid=6),

@@ -26,7 +26,7 @@ class TunableResNet:
 
     def __init__(self, spec: ExtractorSpec) -> None:
         self._spec = spec
-        network, self._view, _ = load_network(spec)
+        network, self._view, *_ = load_network(spec)
         self._graph, state = nnx.split(network)
         kernels, frozen = nnx.split_state(state, Kernel, ...)
         self._frozen = jax.device_get(frozen)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _COMMIT = re.compile("[0-9a-f]{40}")
+_NO_KEYS: Any = types.SimpleNamespace(params=lambda: None)
+"""Given weights need none, and each key costs a call to the device."""
 
 
 def _given(value: np.ndarray) -> nnx.Initializer:
@@ -40,6 +43,9 @@ def _from_hub(source: str, name: str, revision: str | None) -> Path:
         raise _refusal(source, "is not a folder")
     if revision and not _COMMIT.fullmatch(revision):
         raise _refusal(source, f"has no revision {revision!r}")
+    kept = revision and huggingface_hub.try_to_load_from_cache(source, name, revision=revision)
+    if revision and isinstance(kept, str):  # Spares the start of an HTTP client.
+        return Path(kept).parent
     try:
         # By name, since a mirror of the hub may serve files and no listing of them.
         return Path(huggingface_hub.hf_hub_download(source, name, revision=revision)).parent
@@ -118,7 +124,7 @@ class Checkpoint:
             *kernel.shape,
             kernel_init=_given(kernel),
             bias_init=_given(self[f"{name}.bias"]),
-            rngs=nnx.Rngs(0),
+            rngs=_NO_KEYS,
         )
 
     def layer_norm(self, name: str, epsilon: float) -> nnx.LayerNorm:
@@ -128,5 +134,5 @@ class Checkpoint:
             epsilon=epsilon,
             scale_init=_given(scale),
             bias_init=_given(self[f"{name}.bias"]),
-            rngs=nnx.Rngs(0),
+            rngs=_NO_KEYS,
         )

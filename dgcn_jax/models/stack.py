@@ -1,0 +1,27 @@
+"""Layers of one shape under `scan`, so that one of them is compiled."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from dgcn_jax.models.dropout import by_round
+from dgcn_jax.runtime.stacking import MOST_UNROLLED
+from dgcn_jax.types import Dropout
+
+Layer = TypeVar("Layer")
+Carry = TypeVar("Carry")
+
+
+def through(
+    layers: Sequence[Layer], apply: Callable[[Layer, Carry, Dropout], Carry], x: Carry, drop: Dropout
+) -> Carry:
+    drop_in = by_round(drop)
+    if len(layers) <= MOST_UNROLLED or drop_in is None:
+        for layer in layers:
+            x = apply(layer, x, drop)
+        return x
+    stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *layers)
+    rounds = stacked, jnp.arange(len(layers), dtype=jnp.uint32)
+    return jax.lax.scan(lambda x, one: (apply(one[0], x, drop_in(one[1])), None), x, rounds)[0]

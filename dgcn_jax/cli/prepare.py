@@ -1,6 +1,7 @@
 """`dgcn prepare`."""
 
 import argparse
+from typing import Any
 
 from dgcn_jax.cli.flags import (
     add_caption_flags,
@@ -11,6 +12,13 @@ from dgcn_jax.cli.flags import (
 )
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, EXTRACTORS
+
+
+class _Seed(argparse.Action):
+    """Tells a --seed 0 from none, which leaves a data set the seed that it has."""
+
+    def __call__(self, _: Any, args: argparse.Namespace, value: Any, flag: Any = None) -> None:
+        args.given_seed = value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,9 +62,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             f"--{split}-fraction",
             type=float,
             metavar="SHARE",
-            help=f"the share to hold out as {split} (default: 0.1 if the captions give no splits)",
+            help=f"the share to hold out as {split} "
+            "(default: that of DATA, else 0.1 if the captions give no splits)",
         )
-    group.add_argument("--seed", type=int, default=0, help="seeds the split (default: 0)")
+    group.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        action=_Seed,
+        help="seeds the split; a new one draws it anew (default: that of DATA, else 0)",
+    )
     add_caption_flags(parser)
 
 
@@ -68,8 +83,9 @@ def run(args: argparse.Namespace) -> None:
     from dgcn_jax.preparation.captioned import SplitOptions
     from dgcn_jax.preparation.prepare import prepare
 
+    seed = vars(args).get("given_seed")
     splits = SplitOptions(
-        args.val_captions, args.test_captions, args.val_fraction, args.test_fraction, args.seed
+        args.val_captions, args.test_captions, args.val_fraction, args.test_fraction, seed
     )
     summary = prepare(
         captions=args.captions,

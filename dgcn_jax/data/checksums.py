@@ -11,9 +11,8 @@ import safetensors
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.arrays import write_arrays
-from dgcn_jax.storage.digests import digest
+from dgcn_jax.storage.seals import SEAL, json_digest
 
-SEAL = "checksum"
 Arrays = dict[str, np.ndarray]
 
 
@@ -22,10 +21,6 @@ def damaged(what: object, cause: object = "its checksum differs") -> DgcnError:
         f"{what} is missing or damaged ({str(cause).rstrip('.'):.300}). Copy the data set again, "
         "or run the same `dgcn prepare` again, which redoes only what is damaged."
     )
-
-
-def json_digest(value: Any) -> str:
-    return digest(json.dumps(value).encode())[:16]
 
 
 def table_name(kind: str, table: Any) -> str:

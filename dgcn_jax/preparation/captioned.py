@@ -1,11 +1,12 @@
 """The captioned images of a data set that is being prepared, and the split that each is in."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.preparation.splits import hold_out
+from dgcn_jax.preparation.split_history import SplitHistory
 from dgcn_jax.readers.captions import CaptionOptions, read_captions
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import name_of
@@ -19,7 +20,8 @@ class SplitOptions:
     test_captions: Sequence[Path] = ()
     val_fraction: float | None = None
     test_fraction: float | None = None
-    seed: int = 0
+    seed: int | None = None
+    """It and the fractions, if None, are as the data set has them, or else the defaults."""
 
     def __post_init__(self) -> None:
         shares = [self.val_fraction or 0, self.test_fraction or 0]
@@ -68,26 +70,50 @@ def assign_splits(
     options: SplitOptions,
     skipped: list[Skipped],
     notes: list[str],
+    history: SplitHistory | None = None,
 ) -> dict[str, CaptionedImage]:
-    """Keeps the files' own splits, and draws those that are missing and wanted from training."""
+    """Keeps the files' own splits, and draws those that are missing and wanted from training.
+
+    The `history` of a data set that was prepared before holds images in place, and is added to.
+    """
+    history = history or SplitHistory()
     given = {image.split for image in images.values() if image.split}
     fractions = {"val": options.val_fraction, "test": options.test_fraction}
     if given:
-        fractions = {split: share for split, share in fractions.items() if share is not None}
-        if twice := given & set(fractions):
+        asked = {split for split, share in fractions.items() if share is not None}
+        if twice := given & asked:
             split = min(twice)
             raise DgcnError(f"The captions have a {split} split, so leave out --{split}-fraction.")
+        asked |= {split for split, share in history.fractions.items() if share} - given
+        fractions = {split: share for split, share in fractions.items() if split in asked}
         skipped += [Skipped("in no split", key) for key in sorted(images) if not images[key].split]
         splits = {key: image.split for key, image in images.items() if image.split}
     else:
         splits = dict.fromkeys(images, "train")
     groups = {key: images[key].group or key for key in splits if splits[key] == "train"}
-    drawn_groups = hold_out(set(groups.values()), fractions, options.seed)
-    held = {key: drawn_groups[group] for key, group in groups.items() if group in drawn_groups}
-    splits |= held
-    if held:
-        drawn = " and ".join(dict.fromkeys(drawn_groups.values()))
-        notes.append(f"The captions give no {drawn} split: made a seeded split by image (--seed).")
+    drawn = history.draw(groups, fractions, options.seed)
+    splits |= drawn
+    if names := " and ".join(split for split in fractions if split in drawn.values()):
+        notes.append(f"The captions give no {names} split: made a seeded split by image (--seed).")
+    notes += _changes(history.splits, splits)
     if "val" not in splits.values():
-        notes.append("With no val split, training cannot stop early. --val-fraction makes one.")
+        is_wanted = history.fractions.get("val", 0) != 0
+        remedy = "New images, or a new --seed, fill it" if is_wanted else "--val-fraction makes one"
+        notes.append(f"With no val split, training cannot stop early. {remedy}.")
+    history.splits |= splits
     return {key: dataclasses.replace(images[key], split=split) for key, split in splits.items()}
+
+
+def _changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    if not before:
+        return []
+    known = [(before[key], split) for key, split in now.items() if key in before]
+    moves = collections.Counter((old, new) for old, new in known if old != new)
+    kept, added = len(known) - moves.total(), len(now) - len(known)
+    notes = [f"{kept:,} images keep their split, and {added:,} are new."]
+    if moves:
+        ways = (f"{count:,} from {old} to {new}" for (old, new), count in sorted(moves.items()))
+        notes.append(f"{moves.total():,} images moved to another split: {', '.join(ways)}.")
+    if any(old == "train" for old, _ in moves):
+        notes.append("A model that was trained on the earlier split will score too high on this.")
+    return notes

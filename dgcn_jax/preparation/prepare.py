@@ -23,6 +23,7 @@ from dgcn_jax.preparation.captioned import (
 )
 from dgcn_jax.preparation.ingest import extract_photos, import_features
 from dgcn_jax.preparation.sentences import check_sentences, embedded, without_held_out
+from dgcn_jax.preparation.split_history import SplitHistory
 from dgcn_jax.preparation.summary import SKIPPED_FILE, Summary
 from dgcn_jax.readers.captions import CaptionOptions, photos_beside
 from dgcn_jax.readers.features import read_features
@@ -93,6 +94,7 @@ def prepare(
             check_sentences(texts, source)
         writer = stack.enter_context(writing(folder, source))
         writer.shards.after_shard, known = publish, len(skipped)
+        stamps = {key: stored.stamp for key, stored in writer.shards.stored.items()}
         if source.extractor is None:
             sized = _with_sizes(captioned, {image: photos[k] for k, image in with_photo.items()})
             kept = import_features(writer.shards, entries, sized, feature_ids, skipped)
@@ -108,7 +110,10 @@ def prepare(
         writer.shards.finish()
 
         notes: list[str] = []
-        kept = assign_splits(kept, splits, skipped, notes)
+        history = SplitHistory.read(folder)
+        if source.extractor:  # A photo's stamp is a hash of its file.
+            history.follow_content(stamps, {key: writer.shards.stored[key].stamp for key in kept})
+        kept = assign_splits(kept, splits, skipped, notes, history)
         rows = [(image, writer.shards.stored[key]) for key, image in kept.items()]
         by_id = {image.id: photos[key] for key, image in with_photo.items()}
         copies = _copy_photos(rows, by_id, source, folder) if keep_photos else None
@@ -116,6 +121,7 @@ def prepare(
             notes.append("Left out the sentences that it had. Give --sentences again to keep them.")
         texts = without_held_out(texts, kept.values(), notes)
         writer.commit(rows, copies, embedded(texts, source) if texts else None)
+        history.write(folder)
         write_csv(
             folder / SKIPPED_FILE,
             [("reason", "item", "detail"), *map(dataclasses.astuple, skipped)],

@@ -1,0 +1,100 @@
+"""What a data set remembers of its splits, so that no image moves when others come or go."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from dgcn_jax.data.checksums import read_table
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.preparation.splits import Fractions, hold_out, size_of
+from dgcn_jax.storage.files import read_json, write_json
+from dgcn_jax.storage.seals import seal_holds, sealed
+
+log = logging.getLogger(__name__)
+
+FILE = "splits.json"
+
+
+@dataclasses.dataclass
+class SplitHistory:
+    splits: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The last split of every key that the data set ever had."""
+    seed: int | None = None
+    """None if it is not known: the first release recorded neither this nor the fractions."""
+    fractions: Fractions = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The table of images has the last word, since this file is written after it."""
+        history = cls()
+        with contextlib.suppress(FileNotFoundError, DgcnError):
+            stored = read_json(folder / FILE)
+            if isinstance(stored, dict) and seal_holds(stored):
+                history = cls(stored["splits"], stored["seed"], stored["fractions"])
+        if (folder / FILE).exists() and not history.splits:
+            log.warning(f"{folder / FILE} is damaged, so images that had left count as new.")
+        tables = read_json(folder / "dataset.json").get("tables", {})
+        # While its shards are being redone, a data set names no table and still holds its last.
+        if "images" in tables or not history.splits:
+            for file in sorted(folder.glob(f"tables/{tables.get('images', 'images-*.json')}")):
+                with contextlib.suppress(DgcnError, KeyError, TypeError):
+                    rows = read_table(file, check="checksums" in tables)
+                    history.splits |= {row["key"]: row["split"] for row in rows}
+        return history
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / FILE, sealed(vars(self)), indent=0)
+
+    def follow_content(self, before: Mapping[str, str], now: Mapping[str, str]) -> None:
+        """A renamed or copied photo has the split of the original. Both give keys' stamps."""
+        by_content = {before[key]: split for key, split in self.splits.items() if key in before}
+        for key, stamp in now.items():
+            if stamp in by_content and (key not in self.splits or before.get(key) != stamp):
+                self.splits[key] = by_content[stamp]
+
+    def draw(self, groups: Mapping[str, str], asked: Fractions, seed: int | None) -> dict[str, str]:
+        """Splits the keys of `groups`, and remembers how. What is None stays as it was.
+
+        `asked` has the splits to draw. The keys of one group go together.
+        """
+        earlier = {k: split for k, split in self.splits.items() if split in ("train", *asked)}
+        before = {split: self._fraction(split, earlier) for split in asked}
+        fractions = {split: before[split] if x is None else x for split, x in asked.items()}
+        if sum(share or 0 for share in fractions.values()) >= 1:
+            raise DgcnError(
+                "With the fraction that this data set has kept, no image is left to train on. "
+                "Give both --val-fraction and --test-fraction."
+            )
+        resized = [
+            split
+            for split, share in fractions.items()
+            if size_of(share, len(earlier)) != size_of(before[split], len(earlier))
+        ]
+        if self.seed is None and _explains(seed or 0, earlier, before):
+            self.seed = seed or 0
+        known = {key: earlier.get(key, "train") for key in groups if key in self.splits}
+        if seed not in (None, self.seed):
+            self.seed, known = seed, {}
+        self.fractions = fractions
+
+        # Where a group's keys differ, as when a new record joins two, new keys go to training.
+        in_order = sorted(known, key=lambda key: (known[key] == "train", key))
+        was = {groups[key]: known[key] for key in in_order}
+        held = hold_out(set(groups.values()), fractions, self.seed or 0, was, resized)
+        now = {key: held.get(group, "train") for key, group in groups.items()}
+        return now | {key: split for key, split in known.items() if now[key] == was[groups[key]]}
+
+    def _fraction(self, split: str, earlier: Mapping[str, str]) -> float | None:
+        """As it was recorded, or else as the images show it."""
+        if split in self.fractions or len(earlier) < 3:  # Fewer cannot show it.
+            return self.fractions.get(split)
+        size = list(earlier.values()).count(split)
+        return None if size == size_of(None, len(earlier)) else size / len(earlier)
+
+
+def _explains(seed: int, splits: Mapping[str, str], fractions: Fractions) -> bool:
+    held = {key: split for key, split in splits.items() if split != "train"}
+    return hold_out(splits, fractions, seed) == held

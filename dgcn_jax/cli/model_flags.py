@@ -20,7 +20,12 @@ def add_import_flag(parser: argparse.ArgumentParser) -> None:
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, action="append", help="a run's model/; repeat for an ensemble")
+    add(
+        "--model",
+        required=True,
+        action="append",
+        help="a run, a model's folder, or OWNER/NAME on the model hub; repeat for an ensemble",
+    )
     add("--json", action="store_true", help="print JSON")
     add_import_flag(parser)
     add = parser.add_argument_group("search (default: the model's own)").add_argument

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import logging
 import shutil
 from collections.abc import Iterator
@@ -17,7 +18,10 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.results import Result, Run, score_phases
 from dgcn_jax.inference.captioner import RegionCaptioner
+from dgcn_jax.inference.card_file import write_card
 from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.inference.locations import model_location
+from dgcn_jax.inference.model_card import trained_card
 from dgcn_jax.inference.stored_regions import extract_again
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of, holding, kept_subwords, record, refuse_other_run
@@ -33,28 +37,31 @@ from dgcn_jax.training.self_critical import self_critical_phase
 from dgcn_jax.training.sentences import sentence_phase
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.supervised import supervised_phase
-from dgcn_jax.training.warm_start import refuse_misfit, weights_digest
+from dgcn_jax.training.warm_start import refuse_misfit, seen_by_run, warn_of_overlap, weights_digest
 
 log = logging.getLogger(__name__)
 
 
-def open_data(config: Config, folder: Path) -> Dataset:
-    """The config's data set. The built-in scenes are drawn below `folder`."""
-    if config.data.dir:
-        return Dataset(local_copy(config.data.dir))
+def users_data(settings: Settings) -> Dataset | None:
+    """None for the built-in scenes, which are drawn once there is a folder to hold them."""
+    location = settings.values.data.dir
+    return Dataset(local_copy(location)) if location else None
+
+
+def scenes(config: Config, folder: Path) -> Dataset:
     write_scenes(folder / ".scenes", config.data.scenes)
     return Dataset(folder / ".scenes")
 
 
-def settled(settings: Settings, location: str) -> Settings:
+def settled(settings: Settings, location: str, dataset: Dataset | None) -> Settings:
     """With the values that a run in `location` began with, fitted to its start and its data."""
     start = settings.values.init_from
-    model = header_of(start, "model.json") if start else None
+    model = header_of(model_location(start), "model.json") if start else None
+    model = model if model and "model" in model else None  # Loading it will say what is wrong.
     header = header_of(location)
     settings = settings.continuing(header).starting_from(model)
-    if not (settings.values.fit_to_data and settings.values.data.dir):
+    if not settings.values.fit_to_data or dataset is None:
         return settings
-    dataset = Dataset(local_copy(settings.values.data.dir))
     learns = dataset.sentences and settings.values.sentences.epochs
     knows_sentences = bool(learns or (model or {}).get("sentences"))
     # A start that failed on other data leaves a header that binds nobody.
@@ -63,28 +70,34 @@ def settled(settings: Settings, location: str) -> Settings:
 
 
 def load_start(config: Config) -> TrainedModel | None:
-    return TrainedModel.load(local_copy(config.init_from)) if config.init_from else None
+    start = config.init_from
+    return TrainedModel.load(local_copy(model_location(start))) if start else None
 
 
 @contextlib.contextmanager
 def prepared(
-    config: Config, preset: Preset, location: str | Path, data: TrainingData | None = None
+    config: Config, preset: Preset, location: str | Path, given: TrainingData | Dataset | None
 ) -> Iterator[tuple[Setup, Workdir]]:
-    """Holds the work directory for a run that fits it and its data. Runs may share the `data`."""
-    dataset, start = (data.dataset, data.start) if data else (None, load_start(config))
-    if dataset is None and config.data.dir:  # Before the folder is made or taken over.
-        dataset = Dataset(local_copy(config.data.dir))
+    """Holds the work directory for a run that fits it and its data.
+
+    It is `given` the user's data set, None for the built-in scenes, or what several runs share.
+    """
+    data = given if isinstance(given, TrainingData) else None
+    dataset = given.dataset if isinstance(given, TrainingData) else given
+    start = data.start if data else load_start(config)
     digest = weights_digest(start.params) if start else None
     with holding(str(location)) as workdir:
+        refuse = functools.partial(refuse_other_run, workdir.path, str(location), config)
         if dataset is None:
-            hosts.on_leader(lambda: refuse_other_run(workdir.path, config, None, digest))
-            dataset = open_data(config, workdir.path)
+            hosts.on_leader(lambda: refuse(None, digest))
+            dataset = scenes(config, workdir.path)
         fingerprint = dataset.fingerprint
         hosts.refuse_disagreement(config, fingerprint, digest)
-        hosts.on_leader(lambda: refuse_other_run(workdir.path, config, fingerprint, digest))
+        hosts.on_leader(lambda: refuse(fingerprint, digest))
         check_against_data(config, dataset)
         if start:
             refuse_misfit(start, config, dataset)
+            warn_of_overlap(start, dataset)
         # A copy, since a run may turn to the features of its tuned ResNet.
         own, kept = copy.copy(data), hosts.on_leader(lambda: kept_subwords(workdir.path))
         if own is None or kept not in (None, own.vocabulary.entries):
@@ -108,8 +121,9 @@ def prepared(
 
 
 def train(settings: Settings, location: str, variant: str | None = None) -> Run:
-    settings = settled(settings, location)
-    with prepared(settings.config(variant), settings.preset, location) as (setup, workdir):
+    dataset = users_data(settings)
+    settings = settled(settings, location, dataset)
+    with prepared(settings.config(variant), settings.preset, location, dataset) as (setup, workdir):
         return finish(setup, workdir)
 
 
@@ -125,6 +139,8 @@ def finish(setup: Setup, workdir: Workdir) -> Run:
     phases.run()
     phases.chosen.model.save(workdir.path / "model")
     run = score_phases(setup, dataset, phases.done, phases.chosen, workdir.path)
+    for folder, result in [(workdir.path / "model", phases.chosen), *phases.saved]:
+        write_card(folder, trained_card(result.model, dataset, result.splits))
     if config.log.report and hosts.is_leader():
         from dgcn_jax.report.page import write_report  # Matplotlib is slow to import.
 
@@ -139,9 +155,10 @@ class _Phases:
 
     def __init__(self, setup: Setup, workdir: Workdir) -> None:
         self._setup, self._workdir = setup, workdir
-        self._ids = [setup.data.dataset.examples[index].id for index in setup.data.images]
+        self._seen = seen_by_run(setup.data.dataset, setup.data.start)
         self._source = setup.data.dataset.source
         self.done: list[Result] = []
+        self.saved: list[tuple[Path, Result]] = []
 
     def run(self) -> None:
         setup, workdir, config = self._setup, self._workdir, self._setup.config
@@ -201,7 +218,7 @@ class _Phases:
             vocabulary=setup.data.vocabulary,
             params=outcome.params,
             bank=setup.bank,
-            training_ids=self._ids,
+            seen=self._seen,
             precision="float32" if config.devices.precision == "float32" else "auto",
             tuned=tuned,
             frequencies=setup.data.frequencies,
@@ -215,4 +232,5 @@ class _Phases:
         self.done.append(result)
         later = config.fine_tune.epochs or config.self_critical.epochs or setup.data.new_sentences
         if later and len(setup.data.images):
-            model.save(self._workdir.path / f"model-{kind}")
+            model.save(folder := self._workdir.path / f"model-{kind}")
+            self.saved.append((folder, result))

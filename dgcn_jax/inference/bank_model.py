@@ -12,6 +12,7 @@ from dgcn_jax.data.chunks import chunks
 from dgcn_jax.data.sentences import SentenceBank, Vectors
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.inference.card_file import CARD, NEW_CARD
 from dgcn_jax.inference.consensus import Frequencies, confidence_of
 from dgcn_jax.inference.description import Description, check_count
 from dgcn_jax.inference.model_folder import (
@@ -21,7 +22,8 @@ from dgcn_jax.inference.model_folder import (
     writing_model,
 )
 from dgcn_jax.inference.options import SearchOptions
-from dgcn_jax.records import ExtractorSpec, ImageId, Regions
+from dgcn_jax.inference.seen_images import SeenImages
+from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.files import read_json, write_json
 from dgcn_jax.text.banned import matcher
@@ -31,6 +33,7 @@ from dgcn_jax.text.tokenizer import tokenize
 Key = TypeVar("Key")
 
 FILES = {"model.json", "sentences.json", "bank.safetensors", "frequencies.safetensors"}
+FILES |= {CARD, NEW_CARD}
 _OWN = DecodeConfig(search="consensus")
 _FILTERS = ("min_words", "max_words", "prefix", "banned")
 
@@ -48,7 +51,7 @@ def save_bank(folder: Path, spec: ExtractorSpec, texts: Sequence[str], vectors: 
 class BankCaptioner:
     """It writes nothing new, so the user's rules pick among the sentences."""
 
-    training_ids: frozenset[ImageId] = frozenset()
+    seen: Sequence[SeenImages] = ()
 
     def __init__(self, folder: Path) -> None:
         self.features_from = Source.from_json(read_model_header(folder)["source"])

@@ -16,10 +16,10 @@ from dgcn_jax.inference.description import Description, check_count
 from dgcn_jax.inference.export import TrainedModel
 from dgcn_jax.inference.generator import Generator, Inputs
 from dgcn_jax.inference.options import SearchOptions
+from dgcn_jax.inference.seen_images import SeenImages
 from dgcn_jax.models.model import Architecture, Sizes
-from dgcn_jax.records import ExtractorSpec, ImageId, Regions
+from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.runtime.mesh import compute_type
-from dgcn_jax.storage.cloud import local_copy
 
 Key = TypeVar("Key")
 
@@ -77,10 +77,10 @@ class RegionCaptioner:
     def load(
         cls, *folders: str | Path, allow_import: bool = False, **search: Any
     ) -> "RegionCaptioner":
-        """`search` has fields of `SearchOptions`. None leaves the model's own."""
+        """Of local folders. `search` has fields of `SearchOptions`; None leaves the model's own."""
         if not folders:
             raise DgcnError("Give at least one model.")
-        models = [TrainedModel.load(local_copy(str(one))) for one in folders]
+        models = [TrainedModel.load(Path(one)) for one in folders]
         for model, folder in zip(models, folders, strict=True):
             if model.config.imports and not allow_import:
                 raise DgcnError(
@@ -105,8 +105,8 @@ class RegionCaptioner:
         return [self.model.source, self.model.features_from]
 
     @property
-    def training_ids(self) -> set[ImageId]:
-        return {name for model in self.models for name in model.training_ids}
+    def seen(self) -> list[SeenImages]:
+        return [model.seen for model in self.models]
 
     def extractor(self, weights: Path | None) -> ExtractorSpec:
         return self.model.extractor(weights)
@@ -149,13 +149,11 @@ class RegionCaptioner:
     ) -> Iterator[tuple[Key, Description]]:
         """Streams each image's caption, with up to `count` - 1 alternatives, in order."""
         check_count(count)
-        slots, model = 0, self.model
-        node = Lookup(model.config, model.bank, len(model.vocabulary)).node
+        slots = 0
         for part in chunks(images, self.options.batch_images):
             slots = slots or self.generator.mesh.slots(len(part))
-            regions = [self.check(found) for _, found in part]
-            choices = self._chooser(self.batch(regions, slots)[0], count)
-            unfamiliar = model.bank.unfamiliar(np.stack(list(map(node, regions))))
+            inputs, _, nodes = self._batch([found for _, found in part], slots)
+            choices, unfamiliar = self._chooser(inputs, count), self.model.bank.unfamiliar(nodes)
             for (key, _), ranked, is_far in zip(part, choices, unfamiliar, strict=True):
                 yield key, self._description(ranked, count, is_far)
 
@@ -184,13 +182,20 @@ class RegionCaptioner:
 
     def batch(self, images: Sequence[Regions], slots: int) -> tuple[Inputs, np.ndarray]:
         """Also gives each image's neighbours in the first model's graph, as rows of its bank."""
-        images, inputs, nearest = list(map(self.check, images)), [], []
+        return self._batch(images, slots)[:2]
+
+    def _batch(
+        self, images: Sequence[Regions], slots: int
+    ) -> tuple[Inputs, np.ndarray, np.ndarray]:
+        """And last, each image's own node in that graph."""
+        images, inputs, graphs = list(map(self.check, images)), [], []
         most = max(len(image.features) for image in images)
         for model, params in zip(self.models, self._params, strict=True):
             lookup = Lookup(model.config, model.bank, len(model.vocabulary))
-            rows = model.bank.nearest(np.stack(list(map(lookup.node, images))), lookup.neighbours)
+            nodes = np.stack(list(map(lookup.node, images)))
+            rows = model.bank.nearest(nodes, lookup.neighbours)
             # Whole multiples of the training size keep the shapes, and so the compilations, few.
             regions = -(-most // model.regions) * model.regions
             inputs.append((params, lookup.images(images, rows, slots, regions, search=True)))
-            nearest.append(rows[:, : model.config.neighbours_used])
-        return inputs, nearest[0]
+            graphs.append((rows[:, : model.config.neighbours_used], nodes))
+        return inputs, *graphs[0]

@@ -12,6 +12,7 @@ from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.description import Description
 from dgcn_jax.inference.loading import AnyCaptioner
+from dgcn_jax.inference.seen_images import overlap_warnings
 from dgcn_jax.inference.stored_regions import regions_for
 from dgcn_jax.inference.variety import Variety
 from dgcn_jax.metrics.scores import Scorer, Scores
@@ -54,12 +55,8 @@ def evaluate(
         remedy = f"Give --split {present}." if present else "Prepare it with captioned photos."
         raise DgcnError(f"{dataset.folder} has no {split} split. {remedy}")
     examples = [dataset.examples[index] for index in indices]
-    seen = captioner.training_ids & {example.id for example in examples}
-    if seen and split != "train":
-        log.warning(
-            f"{len(seen):,} of the {len(examples):,} {split} images have the ids of images that "
-            "the model was trained on. If they are the same images, the scores are too high."
-        )
+    seen = () if split == "train" else captioner.seen
+    overlap = overlap_warnings(seen, captioner.sources[0], dataset, split)
     own = hosts.share(indices)
     stream = captioner.describe(regions_for(captioner.features_from, dataset, own))
     bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)
@@ -89,7 +86,8 @@ def evaluate(
         checks["true_relation"] = (
             100 * sum(map(states_true_relation, plain, regions)) / len(indices)
         )
-    return Evaluation(examples, captions, scores, checks, variety.warnings(), captioner.how)
+    warnings = [*overlap, *variety.warnings()]
+    return Evaluation(examples, captions, scores, checks, warnings, captioner.how)
 
 
 def explain_absent_scores(evaluations: Iterable[Evaluation]) -> None:

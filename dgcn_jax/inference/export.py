@@ -1,8 +1,8 @@
 """The `model/` folder: all that captioning needs, wherever it is copied."""
 
 import dataclasses
+import re
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,14 @@ from dgcn_jax.data.sentences import SentenceBank
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.consensus import Frequencies
-from dgcn_jax.inference.model_folder import SENTENCE_BANK, read_model_header, writing_model
-from dgcn_jax.records import ExtractorSpec, ImageId
+from dgcn_jax.inference.model_folder import (
+    FORMAT_VERSION,
+    SENTENCE_BANK,
+    read_model_header,
+    writing_model,
+)
+from dgcn_jax.inference.seen_images import SeenImages
+from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.files import read_json, write_json
 from dgcn_jax.text.lengths import Limit
@@ -22,11 +28,7 @@ from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.text.vocabulary import Vocabulary
 from dgcn_jax.types import Params
 
-SINCE_2 = {
-    "model": ("residual_graphs", "image_embedding", "word_neighbours", "tied_embeddings"),
-    "decode": ("search", "samples", "seed", "no_repeat"),
-}
-"""Written only if set. A model that sets none, and has no embeddings, is still of version 1."""
+SEEN = "training-images.safetensors"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +44,7 @@ class TrainedModel:
     params: Params
     bank: Bank
     """It has no rows without the image graph."""
-    training_ids: Sequence[ImageId]
-    """In the order of the bank."""
+    seen: SeenImages
     precision: str = "auto"
     tuned: Path | None = None
     """The checkpoint of the fine-tuned ResNet, which takes the place of the source's."""
@@ -84,29 +85,24 @@ class TrainedModel:
             header |= self._write(scratch)
 
     def _write(self, scratch: Path) -> dict[str, Any]:
-        sections = {
-            "model": _stored(self.config, "model"),
-            "decode": _stored(self.decode, "decode"),
-        }
-        is_newer = any(field in sections[name] for name in SINCE_2 for field in SINCE_2[name])
         subwords = {"tokenizer": "subwords", "max_tokens": self.limit.tokens}
         subwords = subwords if self.vocabulary.kind == "subwords" else {}
         header = {
-            "format_version": 2
-            if is_newer or subwords or self.config.imports or self.source.embeds
-            else 1,
-            **sections,
+            "format_version": FORMAT_VERSION,
+            # The graph's form is no part of what was learned.
+            "model": {f: x for f, x in vars(self.config).items() if f != "graph_form"},
+            "decode": dataclasses.asdict(self.decode),
             "max_words": self.limit.words,
             **subwords,
             **({"sentences": len(self.bank.sentences.vectors)} if self.bank.sentences else {}),
-            "source": self.source.to_json(),
+            "source": without_image_names(self.source).to_json(),
             "regions": self.regions,
             "stage": self.phase,
             "precision": self.precision,
             "tuned": self.tuned and self.tuned.name,
         }
         write_json(scratch / "vocabulary.json", self.vocabulary.entries, indent=0)
-        write_json(scratch / "training-ids.json", list(self.training_ids), indent=0)
+        write_arrays(scratch / SEEN, self.seen.arrays())
         write_arrays(scratch / "weights.safetensors", self.params)
         captions: dict[str, Any] = (
             {} if self.bank.captions is None else {"captions": self.bank.captions}
@@ -132,24 +128,30 @@ class TrainedModel:
         sentences = None
         if "sentence_vectors" in bank:
             sentences = SentenceBank(bank["sentence_vectors"], bank["sentence_tokens"])
+        source = Source.from_json(header["source"])
+        if (folder / SEEN).exists():
+            seen = SeenImages.from_arrays(read_arrays(folder / SEEN))
+        else:  # The first release listed the ids themselves.
+            pooled = None if source.embeds or not len(bank["pooled"]) else bank["pooled"]
+            seen = SeenImages.of(read_json(folder / "training-ids.json"), pooled)
         return cls(
             config=build(ModelConfig, header["model"], "model."),
             decode=build(DecodeConfig, header["decode"], "decode."),
             limit=Limit(header["max_words"], header.get("max_tokens", header["max_words"])),
-            source=Source.from_json(header["source"]),
+            source=source,
             regions=header["regions"],
             phase=header["stage"],
             vocabulary=tokenizer(read_json(folder / "vocabulary.json")),
             params=read_arrays(folder / "weights.safetensors"),
             bank=Bank(bank["pooled"], bank.get("captions"), sentences),
-            training_ids=read_json(folder / "training-ids.json"),
+            seen=seen,
             precision=header["precision"],
             tuned=header["tuned"] and folder.resolve() / header["tuned"],
             frequencies=Frequencies(read_arrays(counted)) if counted.exists() else None,
         )
 
 
-def _stored(section: ModelConfig | DecodeConfig, name: str) -> dict[str, Any]:
-    """Without the graph's form, which is no part of what was learned."""
-    unset = [f for f in SINCE_2[name] if getattr(section, f) == getattr(type(section), f)]
-    return {f: x for f, x in dataclasses.asdict(section).items() if f not in (*unset, "graph_form")}
+def without_image_names(source: Source) -> Source:
+    """A file that holds the features of one image is named after it."""
+    names = (re.sub(r"(?is).*(\.np[yz])$", r"*\1", name) for name in source.files)
+    return dataclasses.replace(source, files=tuple(dict.fromkeys(names)))

@@ -6,6 +6,7 @@ from typing import Any
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.bank_model import BankCaptioner
 from dgcn_jax.inference.captioner import RegionCaptioner
+from dgcn_jax.inference.locations import model_location
 from dgcn_jax.inference.model_folder import SENTENCE_BANK, read_model_header
 from dgcn_jax.storage.cloud import local_copy
 
@@ -13,7 +14,7 @@ AnyCaptioner = RegionCaptioner | BankCaptioner
 
 
 def load(*locations: str | Path, allow_import: bool = False, **search: Any) -> AnyCaptioner:
-    folders = [local_copy(str(one)) for one in locations]
+    folders = [local_copy(model_location(str(one))) for one in locations]
     if len(folders) == 1 and read_model_header(folders[0], False).get("kind") == SENTENCE_BANK:
         return BankCaptioner(folders[0]).using(**search)
     return RegionCaptioner.load(*folders, allow_import=allow_import, **search)

@@ -12,6 +12,8 @@ from dgcn_jax.data.sentences import Sentences
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.bank_model import FILES, save_bank
+from dgcn_jax.inference.card_file import write_card
+from dgcn_jax.inference.model_card import bank_card
 from dgcn_jax.readers.captions import CaptionOptions
 from dgcn_jax.readers.sentences import read_sentences
 from dgcn_jax.records import CaptionedImage
@@ -37,6 +39,7 @@ def make_bank(
     spec = pinned(spec)
     load_network(spec)  # So that weights which cannot read photos are refused before the long part.
     save_bank(out.resolve(), spec, texts, sentence_vectors(spec.weights, texts, spec.revision))
+    write_card(out, bank_card(spec, len(texts)))
     return f"Wrote {out}, which captions photos from {len(texts):,} sentences."
 
 

@@ -82,9 +82,9 @@ def is_finished(workdir: Path, config: Config, fingerprint: str) -> bool:
 
 
 def refuse_other_run(
-    workdir: Path, config: Config, fingerprint: str | None, start: str | None
+    workdir: Path, location: str, config: Config, fingerprint: str | None, start: str | None
 ) -> None:
-    """Raises if the folder holds work that this run would invalidate."""
+    """Raises if the folder, which the user calls `location`, has work that this run would void."""
     if not (workdir / "config.json").exists():
         return
     stored = read_versioned(workdir / "config.json", FORMAT_VERSION)
@@ -108,9 +108,10 @@ def refuse_other_run(
         was = stored["config"]["init_from"] or "scratch"
         differences.append(f"it started from {was}, with other weights than these")
     if differences:
+        onward = f" To train on from its model, add --config.init_from={location}/model"
         raise DgcnError(
-            f"{workdir} belongs to another run: {'; '.join(differences)}. "
-            "Nothing was changed. Give another --workdir."
+            f"{location} belongs to another run: {'; '.join(differences)}. "
+            f"Nothing was changed. Give another --workdir.{onward * (workdir / 'model').is_dir()}"
         )
 
 

@@ -9,6 +9,7 @@ from dgcn_jax.config.schema import FREE_OF_WEIGHTS, Config
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.inference.seen_images import SeenImages, overlap_warnings
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import Params
@@ -43,6 +44,22 @@ def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None
         )
     if model.config.edges == "flattened" and model.regions != dataset.max_regions:
         raise DgcnError(f"{config.init_from} takes {model.regions} regions, and no other number.")
+
+
+def warn_of_overlap(model: TrainedModel, dataset: Dataset) -> None:
+    for split in ("val", "test"):
+        who = "the model of config.init_from"
+        for warning in overlap_warnings([model.seen], model.source, dataset, split, who):
+            log.warning(warning)
+
+
+def seen_by_run(dataset: Dataset, start: TrainedModel | None) -> SeenImages:
+    """The images that the run trains on, and those that its ancestors did."""
+    own = SeenImages.in_split(dataset, "train")
+    if start is None:
+        return own
+    # The features that a tuned ResNet gives cannot be compared with those from before.
+    return own.after(start.seen.without_sketches() if start.tuned else start.seen)
 
 
 def weights_digest(params: Params) -> str:

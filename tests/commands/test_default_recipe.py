@@ -95,7 +95,7 @@ def test_what_a_model_needs_and_lacks_is_named(folder, tmp_path):
 
 
 def test_damage_to_any_file_of_a_model_is_named(dgcn, folder, tmp_path):
-    for name in (file.name for file in (folder / "run/model").iterdir()):
+    for name in {file.name for file in (folder / "run/model").iterdir()} - {"README.md"}:
         file = shutil.copytree(folder / "run/model", tmp_path / name) / name
         content = file.read_bytes()
         edited = content.replace(b'"max_words": 4', b'"max_words": 5').replace(b"w1", b"w9", 1)

@@ -30,6 +30,8 @@ def files(tiny, picture, tmp_path, monkeypatch):
 def test_a_bank_captions_and_is_scored_like_any_model(dgcn, files, tmp_path):
     for _ in range(2):
         assert "from 40 sentences" in dgcn("bank", "--sentences=s.txt", "--out=bank", *files).out
+    card = (tmp_path / "bank/README.md").read_text()
+    assert "40 sentences" in card and str(tmp_path.parent) not in card
     lines = dgcn("caption", "--model=bank", "photos").out.splitlines()
     assert [line.split("\t")[1] in SENTENCES for line in lines] == [True] * 20
     dgcn("prepare", "--captions=c.csv", "--images=photos", "--out=data", *files)

@@ -10,6 +10,7 @@ import pytest
 
 from dgcn_jax.cli.app import main
 from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.inference.seen_images import id_hash
 from dgcn_jax.storage.files import exclusive
 from tests.tiny import TINY_FLAGS, tsv_row
 
@@ -114,7 +115,9 @@ def test_a_reused_work_directory_is_refused_and_left_alone(dgcn, trained, sample
     sample.write()
     dgcn(*sample.prepare(tmp_path / "other"), "--val-fraction=0.25")
     other = f"--config.data.dir={tmp_path / 'other'}"
-    assert "the data differs" in dgcn(*flags, other, fails=True).err
+    error = dgcn(*flags, other, fails=True).err
+    assert "the data differs" in error
+    assert f"--config.init_from={workdir}/model" in error
     fewer = f"--config.data.dir={data}", "--config.train.epochs=2"
     assert "epochs was 3 and is now 2" in dgcn(*flags, *fewer, fails=True).err
     with exclusive(workdir, "config.json", "--workdir"):
@@ -178,7 +181,7 @@ def test_a_model_of_imported_features_refuses_photos(dgcn, trained, tmp_path):
     error = dgcn("caption", "--model", trained[1] / "model", tmp_path, fails=True).err
     assert "features.tsv" in error
     assert "--features" in error
-    assert "Did you mean" in dgcn("caption", "--model", trained[1], tmp_path, fails=True).err
+    assert dgcn("caption", "--model", trained[1], tmp_path, fails=True).err == error
 
 
 @pytest.mark.slow
@@ -230,7 +233,7 @@ def test_a_start_from_a_model_keeps_its_words_and_adds_new_ones(dgcn, trained, s
     dgcn(*sample.prepare(tmp_path / "data"), "--val-fraction=0", "--test-fraction=0")
     where = f"--config.data.dir={tmp_path / 'data'}", f"--workdir={tmp_path / 'run'}"
     flags = "train", *FLAGS, *where, "--config.train.learning_rate=0"
-    start = f"--config.init_from={trained[1] / 'model'}"
+    start = f"--config.init_from={trained[1]}"
     assert (
         "add --config.model.width=16"
         in dgcn(
@@ -245,6 +248,7 @@ def test_a_start_from_a_model_keeps_its_words_and_adds_new_ones(dgcn, trained, s
     for name, weights in old.params.items():
         np.testing.assert_array_equal(new.params[name][tuple(map(slice, weights.shape))], weights)
     assert (len(old.bank.vectors), len(new.bank.vectors)) == (8, 11)
+    assert {*new.seen.ids} == {*old.seen.ids, *map(id_hash, sample.captions)}
     assert (
         "the built-in scenes"
         in dgcn(
@@ -264,7 +268,7 @@ def test_data_runs_and_models_may_lie_in_a_bucket(dgcn, trained, shared_sample, 
     dgcn("train", *FLAGS, f"--config.data.dir={bucket}/data", f"--workdir={bucket}/run")
     weights = (trained[1] / "model/weights.safetensors").read_bytes()
     assert storage.files("run/")["model/weights.safetensors"] == weights
-    flags = f"--model={bucket}/run/model", f"--data={bucket}/data", "--no-meteor", "--json"
+    flags = f"--model={bucket}/run", f"--data={bucket}/data", "--no-meteor", "--json"
     assert (
         json.loads(dgcn("evaluate", *flags).out)
         == json.loads(storage.files("run/")["results.json"])["test"]

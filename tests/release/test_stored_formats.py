@@ -16,7 +16,10 @@ import pytest
 
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.scenes import write_scenes
-from dgcn_jax.data.store import Dataset
+from dgcn_jax.data.store import Dataset, writing
+from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.inference.seen_images import overlap_warnings
+from dgcn_jax.records import CaptionedImage
 from tests.tiny import SIZE_FLAGS
 
 STORED = Path(__file__).resolve().parents[1] / "commands/stored"
@@ -83,7 +86,35 @@ def test_todays_small_preset_starts_from_a_stored_model(dgcn, unpacked):
     short = "train.epochs=1", "train.shapes=1", "decode.beam=1", "self_critical.epochs=0"
     fields = "init_from=dual_gcn/model", "data.dir=data", "log.report=False", "log.meteor=False"
     flags = (f"--config.{field}" for field in (*fields, *short))
-    assert "Taking from dual_gcn/model" in dgcn("train", "--config=dual_gcn:small", *flags).err
+    move_to_val(0, 1)
+    said = dgcn("train", "--config=dual_gcn:small", *flags).err
+    assert "Taking from dual_gcn/model" in said
+    assert "2 of the 8 val images are images that the model of config.init_from" in said
+    child = TrainedModel.load(Path("runs/dual_gcn-small/model"))
+    assert (child.seen.own, len(child.seen.ids)) == (46, 48)
+    results = json.loads(Path("runs/dual_gcn-small/results.json").read_text())
+    assert "2 of the 8 val images" in results["stages"]["cross-entropy"]["warnings"]["val"][0]
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"), [("dual_gcn", "are images"), ("context_attention", "have the ids")]
+)
+def test_a_stored_model_knows_its_training_images(unpacked, config, cause):
+    model = TrainedModel.load(Path(config, "model"))
+    assert not overlap_warnings([model.seen], model.source, Dataset(Path("data")), "val")
+    move_to_val(0)
+    (warning,) = overlap_warnings([model.seen], model.source, Dataset(Path("data")), "val")
+    assert warning.startswith(f"1 of the 7 val images {cause}")
+
+
+def move_to_val(*indices):
+    dataset = Dataset(Path("data"))
+    with writing(dataset.folder, dataset.source) as writer:
+        images = (
+            CaptionedImage(e.id, tuple(e.captions), split="val" if n in indices else e.split)
+            for n, e in enumerate(dataset.examples)
+        )
+        writer.commit([(image, writer.shards.stored[image.id]) for image in images])
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 
 import dgcn_jax
-from dgcn_jax.cli import bank, caption, evaluate, prepare, report, score, study, train
+from dgcn_jax.cli import bank, caption, compare, evaluate, prepare, report, score, study, train
 from dgcn_jax.errors import DgcnError, Interrupted
 from dgcn_jax.runtime.allocator import keep_freed_memory
 from dgcn_jax.runtime.compile_cache import keep_compilations
@@ -24,7 +24,8 @@ COMMANDS = {
     "evaluate": (evaluate, "score a model on a split of a data set"),
     "caption": (caption, "caption photos, or features"),
     "score": (score, "score a COCO results file against reference captions"),
-    "study": (study, "rerun a table of either paper over several seeds"),
+    "compare": (compare, "set finished runs side by side, with paired intervals"),
+    "study": (study, "run a paper's table, your own settings or a sweep over several seeds"),
     "report": (report, "write a finished run's report.html again"),
 }
 OUT_OF_MEMORY = (

@@ -18,8 +18,9 @@ def add_config_flag(parser: argparse.ArgumentParser) -> None:
         metavar="FILE[:PRESET]",
         help="a config file or a shipped name, as in dual_gcn:small; presets are small and paper",
     )
+    parser.add_argument("--data", help="a folder from `dgcn prepare`; sets config.data.dir")
     parser.epilog = (
-        "Set any field with --config.FIELD=VALUE, as in --config.data.dir=DATA or --config.seed=1. "
+        "Set any field with --config.FIELD=VALUE, as in --config.train.epochs=5. "
         "The same command run again resumes."
     )
 
@@ -44,4 +45,11 @@ def read_config(args: argparse.Namespace) -> Settings:
         raise DgcnError(f"Cannot use the config: {error}") from None
     if stray:
         raise DgcnError(f"Unexpected {stray[0]!r}. Write a field as --config.FIELD=VALUE.")
-    return Settings(file, values.config, {name.removeprefix("--config.") for name in given})
+    settings = Settings(file, values.config, {name.removeprefix("--config.") for name in given})
+    if args.data is None:
+        return settings
+    if not args.data:
+        raise DgcnError("--data is empty. Give it a folder from `dgcn prepare`.")
+    if "data.dir" in settings.given and settings.values.data.dir != args.data:
+        raise DgcnError("--data and --config.data.dir name different folders. Give only one.")
+    return settings.overriding({"data.dir": args.data})

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         required=True,
         metavar="FILE",
-        help="reference captions, in any format that `prepare` reads; may be repeated",
+        help="a prepared data set, or captions in any format that `prepare` reads; may be repeated",
     )
     parser.add_argument(
         "--results",

@@ -50,3 +50,14 @@ def check_fields(names: Iterable[str], prefix: str = "") -> None:
     for name in (name for name in names if name not in fields):
         close = difflib.get_close_matches(name, fields, 1)
         raise DgcnError(f"There is no {name}." + (f" Did you mean {close[0]}?" if close else ""))
+
+
+def parse_field(name: str, text: str) -> Any:
+    """A field's value from the text that was typed for it."""
+    check_fields([name])
+    kind, text = type(flat(Config())[name]), text.strip()
+    try:
+        return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
+    except (KeyError, ValueError):
+        wanted = {bool: "True or False", int: "a whole number", float: "a number"}[kind]
+        raise DgcnError(f"{name} is {text!r}, and must be {wanted}.") from None

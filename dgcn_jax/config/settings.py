@@ -123,6 +123,12 @@ class Settings:
         preset = self.preset | {"fitted": changes}
         return dataclasses.replace(self, values=self._with(changes), kept=preset)
 
+    def overriding(self, changes: Mapping[str, Any]) -> Self:
+        """As if the command had set these fields too."""
+        if not changes:
+            return self
+        return dataclasses.replace(self, values=self._with(changes), given={*self.given, *changes})
+
     def config(self, variant: str | None = None) -> Config:
         """The finished config. The fields that define a variant win over all others."""
         changes = dict(find_variant(self.encoder, variant).changes) if variant else {}

@@ -12,6 +12,7 @@ from dgcn_jax.experiment.baselines import Baselines
 from dgcn_jax.inference.captioner import RegionCaptioner
 from dgcn_jax.inference.evaluation import Evaluation, evaluate, explain_absent_scores
 from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.inference.finished_run import write_references
 from dgcn_jax.records import PHASES, SPLITS
 from dgcn_jax.runtime import hosts
 from dgcn_jax.storage.files import write_json
@@ -57,6 +58,8 @@ def score_phases(
                 evaluate(captioner, dataset, split, meteor, file), split
             )
     explain_absent_scores(found for result in results for found in result.splits.values())
+    for split, found in chosen.splits.items():
+        write_references(workdir, split, found.examples)
 
     config = setup.config
     how = {
@@ -73,6 +76,7 @@ def score_phases(
         "no_repeat": chosen.model.decode.no_repeat,
         "tokenizer": setup.data.vocabulary.kind,
         "max_words": setup.data.limit.words,
+        "training_images": len(setup.data.images),
         "training_captions": len(setup.data.texts),
         "captions_cut": setup.data.texts_cut,
         "seed": config.seed,

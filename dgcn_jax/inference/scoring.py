@@ -28,9 +28,27 @@ class Results:
 
 
 def read_references(paths: Sequence[Path], options: CaptionOptions) -> list[CaptionedImage]:
-    images, skipped = read_captions(paths, options)
-    log_skipped(skipped)
-    return images
+    """From caption files, and from data sets that `dgcn prepare` made."""
+    prepared = list(filter(_is_prepared, paths))
+    images = [image for folder in prepared for image in _prepared_references(folder)]
+    if files := [path for path in paths if path not in prepared]:
+        found, skipped = read_captions(files, options)
+        log_skipped(skipped)
+        images += found
+    return list(dict.fromkeys(images)) if prepared else images
+
+
+def _is_prepared(path: Path) -> bool:
+    """A folder of sidecars may have a `dataset.json` of the user's own."""
+    return (path / "dataset.json").is_file() and any(path.glob("tables/images-*.json"))
+
+
+def _prepared_references(folder: Path) -> list[CaptionedImage]:
+    from dgcn_jax.data.store import Dataset  # Slow to import, and files do not need it.
+
+    if not (examples := Dataset(folder).examples):
+        raise DgcnError(f"{folder} holds sentences alone, and so no references.")
+    return [CaptionedImage(e.id, tuple(e.captions), e.key, e.split) for e in examples]
 
 
 def read_results(

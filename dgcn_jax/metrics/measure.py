@@ -20,6 +20,15 @@ class Measure:
         statistics = np.stack([scores, np.ones(len(scores))], axis=-1)
         return cls(statistics, lambda sums: sums[..., 0] / sums[..., 1])
 
+    def pseudo_values(self) -> np.ndarray:
+        """The jackknife's: their mean is the score, and their variance gives the score's.
+
+        For a mean they are the images' own scores. BLEU is no mean, and needs them to be paired.
+        """
+        total, others = self.statistics.sum(axis=0), len(self.statistics) - 1
+        without = self.formula(total - self.statistics)
+        return self.formula(total) + others * (without.mean() - without)
+
 
 def bootstrap(measures: Sequence[Measure], seed: int) -> np.ndarray:
     """[measures, RESAMPLES]: scores on images drawn with replacement, the same for each measure."""

@@ -1,1 +1,1 @@
-"""A paper's table, rerun over several seeds."""
+"""A table of settings, a paper's or the user's own, run over several seeds."""

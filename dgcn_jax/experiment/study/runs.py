@@ -1,17 +1,18 @@
 """The runs behind a table. Each is an ordinary work directory, so a study resumes as they do."""
 
 import dataclasses
-import functools
 import logging
+import operator
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from dgcn_jax.config.schema import Config
+from dgcn_jax.config.schema import Config, CurriculumConfig
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.config.variants import DEFAULTS, find_variant
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.pipeline import finish, load_start, open_data, prepared, settled
+from dgcn_jax.experiment.study.rows import Row
 from dgcn_jax.runtime.workdir import is_finished
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.training.checks import check_against_data
@@ -29,50 +30,75 @@ class Runs:
         self._settings.values.curriculum.within_epochs = True
         self.base = self._settings.config()
         self.dataset = open_data(self.base, folder)
+        self._shared: tuple[object, TrainingData] | None = None
 
-    @functools.cached_property
-    def _data(self) -> TrainingData:
-        return TrainingData(self.dataset, self.base, load_start(self.base))
+    def _data(self, config: Config) -> TrainingData:
+        """The last run's, if this one reads and tokenizes as that did."""
+        key = config.data, config.input, bool(config.sentences.epochs)
+        if self._shared is None or self._shared[0] != key:
+            self._shared = key, TrainingData(self.dataset, config, load_start(config))
+        return self._shared[1]
 
-    def _config(self, row: str) -> Config:
-        config = self._settings.config(row)
+    def _config(self, row: Row) -> Config:
+        config = self._settings.overriding(row.changes).config(row.variant)
         spec = self.dataset.source.extractor
         if spec and config.model.grid == spec.grid:  # Pooling to the data's own grid does nothing.
             config = dataclasses.replace(config, model=dataclasses.replace(config.model, grid=0))
         return config
 
-    def workdir(self, row: str, seed: int) -> Path:
-        """Rows that are one model share their runs."""
-        name = find_variant(self.base.model.encoder, row).name
-        if name in DEFAULTS and self._config(name) == self._config(DEFAULTS[name]):
-            name = DEFAULTS[name]
+    def workdir(self, row: Row, seed: int) -> Path:
+        """The papers' rows that are one model share their runs."""
+        name = row.folder
+        if row.is_published:
+            name = find_variant(self.base.model.encoder, row.name).name
+            usual = DEFAULTS.get(name)
+            if usual and self._config(row) == self._config(Row(usual, usual)):
+                name = usual
         return self._folder / "runs" / name / f"seed-{seed}"
 
-    def check(self, rows: Sequence[str]) -> None:
+    def check(self, rows: Sequence[Row]) -> None:
         """Refuses a row that cannot run before any has begun."""
+        own: dict[Config, str] = {}
         for row in rows:
             try:
-                check_against_data(self._config(row), self.dataset)
+                check_against_data(config := self._config(row), self.dataset)
             except DgcnError as error:
+                remedy = ", which --rows can leave out" * row.is_published
+                raise DgcnError(f"Cannot run {row.name}{remedy}.", *error.args) from None
+            if not row.variant and own.setdefault(config, row.name) != row.name:
                 raise DgcnError(
-                    f"Cannot run {row}, which --rows can leave out.", *error.args
-                ) from None
+                    f"The rows {own[config]} and {row.name} have the same settings. A --config "
+                    "flag holds for all rows: give a row's own as --row NAME FIELD=VALUE."
+                )
+
+    def _shares_reviews(self, row: Config) -> bool:
+        """A row that changes the tokens, or how pairs are rated, rates them itself."""
+        how = operator.attrgetter(
+            "data",
+            "curriculum.metric",
+            "curriculum.review_epochs",
+            "curriculum.review_batch_images",
+        )
+        return row.curriculum.schedule != "none" and how(row) == how(self.base)
 
     def _reviews(self, row: Config) -> Path:
         """Difficulty belongs to the data, so the config's own model rates it for every row."""
-        config = dataclasses.replace(self.base, seed=row.seed, curriculum=row.curriculum)
-        folder = self._folder / "reviews" / f"M{row.curriculum.folds}" / f"seed-{row.seed}"
-        with prepared(config, self._settings.preset, folder, self._data) as (setup, workdir):
-            difficulties(setup, workdir)
+        curriculum = dataclasses.replace(self.base.curriculum, folds=row.curriculum.folds)
+        if curriculum.schedule == "none":
+            curriculum = dataclasses.replace(curriculum, schedule=CurriculumConfig().schedule)
+        config = dataclasses.replace(self.base, seed=row.seed, curriculum=curriculum)
+        folder = self._folder / "reviews" / f"M{curriculum.folds}" / f"seed-{row.seed}"
+        with prepared(config, self._settings.preset, folder, self._data(config)) as held:
+            difficulties(*held)
         return folder / REVIEWS
 
-    def finish(self, row: str, seed: int) -> None:
+    def finish(self, row: Row, seed: int) -> None:
         config, folder = dataclasses.replace(self._config(row), seed=seed), self.workdir(row, seed)
         if is_finished(folder, config, self.dataset.fingerprint):
             return
-        log.info(f"Running {row} with seed {seed}, in {folder}.")
-        with prepared(config, self._settings.preset, folder, self._data) as (setup, workdir):
-            if config.curriculum.schedule != "none" and not (folder / REVIEWS).exists():
+        log.info(f"Running {row.name} with seed {seed}, in {folder}.")
+        with prepared(config, self._settings.preset, folder, self._data(config)) as held:
+            if self._shares_reviews(config) and not (folder / REVIEWS).exists():
                 with replacing(folder / REVIEWS) as scratch:
                     shutil.copyfile(self._reviews(config), scratch)
-            finish(setup, workdir)
+            finish(*held)

@@ -1,0 +1,213 @@
+"""Rows of runs on the same images: each one's mean and spread, and its gain over the baseline."""
+
+import dataclasses
+import functools
+import logging
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dgcn_jax.config.variants import Table
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.experiment.grouping import Groups, differing_settings, grouped
+from dgcn_jax.experiment.intervals import PerImage, difference, estimate
+from dgcn_jax.experiment.tables import Comparison, Grid
+from dgcn_jax.inference.finished_run import FinishedRun, References
+from dgcn_jax.metrics.scores import Scorer
+from dgcn_jax.storage.cloud import local_copy
+
+log = logging.getLogger(__name__)
+
+SHOWN = ("BLEU-4", "METEOR", "ROUGE-L", "True relation", "CIDEr")
+"""CSV has every score."""
+SETTINGS_BESIDE = 2
+"""More than so many settings get a table of their own."""
+_GAIN = ("gain", "gain low", "gain high", "within noise")
+_PAPER = ("paper BLEU-4", "paper CIDEr")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Row:
+    """One setting's runs, a seed each."""
+
+    runs: Sequence[FinishedRun]
+    scores: Sequence[Mapping[str, float]]
+    by_image: PerImage
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.config.seed for run in self.runs]
+
+
+def _shared_references(
+    runs: Sequence[FinishedRun], split: str, dataset: Dataset | None
+) -> References:
+    """Of the images that every run held out, with the same references."""
+    by_data = {run.fingerprint: run.kept_references(split) for run in runs}
+    for run in runs:
+        by_data[run.fingerprint] = by_data[run.fingerprint] or run.references(split, dataset)
+    first, *others = (found or {} for found in by_data.values())
+    return {
+        image: texts
+        for image, texts in first.items()
+        if all(sorted(other.get(image, ())) == sorted(texts) for other in others)
+    }
+
+
+def _stored_scores(run: FinishedRun, split: str) -> dict[str, float]:
+    checks = run.results["stages"][run.results["how"]["stage"]]["checks"][split]
+    truth = {"True relation": checks["true_relation"]} if "true_relation" in checks else {}
+    return run.results[split] | truth
+
+
+def _either(texts: Iterable[str]) -> str:
+    return " or ".join(dict.fromkeys(texts))
+
+
+class Scored:
+    """The rows' scores on the images that they share. `metric` is the one that gets intervals."""
+
+    def __init__(self, groups: Groups, split: str, metric: str, dataset: Dataset | None) -> None:
+        self._groups, self._split, self._metric = groups, split, metric
+        self._runs = [run for runs in groups.values() for run in runs]
+        for run in (run for run in self._runs if split not in run.results):
+            raise DgcnError(f"{run.location} has no scores on a {split} split.")
+        self._references = _shared_references(self._runs, split, dataset)
+        if len(self._references) < 2:
+            raise DgcnError(
+                f"A comparison needs two or more {split} images that every run held out, with the "
+                f"same references, and there are {len(self._references)}. Give runs on the same "
+                "data, or score their models on one data set with `dgcn evaluate`."
+            )
+        self._scorer, self._scored_anew = Scorer(list(self._references.values())), False
+        self._rows = {name: self._row(runs) for name, runs in groups.items()}
+        if self._scored_anew:
+            log.warning(
+                f"The runs' data differ or have changed, so they are scored anew on the "
+                f"{len(self._references):,} {split} images that they share."
+            )
+
+    def _row(self, runs: Sequence[FinishedRun]) -> _Row:
+        corpus, by_image = [], []
+        for run in runs:
+            captions = run.captions(self._split)
+            if missing := self._references.keys() - captions.keys():
+                raise DgcnError(
+                    f"{run.location}/captions-{self._split}.json has no caption for "
+                    f"{missing.pop()!r}. Run its `dgcn train` again."
+                )
+            scores = self._scorer.score([captions[image] for image in self._references])
+            if self._metric not in scores.measures:
+                names = ", ".join(scores.measures)
+                raise DgcnError(f"There are no intervals for {self._metric}. Use one of {names}.")
+            stored = _stored_scores(run, self._split)  # These have METEOR too, which is slow.
+            holds = len(captions) == len(self._references) and all(
+                math.isclose(stored[name], x, abs_tol=1e-6) for name, x in scores.corpus.items()
+            )
+            self._scored_anew |= not holds
+            corpus.append(stored if holds else scores.corpus)
+            by_image.append(100 * scores.measures[self._metric].pseudo_values())
+        return _Row(runs, corpus, np.array(by_image))
+
+    @functools.cached_property
+    def _metrics(self) -> list[str]:
+        """Those that every run has."""
+        each = [scores for row in self._rows.values() for scores in row.scores]
+        return [name for name in each[0] if all(name in scores for scores in each)]
+
+    def _record(self, row: _Row, baseline: _Row) -> dict[str, Any]:
+        stages = [run.results["stages"] for run in row.runs]
+        record: dict[str, Any] = {
+            "stage": _either(sorted(run.results["how"]["stage"] for run in row.runs)),
+            "steps": float(np.mean([s.get("cross-entropy", {}).get("steps", 0) for s in stages])),
+        }
+        for name in self._metrics:
+            values = [scores[name] for scores in row.scores]
+            record[name] = float(np.mean(values))
+            record[f"{name} sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+        own = estimate(row.by_image)
+        record[f"{self._metric} low"] = own.mean - own.margin
+        record[f"{self._metric} high"] = own.mean + own.margin
+        gain = difference(row.by_image, baseline.by_image, row.seeds == baseline.seeds)
+        against = [gain.mean, gain.mean - gain.margin, gain.mean + gain.margin, gain.within_noise]
+        return record | dict(zip(_GAIN, [None] * 4 if row is baseline else against, strict=True))
+
+    def _cells(self, record: dict[str, Any], baseline: str) -> dict[str, str]:
+        cells, metric = {"Steps": f"{record['steps']:,.0f}"}, self._metric
+        for name in (name for name in dict.fromkeys((*SHOWN, metric)) if name in record):
+            spread = record[f"{name} sd"]
+            cells[name] = f"{record[name]:.1f}" + ("" if spread is None else f" ± {spread:.1f}")
+        cells[metric] += f" ({record[f'{metric} low']:.1f} to {record[f'{metric} high']:.1f})"
+        gain = "baseline"
+        if record["gain"] is not None:
+            gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*map(record.get, _GAIN))
+            gain += ", within noise" * record["within noise"]
+        return cells | {f"{metric} against {baseline}": gain}
+
+    def _caption(self) -> str:
+        hows = [run.results["how"] for run in self._runs]
+        data, features, stage = (
+            _either(sorted(how[key] for how in hows)) for key in ("data", "features", "stage")
+        )
+        search = _either(how.get("search", f"beam {how['beam']}") for how in hows)
+        seeds = {len(runs) for runs in self._groups.values()}
+        noise = "Mean ± standard deviation of {} seeds; 95% intervals cover images and seeds"
+        noise = noise.format(" or ".join(map(str, sorted(seeds - {1}))))
+        if seeds == {1}:
+            noise = "One seed, so 95% intervals cover the choice of images only"
+        elif 1 in seeds:
+            noise += ", but not the luck of a row's only seed"
+        shared = " that all runs held out" * self._scored_anew
+        return (
+            f"Data: {data}, {self._split} split, {len(self._references):,} images{shared}; "
+            f"features from {features}; {stage} stage; {search}. {noise}."
+        )
+
+    def comparison(
+        self, label: str, baseline: str, *, settings: bool = True, paper: Table | None = None
+    ) -> Comparison:
+        """`label` heads the rows' names, and a `paper`'s figures get the last column."""
+        fields = differing_settings(self._groups) if settings else {}
+        # A sweep's names spell their settings out.
+        shown = {f: x for f, x in fields.items() if not all(f"{f}=" in n for n in self._rows)}
+        beside = shown if len(shown) <= SETTINGS_BESIDE else {}
+        counts_vary = len({len(runs) for runs in self._groups.values()}) > 1
+        records, lines = [], []
+        for place, (name, row) in enumerate(self._rows.items()):
+            record = {label: name} | self._record(row, self._rows[baseline])
+            cells = {label.title(): name} | {f: str(x[place]) for f, x in beside.items()}
+            cells |= {"Seeds": str(len(row.runs))} if counts_vary else {}
+            cells |= self._cells(record, baseline)
+            if paper:
+                figures = paper.published.get(name)
+                record |= dict(zip(_PAPER, figures or (None, None), strict=True))
+                cells["Paper's BLEU-4 / CIDEr"] = " / ".join(map(str, figures or ()))
+            if settings:
+                record |= {"seeds": len(row.runs)} | {f: x[place] for f, x in fields.items()}
+            records.append(record)
+            lines.append(list(cells.values()))
+
+        caption = self._caption()
+        if paper:
+            caption = f"{paper.title}. {caption} The last column is not ours: {paper.source}."
+        grids = [Grid(caption, [list(cells), *lines], last_apart=bool(paper))]
+        if shown and not beside:
+            rows = ([field, *map(str, values)] for field, values in shown.items())
+            grids.append(Grid("The settings that differ.", [["Setting", *self._rows], *rows]))
+        return Comparison(records, grids)
+
+
+def compare(
+    locations: Sequence[str], split: str | None, metric: str, data: str | None
+) -> Comparison:
+    """The first run's row is the baseline. `data` serves runs that keep no references."""
+    groups = grouped(locations)
+    tested = all("test" in run.results for runs in groups.values() for run in runs)
+    if split not in (None, "val", "test"):
+        raise DgcnError(f"The split is {split!r}, and must be val or test.")
+    dataset = Dataset(local_copy(data)) if data else None
+    scored = Scored(groups, split or ("test" if tested else "val"), metric, dataset)
+    return scored.comparison("run", next(iter(groups)))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from dgcn_jax.records import PHASES
 
 MOST_POINTS = 600
-INK, STAGE = "#2257bf", "#888888"
+INK, STAGE, BEST = "#2257bf", "#888888", "#b35900"
 
 
 def _chart(x: str, y: str) -> Axes:
@@ -27,8 +27,17 @@ def _as_url(axes: Axes) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def curves(lines: Sequence[dict[str, Any]]) -> dict[str, str]:
-    """By title, from the lines of `metrics.jsonl`. The phases follow one another along the axis."""
+def _mark_best(axes: Axes, step: int, cider: float, label: str) -> None:
+    axes.plot(step, cider, "o", color=BEST, markersize=9, fillstyle="none", markeredgewidth=2)
+    axes.legend(axes.lines[-1:], [label], loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def curves(lines: Sequence[dict[str, Any]], exported: str, best_step: int) -> dict[str, str]:
+    """By title, from the lines of `metrics.jsonl`. The phases follow one another along the axis.
+
+    The model is that of `best_step` in the phase `exported`.
+    """
+    best = None
     points, offset = [], 0
     marks: dict[str, int] = {}
     for kind in PHASES:
@@ -38,6 +47,8 @@ def curves(lines: Sequence[dict[str, Any]]) -> dict[str, str]:
             marks.setdefault("curriculum" if line["stage"].startswith("Stage") else kind, offset)
             offset = start + line["step"]
             points.append((offset, line))
+            if (kind, line["step"]) == (exported, best_step) and "val_CIDEr" in line:
+                best = offset, line["val_CIDEr"], f"best: {exported} step {best_step:,}"
 
     charts = {}
     for title, name in (
@@ -74,6 +85,8 @@ def curves(lines: Sequence[dict[str, Any]]) -> dict[str, str]:
                     rotation=90,
                     va="center",
                 )
+        if best and name == "val_CIDEr":
+            _mark_best(axes, *best)
         charts[title] = _as_url(axes)
     return charts
 

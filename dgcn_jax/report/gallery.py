@@ -1,39 +1,20 @@
 """The report's best, worst and random results. Every part has a limit, and so the file has one."""
 
-import base64
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from dgcn_jax.data.scenes import scene_picture
-from dgcn_jax.data.store import Dataset
 from dgcn_jax.inference.captioner import RegionCaptioner
 from dgcn_jax.inference.explanation import Explanation, explain
 from dgcn_jax.inference.stored_regions import regions_for
-from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.models.spatial import LABEL_NAMES, SELF
+from dgcn_jax.report.pictures import Pictures
+from dgcn_jax.report.ranking import Ranked
 
 EACH, PHOTO_PIXELS, THUMBNAIL_PIXELS = 6, 384, 80
 MOST_WORDS, MOST_BOXES, MOST_REFERENCES = 100, 100, 8
 EDGES_OF_A_REGION, MOST_EDGES = 4, 200
-
-
-def picture(dataset: Dataset, index: int, pixels: int) -> str | None:
-    """An image's photo as a data URL, if the data set has it."""
-    example, file = dataset.examples[index], io.BytesIO()
-    if dataset.source.kind == "scenes":
-        photo = scene_picture(example.key).resize((pixels, pixels), Image.Resampling.BICUBIC)
-    elif example.photo and dataset.photo(index).exists():
-        with Image.open(dataset.photo(index)) as kept:
-            kept.thumbnail((pixels, pixels))
-            photo = kept.copy()
-    else:
-        return None
-    photo.save(file, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def _edges(found: Explanation, boxes: np.ndarray) -> list[dict[str, Any]]:
@@ -78,31 +59,30 @@ def _overlay(found: Explanation) -> dict[str, Any]:
 
 
 def gallery(
-    captioner: RegionCaptioner, dataset: Dataset, indices: np.ndarray, captions: Sequence[str]
+    captioner: RegionCaptioner, pictures: Pictures, ranking: Sequence[Ranked]
 ) -> dict[str, list[dict[str, Any]]]:
-    cider = Scorer([dataset.examples[i].captions for i in indices]).cider_by_image(captions)
-    order, each = np.argsort(-cider, kind="stable"), min(EACH, len(indices) // 3)
+    """Of the images that the data set still has, since attention needs their features."""
+    ranked = [one for one in reversed(ranking) if pictures.index(one.id) is not None]
+    order, each = np.arange(len(ranked)), min(EACH, len(ranked) // 3)
     middle = np.random.default_rng(0).permutation(order[each : len(order) - each])
     groups = {"Best": order[:each], "Worst": order[::-1][:each], "Random": middle[:EACH]}
-    places = np.concatenate(list(groups.values())).tolist()
-    regions = [
-        found for _, found in regions_for(captioner.model.features_from, dataset, indices[places])
-    ]
-    explained = dict(
-        zip(places, explain(captioner, regions, [captions[n] for n in places]), strict=True)
-    )
-    by_id = {example.id: index for index, example in enumerate(dataset.examples)}
+    if not (places := np.concatenate(list(groups.values())).tolist()):
+        return {}
+    indices: list[Any] = [pictures.index(ranked[n].id) for n in places]
+    stream = regions_for(captioner.model.features_from, pictures.dataset, indices)
+    regions, captions = [found for _, found in stream], [ranked[n].caption for n in places]
+    explained = dict(zip(places, explain(captioner, regions, captions), strict=True))
 
     def card(place: int) -> dict[str, Any]:
-        example, found = dataset.examples[indices[place]], explained[place]
+        one, found = ranked[place], explained[place]
         return _overlay(found) | {
-            "id": example.id,
-            "cider": cider[place],
-            "photo": picture(dataset, indices[place], PHOTO_PIXELS) if found.placed else None,
+            "id": one.id,
+            "cider": one.cider,
+            "photo": pictures.url(one.id, PHOTO_PIXELS) if found.placed else None,
             "placed": found.placed,
-            "references": example.captions[:MOST_REFERENCES],
+            "references": one.references[:MOST_REFERENCES],
             "neighbours": [
-                (name, picture(dataset, by_id[name], THUMBNAIL_PIXELS)) for name in found.neighbours
+                (name, pictures.url(name, THUMBNAIL_PIXELS)) for name in found.neighbours
             ],
         }
 

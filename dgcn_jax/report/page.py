@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,44 +12,62 @@ import numpy as np
 
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.inference.captioner import RegionCaptioner
+from dgcn_jax.inference.finished_run import FinishedRun
 from dgcn_jax.inference.variety import format_shares
-from dgcn_jax.report import charts
-from dgcn_jax.report.gallery import THUMBNAIL_PIXELS, gallery, picture
-from dgcn_jax.storage.files import read_json, write_text
+from dgcn_jax.report import charts, facts
+from dgcn_jax.report.gallery import THUMBNAIL_PIXELS, gallery
+from dgcn_jax.report.pictures import Pictures
+from dgcn_jax.report.ranking import entries, rank
+from dgcn_jax.storage.files import write_text
 
 PAIRS_SHOWN = 5
+PAPERS_ORDER = ("BLEU", "METEOR", "ROUGE", "CIDEr")
 
 
-def _difficulty(file: Path, dataset: Dataset) -> dict[str, Any] | None:
+def _in_order(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: PAPERS_ORDER.index(name.partition("-")[0]))
+
+
+def _difficulty(file: Path, pictures: Pictures) -> dict[str, Any] | None:
     if not file.exists():
         return None
     with file.open(encoding="utf-8", newline="") as table:
-        values = np.array([float(row["difficulty"]) for row in csv.DictReader(table)])
-    # The table's rows are these pairs, with their text made safe for spreadsheets.
-    pairs = [(i, text) for i in dataset.split("train") for text in dataset.examples[i].captions]
+        rows = [
+            (float(row["difficulty"]), row["image_id"], row["caption"])
+            for row in csv.DictReader(table)
+        ]
+    values = [value for value, _, _ in rows]
     order = np.argsort(values, kind="stable")
 
-    def shown(rows: np.ndarray) -> list[tuple[float, str | None, str]]:
+    def shown(places: np.ndarray) -> list[tuple[float, str | None, str]]:
         return [
-            (values[r], picture(dataset, pairs[r][0], THUMBNAIL_PIXELS), pairs[r][1])
-            for r in rows[:PAIRS_SHOWN]
+            (value, pictures.url(_unguarded(name), THUMBNAIL_PIXELS), _unguarded(caption))
+            for value, name, caption in (rows[n] for n in places[:PAIRS_SHOWN])
         ]
 
     return {
-        "chart": charts.histogram(values.tolist()),
+        "chart": charts.histogram(values),
         "pairs": {"Easiest": shown(order), "Hardest": shown(order[::-1])},
     }
 
 
-def write_report(workdir: Path, dataset: Dataset, captioner: RegionCaptioner) -> None:
-    """The gallery shows the validation split if there is one, so that test images stay unseen."""
-    results = read_json(workdir / "results.json")
+def _unguarded(cell: str) -> str:
+    """Without the mark that kept a spreadsheet from taking it for a formula."""
+    return re.sub(r"^'(?=\s*[=+\-@])", "", cell)
+
+
+def write_report(
+    workdir: Path, dataset: Dataset, captioner: RegionCaptioner, location: str = ""
+) -> None:
+    """The data set may have changed since the run. `location` is the user's name for `workdir`.
+
+    The gallery shows the validation split if there is one, so that test images stay unseen.
+    """
+    run, pictures = FinishedRun(str(workdir)), Pictures(dataset)
+    results, exported = run.results, run.results["how"]["stage"]
     split = next((name for name in ("val", "test") if name in results), None)
-    cards = {}
-    if split:
-        captions = [result["caption"] for result in read_json(workdir / f"captions-{split}.json")]
-        cards = gallery(captioner, dataset, dataset.split(split), captions)
-    journal = (workdir / "metrics.jsonl").read_text().split("\n")[:-1]
+    ranking = rank(run.captions(split), run.references(split, dataset)) if split else []
+    lines = list(map(json.loads, (workdir / "metrics.jsonl").read_text().split("\n")[:-1]))
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -59,12 +79,19 @@ def write_report(workdir: Path, dataset: Dataset, captioner: RegionCaptioner) ->
         str(text)[:length] + "…" * (len(str(text)) > length)
     )
     page = templates.get_template("report.html").render(
+        run_name=facts.run_name(location or str(workdir)),
+        facts=facts.summary(run, captioner.model.params, dataset, lines),
+        **facts.settings(run),
+        data_changed=dataset.fingerprint != run.fingerprint,
         results=results,
+        in_order=_in_order,
         format_shares=format_shares,
         model=captioner.model.config,
-        curves=charts.curves(list(map(json.loads, journal))),
-        difficulty=_difficulty(workdir / "difficulty.csv", dataset),
+        curves=charts.curves(lines, exported, results["stages"][exported]["step"]),
+        difficulty=_difficulty(workdir / "difficulty.csv", pictures),
         split=split,
-        gallery=cards,
+        gallery=gallery(captioner, pictures, ranking),
+        ranked=len(ranking),
+        entries=entries(ranking, pictures),
     )
     write_text(workdir / "report.html", page)

@@ -4,24 +4,36 @@ from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.captioner import RegionCaptioner
+from dgcn_jax.inference.finished_run import FinishedRun
 from dgcn_jax.report.page import write_report
-from dgcn_jax.runtime.workdir import holding, recorded
+from dgcn_jax.runtime.workdir import holding
 from dgcn_jax.storage.cloud import local_copy
 
 
+def _is_descendant(dataset: Dataset, run: FinishedRun, captioner: RegionCaptioner) -> bool:
+    """Whether it may be the run's data, since grown or edited: like features of like images."""
+    model = captioner.model
+    held_out = {image for split in run.results["how"]["images"] for image in run.captions(split)}
+    return (
+        dataset.source.identity == model.source.identity
+        and dataset.feature_width == model.feature_width
+        and (not held_out or any(example.id in held_out for example in dataset.examples))
+    )
+
+
 def rebuild_report(location: str, data: str | None, allow_import: bool) -> None:
-    # Looked at first, since to hold a folder in a bucket is to stop the run that has it.
-    if not (local_copy(location) / "results.json").is_file():
-        raise DgcnError(f"{location} has no results.json. Give the folder of a finished run.")
+    # Read first, since to hold a folder in a bucket is to stop the run that has it.
+    run = FinishedRun(location)
+    if data and not (local_copy(data) / "dataset.json").is_file():
+        raise DgcnError(f"{data} is not a data set. Give the run's as --data.")
+    dataset = Dataset(local_copy(data)) if data else run.dataset if run.config.data.dir else None
     with holding(location) as workdir:
-        config, fingerprint = recorded(workdir.path)
-        folder = workdir.path / ".scenes"
-        if data or config.data.dir:
-            folder = local_copy(data or config.data.dir)
-        else:
-            write_scenes(folder, config.data.scenes)
-        dataset = Dataset(folder) if folder.exists() else None
-        if dataset is None or dataset.fingerprint != fingerprint:
-            raise DgcnError(f"{folder} is not the data that this run had. Give that as --data.")
+        if dataset is None:
+            write_scenes(workdir.path / ".scenes", run.config.data.scenes)
+            dataset = Dataset(workdir.path / ".scenes")
         captioner = RegionCaptioner.load(workdir.path / "model", allow_import=allow_import)
-        write_report(workdir.path, dataset, captioner)
+        if dataset.fingerprint != run.fingerprint and not _is_descendant(dataset, run, captioner):
+            raise DgcnError(
+                f"{dataset.folder} is not the data that this run had. Give that as --data."
+            )
+        write_report(workdir.path, dataset, captioner, location)

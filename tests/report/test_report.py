@@ -1,11 +1,18 @@
+import json
 import os
+import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
+import dgcn_jax
+from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.inference.explanation import Explanation
+from dgcn_jax.report.facts import duration
 from dgcn_jax.report.gallery import _overlay
+from dgcn_jax.report.ranking import Ranked, entries
 from tests.command_fixtures import HOSTILE
 
 
@@ -66,6 +73,71 @@ def test_hostile_text_stays_text_and_a_phone_needs_no_sideways_scrolling(page):
     assert {"Scores", "Training", "Difficulty"} < set(page.locator("h2").all_inner_texts())
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_it_states_the_run_and_pages_through_the_captions_by_score(page, photo_run):
+    assert page.locator("h1").inner_text() == "run"
+    assert "18 images, 90 captions" in page.locator(".facts").inner_text()
+    heads = page.locator(".heads th").all_inner_texts()
+    assert heads[1:] == ["BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "ROUGE-L", "CIDEr"]
+    page.get_by_text("Settings").click()
+    assert "model.width\n16" in page.locator(".changed").all_inner_texts()
+
+    # The run has six images, so the page is given five times as many.
+    html = (photo_run / "run/report.html").read_text()
+    page.goto("about:blank")
+    page.set_content(re.sub(r"(?m)^ *<li><img.*\n", lambda line: line[0] * 5, html))
+    shown, place = page.locator("#entries b"), page.locator("output")
+    scores = shown.all_inner_texts()
+    for _ in range(2):
+        page.get_by_role("button", name="Next").click()
+        scores += shown.all_inner_texts()
+    assert (len(scores), place.inner_text()) == (30, "25 to 30 of 30")
+    assert scores == sorted(scores, key=float)
+    assert page.get_by_role("button", name="Next").is_disabled()
+    last = page.locator("#entries span").last.inner_text()
+    page.get_by_label("Order").select_option("best")
+    assert page.locator("#entries span").first.inner_text() == last
+    page.get_by_label("Find").fill("no such word")
+    assert (shown.count(), place.inner_text()) == (0, "None found")
+
+
+@pytest.mark.parametrize("kept_references", [True, False])
+def test_the_report_is_written_again_after_the_data_has_changed(
+    dgcn, photo_run, tmp_path, kept_references
+):
+    folder = shutil.copytree(photo_run, tmp_path / "copy")
+    if not kept_references:  # As in a run of the first release.
+        (folder / "run/references-val.json").unlink()
+    held = [one["image_id"] for one in json.loads((folder / "run/captions-val.json").read_text())]
+    gone = [held[0], *sorted({f"{n}.png" for n in range(24)} - set(held))[:9]]
+    for name in gone:
+        (folder / "photos" / name).unlink()
+    dgcn_jax.prepare(folder / "captions.jsonl", folder / "data", images=folder / "photos")
+    dgcn("report", "--workdir", folder / "run", "--data", folder / "data")
+    html = (folder / "run/report.html").read_text()
+    assert "data set has changed" in html and "18 images, 90 captions" in html
+    assert sorted(re.findall(r"</b> · <span>(.*?)<", html)) == sorted(held[not kept_references :])
+    assert html.count("<article>") == 5
+
+
+def test_other_data_is_refused(dgcn, photo_run, tmp_path):
+    write_scenes(tmp_path, 3)
+    flags = "--workdir", photo_run / "run", "--data", tmp_path
+    assert "not the data that this run had" in dgcn("report", *flags, fails=True).err
+
+
+def test_of_many_images_the_pages_keep_the_worst_and_reach_the_best():
+    ranking = [Ranked(n, "", (), n) for n in range(5000)]
+    ids = [one.id for one, _ in entries(ranking, mock.Mock())]
+    assert (len(set(ids)), ids[:250], ids[-1]) == (1000, list(range(250)), 4999)
+
+
+def test_the_duration_adds_up_what_was_timed():
+    timed = [{"seconds": 40.2}, {"seconds": 3900}]
+    cases = [], [{}], timed[:1], timed[:1] * 2, [{}, *timed]
+    expected = ["not recorded", "not recorded", "40 s", "1 min 20 s", "over 1 h 5 min"]
+    assert list(map(duration, cases)) == expected
 
 
 def test_the_report_is_written_again_and_draws_boxes_without_photos(dgcn, photo_run, tmp_path):

@@ -1,0 +1,61 @@
+"""What the report says of the run itself: its name, size, duration and settings."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from dgcn_jax.config.schema import Config, flat
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.inference.finished_run import FinishedRun
+from dgcn_jax.storage.cloud import is_remote
+from dgcn_jax.storage.files import user_path
+from dgcn_jax.types import Params
+
+
+def run_name(location: str) -> str:
+    """Its folder's, with the row's if it is one seed of a study."""
+    path = PurePath(location) if is_remote(location) else user_path(location).resolve()
+    return f"{path.parent.name}/{path.name}" if path.name.startswith("seed-") else path.name
+
+
+def duration(lines: Sequence[Mapping[str, Any]]) -> str:
+    """Over every start of the run. The first release's lines of `metrics.jsonl` have no time."""
+    timed = [line["seconds"] for line in lines if "seconds" in line]
+    if not timed:
+        return "not recorded"
+    minutes, seconds = divmod(round(sum(timed)), 60)
+    text = (
+        f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min {seconds} s"
+    )
+    return "over " * (len(timed) < len(lines)) + text.removeprefix("0 min ")
+
+
+def summary(
+    run: FinishedRun, params: Params, dataset: Dataset, lines: Sequence[Mapping[str, Any]]
+) -> dict[str, str]:
+    how, versions = run.results["how"], run.header["versions"]
+    images = how.get("training_images")
+    if images is None and dataset.fingerprint == run.fingerprint:
+        images = len(dataset.split("train"))
+    training = ["not recorded" if images is None else f"{images:,} images"]
+    training += [f"{how['training_captions']:,} captions"] if "training_captions" in how else []
+    held_out = (f"{count:,} {split}" for split, count in how["images"].items())
+    return {
+        "Parameters": f"{sum(array.size for array in params.values()):,}",
+        "Training data": ", ".join(training),
+        "Held-out images": ", ".join(held_out) or "none",
+        "Training time": duration(lines),
+        "Best step": f"{run.results['stages'][how['stage']]['step']:,} of {how['stage']}",
+        "Version": f"dgcn_jax {versions['dgcn_jax']}, JAX {versions['jax']}",
+    }
+
+
+def settings(run: FinishedRun) -> dict[str, Any]:
+    """Every field, and those that differ from the preset, if the run recorded one."""
+    fields, preset = flat(run.config), run.header.get("preset")
+    usual = flat(Config()) | preset["values"] if preset else fields
+    return {
+        "settings": fields,
+        "preset": preset and preset["name"].removesuffix(":"),
+        "changed": [field for field, value in fields.items() if value != usual[field]],
+    }

@@ -8,17 +8,21 @@ from dgcn_jax.records import Regions
 
 if TYPE_CHECKING:
     from dgcn_jax.api.captioner import Caption, Captioner
-    from dgcn_jax.api.steps import prepare, score, train
+    from dgcn_jax.api.steps import compare, evaluate, prepare, score, train
     from dgcn_jax.data.scenes import make_scene
+    from dgcn_jax.experiment.tables import Comparison
     from dgcn_jax.inference.description import Description
 
 __version__ = "0.1.0"
 __all__ = [
     "Caption",
     "Captioner",
+    "Comparison",
     "Description",
     "DgcnError",
     "Regions",
+    "compare",
+    "evaluate",
     "make_scene",
     "prepare",
     "score",
@@ -27,6 +31,7 @@ __all__ = [
 _MODULES = {
     "Caption": "api.captioner",
     "Captioner": "api.captioner",
+    "Comparison": "experiment.tables",
     "Description": "inference.description",
     "make_scene": "data.scenes",
 }

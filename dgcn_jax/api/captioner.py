@@ -1,32 +1,39 @@
 """A trained model, for use from Python."""
 
+import collections
 import copy
-import dataclasses
 import functools
 import itertools
+import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, TypeVar, Unpack
 
-import numpy as np
-from PIL import Image
+from tqdm import tqdm
 
+from dgcn_jax.api.images import (
+    UNNAMED,
+    Input,
+    Photo,
+    as_features,
+    as_photo,
+    as_picture,
+    is_features,
+    is_one_image,
+)
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.inference.captioner import RegionCaptioner
 from dgcn_jax.inference.description import Description, check_count
 from dgcn_jax.inference.explanation import explain
 from dgcn_jax.inference.loading import AnyCaptioner, load, with_attention
-from dgcn_jax.readers.region_checks import checked_regions
 from dgcn_jax.records import Regions
 from dgcn_jax.storage.files import user_path
 from dgcn_jax.vision.extractor import Extractor
-from dgcn_jax.vision.photos import as_shown, open_photo
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Photo = str | os.PathLike[str] | Image.Image
-Input = Photo | Regions | np.ndarray
-"""A photo's path, a PIL image, or features: an array of [regions, width], or `Regions`."""
+T = TypeVar("T")
 
 
 class _Scored(NamedTuple):
@@ -93,7 +100,7 @@ class Captioner:
         allow_import: bool = False,
         **controls: Unpack[Controls],
     ) -> Self:
-        """Opens a run's `model/` folder, or several as an ensemble.
+        """Opens a run or its `model/` folder, or several as an ensemble.
 
         `weights` says where a local extractor now lies, and `allow_import` lets a model import
         the encoder or decoder that it names. The rest replace the model's own search.
@@ -111,7 +118,8 @@ class Captioner:
         return other
 
     def caption(self, image: Input) -> str:
-        return self.caption_all([image])[0]
+        ((_, one),) = self._captioner.describe([(0, self._one(image))])
+        return one.caption
 
     def caption_all(self, images: Iterable[Input]) -> list[str]:
         """In batches, which is faster than one at a time."""
@@ -119,14 +127,42 @@ class Captioner:
 
     def describe(self, images: Iterable[Input], n: int = 1) -> Iterator[Description]:
         """Each image's caption as it comes, with its confidence and up to `n` - 1 alternatives."""
-        if isinstance(images, str | os.PathLike | Image.Image | Regions):
+        return map(_raising, self.stream(images, n, progress=False))
+
+    def stream(
+        self, images: Iterable[Input], n: int = 1, *, progress: bool = True
+    ) -> Iterator[Description | DgcnError]:
+        """As `describe`, but a bad image gives an error that names its index, and the rest go on.
+
+        So there is one result for each image, in order.
+        """
+        if is_one_image(images) or not _is_iterable(images):
             raise DgcnError("Give a list of images. For one, call caption.")
         check_count(n)
-        return (one for _, one in self._captioner.describe(enumerate(self._regions(images)), n))
+        return self._stream(images, n, progress)
+
+    def _stream(
+        self, images: Iterable[Input], n: int, progress: bool
+    ) -> Iterator[Description | DgcnError]:
+        failed: dict[int, DgcnError] = {}
+
+        def in_order() -> Iterator[Description | DgcnError]:
+            done = 0
+            for index, one in self._captioner.describe(self._regions(images, failed), n):
+                yield from map(named, range(done, index))
+                yield one
+                done = index + 1
+            yield from map(named, sorted(failed))
+
+        def named(index: int) -> DgcnError:
+            return DgcnError(f"Image {index}:", *failed.pop(index).args)
+
+        total = operator.length_hint(images) or None
+        yield from tqdm(in_order(), "Captioning", total, unit="image", disable=not progress)
 
     def best(self, image: Input, n: int = 5) -> list[Caption]:
         """`n` captions from a beam that is at least `n` wide: best first, unfinished last."""
-        return [Caption(*one) for one in self._captioner.n_best(next(self._regions([image])), n)]
+        return [Caption(*one) for one in self._captioner.n_best(self._one(image), n)]
 
     def explain(self, image: Input, *, photo: Photo | None = None) -> "Figure":
         """A panel for each word of the caption, lit where the model looked.
@@ -135,40 +171,73 @@ class Captioner:
         """
         from dgcn_jax.report.figure import attention_figure
 
-        captioner, regions = with_attention(self._captioner), next(self._regions([image]))
+        captioner = with_attention(self._captioner)
+        if is_features(image):
+            shown = None if photo is None else as_picture(photo)
+        else:
+            image = shown = as_picture(image)  # Once, since a file may not be read twice.
+        regions = self._one(image)
         ((_, caption),) = self._captioner.describe([(0, regions)])
         (explanation,) = explain(captioner, [regions], [caption.caption])
-        shown = photo if isinstance(image, Regions | np.ndarray) else image
-        if isinstance(shown, Image.Image):
-            return attention_figure(explanation, as_shown(shown, "the image"))
-        return attention_figure(
-            explanation, None if shown is None else open_photo(user_path(shown))
-        )
+        return attention_figure(explanation, shown)
 
-    def _regions(self, images: Iterable[Input]) -> Iterator[Regions]:
+    def _one(self, image: Input) -> Regions:
+        failed: dict[int, DgcnError] = {}
+        for _, regions in self._regions([image], failed):
+            return regions
+        raise failed[0]
+
+    def _regions(
+        self, images: Iterable[Input], failed: dict[int, DgcnError]
+    ) -> Iterator[tuple[int, Regions]]:
+        """The good images, with their indices. Why the others are bad goes into `failed`."""
+
+        def good(pairs: Iterable[tuple[int, Any]], convert: Callable) -> Iterator[tuple[int, Any]]:
+            for index, given in pairs:
+                try:
+                    converted = convert(given)
+                except DgcnError as error:
+                    failed[index] = DgcnError(*error.args)  # Its traceback would keep the pixels.
+                else:
+                    yield index, converted
+
         for are_features, group in itertools.groupby(
-            images, lambda x: isinstance(x, Regions | np.ndarray)
+            enumerate(images), lambda x: is_features(x[1])
         ):
-            convert = functools.partial(map, _checked) if are_features else self._extracted
-            yield from convert(group)
+            if are_features:
+                yield from good(group, self._checked)
+            else:
+                yield from good(self._extracted(good(group, as_photo)), _raising)
 
-    def _extracted(self, photos: Iterable[Any]) -> Iterator[Regions]:
-        named = (("the image", p if isinstance(p, Image.Image) else user_path(p)) for p in photos)
-        for _, found in self._extractor().extract(named):
-            if isinstance(found, DgcnError):
-                raise found
-            yield found
+    def _checked(self, features: Any) -> Regions:
+        own = self._captioner
+        width = own.model.feature_width if isinstance(own, RegionCaptioner) else None
+        return own.check(as_features(features, width))
+
+    def _extracted(
+        self, photos: Iterator[tuple[int, Any]]
+    ) -> Iterator[tuple[int, Regions | DgcnError]]:
+        """The extractor is loaded only once there is a photo for it."""
+        if (first := next(photos, None)) is None:
+            return
+        indices: collections.deque[int] = collections.deque()
+
+        def named() -> Iterator[tuple[str, Any]]:
+            for index, photo in itertools.chain([first], photos):
+                indices.append(index)
+                yield UNNAMED, photo
+
+        for _, found in self._extractor().extract(named()):
+            yield indices.popleft(), found
 
 
-def _checked(given: Any) -> Regions:
-    regions = given if isinstance(given, Regions) else Regions(given)
-    boxes = None if regions.boxes is None else np.asarray(regions.boxes)
-    checked = checked_regions(np.asarray(regions.features), boxes, None, "The input")
-    embedding = None if regions.embedding is None else np.asarray(regions.embedding, np.float32)
-    if embedding is not None:
-        length = np.linalg.norm(embedding)
-        if embedding.shape != checked.features.shape[1:] or not 0.99 < length < 1.01:
-            raise DgcnError("The embedding must be one vector of length 1, as wide as a region.")
-    return dataclasses.replace(
-        regions, features=checked.features, boxes=checked.boxes, embedding=embedding
-    )
+def _raising(result: T | DgcnError) -> T:
+    if isinstance(result, DgcnError):
+        raise result
+    return result
+
+
+def _is_iterable(given: Any) -> bool:
+    """Data sets of other libraries may have only `__getitem__`."""
+    has_items = isinstance(given, Iterable) or hasattr(given, "__getitem__")
+    return has_items and getattr(given, "ndim", 1) > 0

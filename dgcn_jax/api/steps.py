@@ -1,25 +1,34 @@
-"""`dgcn prepare`, `dgcn train` and `dgcn score` as functions."""
+"""The commands as functions."""
 
 import itertools
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.runtime.messages import show_messages
 from dgcn_jax.storage.files import user_path
+
+if TYPE_CHECKING:
+    from dgcn_jax.api.captioner import Captioner
+    from dgcn_jax.experiment.tables import Comparison
 
 log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 
 
+def _locations(given: Location | Iterable[Location]) -> list[str]:
+    try:
+        return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+    except TypeError:
+        raise DgcnError(f"Give a path or a list of paths, and not {given!r:.80}.") from None
+
+
 def _paths(given: Location | Sequence[Location]) -> list[Path]:
-    return [
-        user_path(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)
-    ]
+    return list(map(user_path, _locations(given)))
 
 
 def prepare(
@@ -42,6 +51,12 @@ def prepare(
     records: str | Sequence[str] = (),
     photo_lists: Literal["shared", "paired"] | None = None,
     sentences: Location | Sequence[Location] = (),
+    feature_ids: Literal["id", "name"] | None = None,
+    regions: int | None = None,
+    no_photos: bool = False,
+    val_captions: Location | Sequence[Location] = (),
+    test_captions: Location | Sequence[Location] = (),
+    seed: int | None = None,
 ) -> str:
     """Writes or updates the data set `out`, and returns its summary.
 
@@ -53,6 +68,17 @@ def prepare(
     from dgcn_jax.readers.captions import CaptionOptions
 
     show_messages()
+    if not (captions or sentences):
+        raise DgcnError("Give captions, a file or a folder, or sentences.")
+    for name, value, choices in (
+        ("feature_ids", feature_ids, ("id", "name")),
+        ("photo_lists", photo_lists, ("shared", "paired")),
+    ):
+        if value not in (None, *choices):
+            raise DgcnError(f"{name} is {value!r}, and must be {' or '.join(choices)}.")
+    settings = {"weights": weights, "grid": grid, "input_size": input_size, "regions": regions}
+    held_out = _paths(val_captions), _paths(test_captions)
+    seeded = {} if seed is None else {"seed": seed}
     columns = image_column, caption_column, split_column
     parts = (records,) if isinstance(records, str) else tuple(records)
     summary = preparation.prepare(
@@ -61,10 +87,12 @@ def prepare(
         images=None if images is None else user_path(images),
         features=_paths(features),
         boxes=_paths(boxes),
-        extractor={"name": extractor, "weights": weights, "grid": grid, "input_size": input_size},
+        feature_ids=feature_ids,
+        extractor={"name": extractor, **settings},
         caption_options=CaptionOptions(encoding, *columns, parts, photo_lists),
         sentences=_paths(sentences),
-        splits=SplitOptions(val_fraction=val_fraction, test_fraction=test_fraction),
+        splits=SplitOptions(*held_out, val_fraction, test_fraction, **seeded),
+        keep_photos=not no_photos,
     )
     return str(summary)
 
@@ -91,6 +119,53 @@ def train(
     settings = Settings.of(os.fspath(config), given)
     location = os.fspath(workdir or settings.default_workdir(variant))
     return pipeline.train(settings, location, variant).summary
+
+
+def evaluate(
+    model: "Location | Sequence[Location] | Captioner",
+    data: Location,
+    *,
+    split: str | None = None,
+    meteor: bool = False,
+    save_captions: Location | None = None,
+    per_image: Location | None = None,
+) -> dict[str, Any]:
+    """Scores a model on a split of a data set, by default `test` if there is one.
+
+    Returns what `dgcn evaluate --details` prints and, as "per_image", a record for each image,
+    the worst first. For another search than the model's own, give a `Captioner`.
+    """
+    from dgcn_jax.api.captioner import Captioner
+    from dgcn_jax.inference.assessment import assess
+    from dgcn_jax.inference.per_image import worst_first
+
+    show_messages()
+    captioner = model if isinstance(model, Captioner) else Captioner.load(_locations(model))
+    done = assess(
+        captioner._captioner,
+        os.fspath(data),
+        split,
+        "both" if meteor else "none",
+        user_path(save_captions) if save_captions else None,
+        user_path(per_image) if per_image else None,
+    )
+    for warning in done.found.warnings:
+        log.warning(warning)
+    return done.details | {"per_image": worst_first(done.found)}
+
+
+def compare(
+    runs: Location | Iterable[Location],
+    *,
+    split: str | None = None,
+    metric: str = "CIDEr",
+    data: Location | None = None,
+) -> "Comparison":
+    """Finished runs side by side, against the first. The arguments are `dgcn compare`'s flags."""
+    from dgcn_jax.experiment import comparison
+
+    show_messages()
+    return comparison.compare(_locations(runs), split, metric, os.fspath(data) if data else None)
 
 
 def score(

@@ -25,6 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--save-captions", type=user_path, metavar="FILE", help="write a COCO results file"
     )
+    parser.add_argument(
+        "--per-image",
+        type=user_path,
+        metavar="FILE",
+        help="write each image's caption, scores and references to a .csv or .jsonl, worst first",
+    )
+    parser.add_argument(
+        "--details",
+        action="store_true",
+        help="print JSON with all that the text has, intervals too; --json has the scores alone",
+    )
     parser.add_argument("--no-meteor", action="store_true", help="leave out METEOR, which is slow")
     add_meteor_flag(parser)
 
@@ -47,19 +58,15 @@ def describe(split: str, found: Evaluation) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dgcn_jax.data.store import Dataset
-    from dgcn_jax.inference.evaluation import evaluate, explain_absent_scores
-    from dgcn_jax.storage.cloud import local_copy
+    from dgcn_jax.inference.assessment import assess
 
-    captioner, dataset = (
-        load_captioner(args),
-        Dataset(local_copy(args.data)),
-    )
-    split = args.split or ("test" if len(dataset.split("test")) else "val")
-    found = evaluate(
-        captioner, dataset, split, "none" if args.no_meteor else args.meteor, args.save_captions
-    )
-    explain_absent_scores([found])
-    print(json.dumps(found.scores.corpus) if args.json else describe(split, found))
-    for warning in found.warnings:
+    meteor, files = "none" if args.no_meteor else args.meteor, (args.save_captions, args.per_image)
+    done = assess(load_captioner(args), args.data, args.split, meteor, *files)
+    if args.details:
+        print(json.dumps(done.details, indent=2))
+    elif args.json:  # The scores alone, since programs iterate over them.
+        print(json.dumps(done.found.scores.corpus))
+    else:
+        print(describe(done.split, done.found))
+    for warning in done.found.warnings:
         log.warning(warning)

@@ -5,6 +5,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pillow_heif
@@ -47,6 +48,20 @@ def open_photo(path: Path) -> Image.Image:
             raise ValueError("the file is empty")
         with Image.open(path, formats=list(PHOTO_FORMATS)) as image:
             return _shown(image)
+
+
+def read_photo(file: IO[bytes], name: str) -> Image.Image:
+    """The same from an open file, which stays open. `name` is for messages."""
+    with _reading(name), Image.open(file, formats=list(PHOTO_FORMATS)) as image:
+        return _shown(image)
+
+
+def from_pixels(pixels: np.ndarray, name: str) -> Image.Image:
+    """The photo of an RGB array, [height, width, 3] of `uint8`."""
+    with _reading(name):
+        if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        return Image.fromarray(pixels)
 
 
 def as_shown(image: Image.Image, name: str) -> Image.Image:

@@ -1,3 +1,7 @@
+import argparse
+import csv
+import inspect
+import io
 import json
 import subprocess
 import sys
@@ -8,6 +12,7 @@ from PIL import Image
 
 import dgcn_jax
 from dgcn_jax import Captioner, DgcnError, Regions
+from dgcn_jax.cli import prepare
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.inference.export import TrainedModel
 from dgcn_jax.types import END
@@ -37,6 +42,63 @@ def test_paths_images_and_features_give_the_runs_own_captions(photo_run, caption
     references = [dataset.examples[index].captions for index in dataset.split("val")]
     results = json.loads((photo_run / "run/results.json").read_text())
     assert dgcn_jax.score(captions, references) == results["val"]
+
+
+def test_a_photo_may_be_bytes_a_file_or_pixels_and_a_bad_one_costs_no_other(
+    photo_run, captioner, capsys
+):
+    expected = json.loads((photo_run / "run/captions-val.json").read_text())
+    paths = [photo_run / "photos" / result["image_id"] for result in expected]
+    pixels = [np.asarray(Image.open(path)) for path in paths]
+    with paths[1].open("rb") as file:
+        good = [paths[0].read_bytes(), file, *pixels[2:5], io.BytesIO(paths[5].read_bytes())]
+        bad = [b"", paths[0].with_name("gone.png"), np.ones((4, 5)), None, b"\x89PNG\r\n\x1a\n", 7]
+        mixed = [one for pair in zip(bad, good, strict=True) for one in pair]
+        results = list(captioner.stream([*mixed, "last.png"]))
+    assert [one.caption for one in results[1::2]] == [result["caption"] for result in expected]
+    assert [str(error).partition(":")[0] for error in results[::2]] == [
+        f"Image {n}" for n in range(0, 13, 2)
+    ]
+    assert "gone.png" in str(results[2]) and "13/13" in capsys.readouterr().err
+    with pytest.raises(DgcnError, match="Image 1: .*gone.png"):
+        captioner.caption_all([paths[0], bad[1]])
+
+
+def test_evaluate_gives_the_runs_scores_and_each_image_worst_first(dgcn, photo_run, tmp_path):
+    model, data, file = photo_run / "run/model", photo_run / "data", tmp_path / "each.csv"
+    results = json.loads((photo_run / "run/results.json").read_text())
+    found = dgcn_jax.evaluate(model, data, per_image=tmp_path / "each.jsonl")
+    records = found.pop("per_image")
+    assert list(map(json.loads, (tmp_path / "each.jsonl").read_text().splitlines())) == records
+    assert (found["split"], found["images"], found["scores"]) == ("val", 6, results["val"])
+    assert found["intervals"] == results["stages"]["cross-entropy"]["intervals"]["val"]
+    cider = [record["CIDEr"] for record in records]
+    assert cider == sorted(cider) and np.mean(cider) == pytest.approx(results["val"]["CIDEr"], 1e-4)
+
+    flags = "evaluate", "--model", model, "--data", data, "--no-meteor", "--per-image"
+    assert json.loads(dgcn(*flags, file, "--details").out) == found
+    rows = list(csv.DictReader(io.StringIO(file.read_text())))
+    assert [(row["image_id"], row["caption"], row["reference_5"]) for row in rows] == [
+        (record["image_id"], record["caption"], HOSTILE) for record in records
+    ]
+    file.write_text("image_id,caption\n1,my own\n")
+    assert "something else" in dgcn(*flags, file, fails=True).err
+    assert file.read_text().endswith("my own\n")
+
+    files = "--references", data, "--results", photo_run / "run/captions-val.json"
+    assert json.loads(dgcn("score", *files, "--no-meteor", "--json").out) == results["val"]
+
+
+def test_prepare_takes_every_flag_of_the_command(sample, tmp_path):
+    prepare.add_arguments(parser := argparse.ArgumentParser())
+    flags = vars(parser.parse_args(["--out=data"]))
+    assert set(flags) == set(inspect.signature(dgcn_jax.prepare).parameters)
+    held_out = []
+    for seed in (0, 1):
+        out = tmp_path / str(seed)
+        dgcn_jax.prepare(sample.json, out, features=sample.tsv, val_fraction=0.4, seed=seed)
+        held_out.append(Dataset(out).split("val").tolist())
+    assert held_out[0] != held_out[1]
 
 
 def test_the_n_best_differ_and_come_best_first(photo_run, captioner):
@@ -77,6 +139,15 @@ def test_a_caption_is_explained_word_by_word(dgcn, photo_run, captioner, tmp_pat
         (lambda c: c.caption(np.ones((4, 48))), "needs boxes"),
         (lambda c: c.caption(Regions(np.full((1, 48), np.nan))), "NaN"),
         (lambda c: c.caption_all("a.jpg"), "list of images"),
+        (lambda c: c.caption_all(b"bytes"), "list of images"),
+        (lambda c: c.caption_all(np.zeros((9, 9, 3), np.uint8)), "list of images"),
+        (lambda c: c.caption_all(None), "list of images"),
+        (lambda c: c.caption([[1, 2]]), "type list is no photo"),
+        (lambda c: c.caption(np.zeros((480, 640, 3))), "x 3 array of uint8"),
+        (lambda c: c.caption(np.zeros((3, 480, 640), np.uint8)), "x 3 array of uint8"),
+        (lambda c: c.caption(np.broadcast_to(np.uint8(0), (20_000, 20_000, 3))), "scale it down"),
+        (lambda c: c.caption(Regions([[1], [1, 2]])), "arrays of numbers"),
+        (lambda c: c.caption(io.StringIO()), '"rb"'),
         (lambda c: c.best(Image.new("RGB", (9, 9)), 0), "not 0"),
         (lambda _: dgcn_jax.train(overrides={"train.epoch": 1}), "Did you mean train.epochs"),
         (lambda _: dgcn_jax.train(overrides={"train.epochs": "many"}), "epochs"),

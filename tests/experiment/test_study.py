@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from dgcn_jax.experiment.intervals import estimate
 from dgcn_jax.experiment.study import runs
-from dgcn_jax.experiment.study.summary import estimate
+from dgcn_jax.experiment.study.rows import plan_rows
 from tests.commands.processes import FLAGS
 
 STUDY = [
@@ -49,12 +50,58 @@ def test_a_study_shares_its_work_resumes_and_writes_three_formats(dgcn, tmp_path
     )
 
 
+@pytest.mark.slow
+def test_rows_of_ones_own_train_as_they_say_and_compare_gives_their_table(dgcn, tmp_path):
+    rows = "--row", "plain", "--row", "short & sweet", "data.max_words=4", "decode.beam=2"
+    flags = *STUDY, "--config.curriculum.schedule=none", f"--workdir={tmp_path}", "--seeds=2"
+    dgcn(*flags, *rows)
+    assert r"short \& sweet & 4 & 2 &" in (tmp_path / "table.tex").read_text()
+    plain, short = sorted(tmp_path.glob("runs/*"))
+    limits = [
+        json.loads((row / "seed-1/results.json").read_text())["how"] for row in (plain, short)
+    ]
+    assert [how["max_words"] for how in limits] == [20, 4]
+    ours = (tmp_path / "table.csv").read_text().splitlines()
+    compared = dgcn("compare", plain, short, "--format=csv").out.splitlines()
+    assert [line.partition(",")[2] for line in ours] == [x.partition(",")[2] for x in compared]
+
+
+def test_a_sweep_multiplies_the_rows_and_each_gets_a_plain_folder():
+    own = [["../up", "config.train.learning_rate=1e-3", "model.tied_embeddings=true"]]
+    rows = plan_rows("dual_gcn", None, 0, ["f_obj"], own, ["model.width=8,16", "model.heads=2"])
+    assert [(row.name, row.variant) for row in rows[:2]] == [
+        ("F_obj, model.width=8, model.heads=2", "F_obj"),
+        ("F_obj, model.width=16, model.heads=2", "F_obj"),
+    ]
+    assert rows[3].changes == {
+        "train.learning_rate": 0.001,
+        "model.tied_embeddings": True,
+        "model.width": 16,
+        "model.heads": 2,
+    }
+    assert rows[0].folder == "F_obj,model.width=8,model.heads=2"
+    assert rows[3].folder.startswith("_up,")
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         ("--table=1", "It has 3, 4, 5"),
         ("--table=3 --rows K3", "Table 3 has no row K3"),
         ("--table=3 --seeds=0", "--seeds"),
+        ("", "Give a paper's --table"),
+        ("--row model.width=8", "is no name"),
+        ("--row dual-gcn", "Give --rows dual-gcn"),
+        ("--row a model.widht=8", "Did you mean model.width"),
+        ("--row a model.width=wide", "a whole number"),
+        ("--row a --row A model.width=16", "Two rows are called a"),
+        ("--row a --row b --config.model.width=16", "a and b have the same settings"),
+        ("--sweep seed=0,1", "--seeds"),
+        ("--sweep data.dir=a,b", "dgcn compare"),
+        ("--sweep model.width=8,9", "Cannot run model.width=9"),
+        ("--sweep model.neighbours=2,3 --rows K3", "which K3 sets"),
+        (f"--sweep model.width={'8,' * 14}8 model.heads={'2,' * 14}2", "at most 200"),
+        ("--table=3 --data=a --config.data.dir=b", "different folders"),
         ("--table=3 --config.curriculum.schedule=none", "Cannot run F_obj+CL"),
         ("--table=4 --config=context_attention", "Cannot run GNN-4"),
     ],

@@ -22,7 +22,7 @@ Location = str | os.PathLike[str]
 
 def _locations(given: Location | Iterable[Location]) -> list[str]:
     try:
-        return list(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+        return [os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
     except TypeError:
         raise DgcnError(f"Give a path or a list of paths, and not {given!r:.80}.") from None
 
@@ -78,7 +78,7 @@ def prepare(
             raise DgcnError(f"{name} is {value!r}, and must be {' or '.join(choices)}.")
     settings = {"weights": weights, "grid": grid, "input_size": input_size, "regions": regions}
     held_out = _paths(val_captions), _paths(test_captions)
-    seeded = {} if seed is None else {"seed": seed}
+    seeded: dict[str, Any] = {} if seed is None else {"seed": seed}
     columns = image_column, caption_column, split_column
     parts = (records,) if isinstance(records, str) else tuple(records)
     summary = preparation.prepare(

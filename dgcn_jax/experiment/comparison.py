@@ -46,10 +46,15 @@ def _shared_references(
     runs: Sequence[FinishedRun], split: str, dataset: Dataset | None
 ) -> References:
     """Of the images that every run held out, with the same references."""
-    by_data = {run.fingerprint: run.kept_references(split) for run in runs}
+    by_data: dict[str, list[FinishedRun]] = {}
     for run in runs:
-        by_data[run.fingerprint] = by_data[run.fingerprint] or run.references(split, dataset)
-    first, *others = (found or {} for found in by_data.values())
+        by_data.setdefault(run.fingerprint, []).append(run)
+
+    def references(alike: Sequence[FinishedRun]) -> References:
+        kept = filter(None, (run.kept_references(split) for run in alike))
+        return next(kept, None) or alike[0].references(split, dataset)
+
+    first, *others = map(references, by_data.values())
     return {
         image: texts
         for image, texts in first.items()

@@ -45,7 +45,7 @@ def summary(
         "Training data": ", ".join(training),
         "Held-out images": ", ".join(held_out) or "none",
         "Training time": duration(lines),
-        "Best step": f"{run.results['stages'][how['stage']]['step']:,} of {how['stage']}",
+        "Best step": f"{run.results['stages'][how['stage']]['step']:,} ({how['stage']})",
         "Version": f"dgcn_jax {versions['dgcn_jax']}, JAX {versions['jax']}",
     }
 

@@ -17,6 +17,7 @@ from dgcn_jax.experiment.intervals import difference, estimate
 from dgcn_jax.experiment.tables import Comparison, Grid
 from dgcn_jax.inference.finished_run import write_references
 from dgcn_jax.metrics.scores import Scorer
+from dgcn_jax.storage.cloud import mirrored
 from dgcn_jax.storage.files import write_json
 
 WORDS = [
@@ -132,6 +133,13 @@ def test_runs_before_and_after_the_data_grew_are_scored_on_the_images_that_they_
 def test_a_repeated_run_is_not_taken_for_another_seed():
     finished("a"), finished("again")
     assert [row["run"] for row in dgcn_jax.compare(["a", "again"]).rows] == ["a", "again"]
+
+
+def test_a_run_in_a_bucket_is_read_where_it_lies(bucket):
+    with mirrored(f"{bucket}/far") as (folder, _):
+        scores = finished(folder, right=6, width=64)
+    finished("near")
+    assert dgcn_jax.compare(["near", f"{bucket}/far/"]).rows[1]["CIDEr"] == scores["CIDEr"]
 
 
 def test_the_first_releases_runs_compare_also_once_their_data_has_grown_or_moved(dgcn, monkeypatch):

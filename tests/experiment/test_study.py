@@ -101,6 +101,7 @@ def test_a_sweep_multiplies_the_rows_and_each_gets_a_plain_folder():
         ("--sweep model.width=8,9", "Cannot run model.width=9"),
         ("--sweep model.neighbours=2,3 --rows K3", "which K3 sets"),
         (f"--sweep model.width={'8,' * 14}8 model.heads={'2,' * 14}2", "at most 200"),
+        ("--table=3 --data=nowhere", "nowhere is not a data set"),
         ("--table=3 --data=a --config.data.dir=b", "different folders"),
         ("--table=3 --config.curriculum.schedule=none", "Cannot run F_obj+CL"),
         ("--table=4 --config=context_attention", "Cannot run GNN-4"),

@@ -55,11 +55,12 @@ def _check(flags: argparse.Namespace, others: Sequence[str]) -> None:
 
 def _progress_folder(flags: argparse.Namespace, others: Sequence[str]) -> Path:
     """Named by all that decides the captions, so that a rerun takes up only its own."""
+    from dgcn_jax.inference.locations import model_location
     from dgcn_jax.storage.cloud import peek
 
     headers = []
     for model in flags.model:
-        if not (header := peek(model, "model.json")):
+        if not (header := peek(model_location(model), "model.json")):
             raise DgcnError(f"{model} has no model.json. Give a run's model folder as --model.")
         headers.append(header)
     settings = json.dumps([others, flags.val_features, flags.test_features]).encode()

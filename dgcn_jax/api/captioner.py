@@ -100,7 +100,7 @@ class Captioner:
         allow_import: bool = False,
         **controls: Unpack[Controls],
     ) -> Self:
-        """Opens a run or its `model/` folder, or several as an ensemble.
+        """Opens a run, a model's folder or OWNER/NAME on the model hub, or several as an ensemble.
 
         `weights` says where a local extractor now lies, and `allow_import` lets a model import
         the encoder or decoder that it names. The rest replace the model's own search.

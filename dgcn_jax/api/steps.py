@@ -78,7 +78,6 @@ def prepare(
             raise DgcnError(f"{name} is {value!r}, and must be {' or '.join(choices)}.")
     settings = {"weights": weights, "grid": grid, "input_size": input_size, "regions": regions}
     held_out = _paths(val_captions), _paths(test_captions)
-    seeded: dict[str, Any] = {} if seed is None else {"seed": seed}
     columns = image_column, caption_column, split_column
     parts = (records,) if isinstance(records, str) else tuple(records)
     summary = preparation.prepare(
@@ -91,7 +90,7 @@ def prepare(
         extractor={"name": extractor, **settings},
         caption_options=CaptionOptions(encoding, *columns, parts, photo_lists),
         sentences=_paths(sentences),
-        splits=SplitOptions(*held_out, val_fraction, test_fraction, **seeded),
+        splits=SplitOptions(*held_out, val_fraction, test_fraction, seed),
         keep_photos=not no_photos,
     )
     return str(summary)

@@ -16,15 +16,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
-from dgcn_jax.data.checksums import (
-    SEAL,
-    damaged,
-    json_digest,
-    read_sealed,
-    read_table,
-    table_name,
-    write_sealed,
-)
+from dgcn_jax.data.checksums import damaged, read_sealed, read_table, table_name, write_sealed
 from dgcn_jax.data.neighbours import Index
 from dgcn_jax.data.photo_store import COPIES, is_intact
 from dgcn_jax.data.sentences import Sentences
@@ -33,6 +25,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import CaptionedImage, ImageId, Regions
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
+from dgcn_jax.storage.seals import SEAL, json_digest, seal_holds, sealed
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +53,9 @@ class Example:
 def _read_header(folder: Path) -> dict[str, Any]:
     path = folder / "dataset.json"
     header = read_versioned(path, FORMAT_VERSION)
-    content = {key: value for key, value in header.items() if key != SEAL}
     # Only a header from before there were checksums may lack its own.
     is_sealed = SEAL in header or "checksums" in str(header.get("tables"))
-    if "source" not in header or (is_sealed and header.get(SEAL) != json_digest(content)):
+    if "source" not in header or (is_sealed and not seal_holds(header)):
         raise DgcnError(
             f"{path} is damaged or was edited. Copy it again, or prepare into another folder."
         )
@@ -109,7 +101,7 @@ class DatasetWriter:
             "source": self._source.to_json(),
             **contents,
         }
-        write_json(self._folder / "dataset.json", header | {SEAL: json_digest(header)})
+        write_json(self._folder / "dataset.json", sealed(header))
 
     def commit(
         self,

@@ -144,7 +144,8 @@ def finish(setup: Setup, workdir: Workdir) -> Run:
     if config.log.report and hosts.is_leader():
         from dgcn_jax.report.page import write_report  # Matplotlib is slow to import.
 
-        write_report(workdir.path, dataset, RegionCaptioner([run.chosen.model], setup.generator))
+        captioner = RegionCaptioner([run.chosen.model], setup.generator)
+        write_report(workdir.path, dataset, captioner, workdir.location)
     return run
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.records import ImageId, Regions
+from dgcn_jax.records import Regions
 from dgcn_jax.text.protocol import word_spans
 from dgcn_jax.types import Batch
 
@@ -26,7 +26,8 @@ class Explanation:
     labels: Sequence[str]
     edges: np.ndarray | None
     """[receivers, senders]: spatial labels as integers, or a gated graph's weights."""
-    neighbours: Sequence[ImageId]
+    neighbours: Sequence[int]
+    """The `id_hash` of each."""
     placed: bool = True
     """False for features without boxes, whose cells stand in order and fit no photo."""
 
@@ -65,7 +66,7 @@ def explain(
             *_layout(image, count),
             labels=image.labels if count == len(image.labels) else (),
             edges=None if edges is None else edges[slot, :count, :count],
-            neighbours=[model.training_ids[row] for row in rows[slot]],
+            neighbours=model.seen.ids[rows[slot]].tolist(),
             placed=image.boxes is not None,
         )
         explanations.append(explanation)

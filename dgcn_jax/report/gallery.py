@@ -7,6 +7,7 @@ import numpy as np
 
 from dgcn_jax.inference.captioner import RegionCaptioner
 from dgcn_jax.inference.explanation import Explanation, explain
+from dgcn_jax.inference.seen_images import id_hash
 from dgcn_jax.inference.stored_regions import regions_for
 from dgcn_jax.models.spatial import LABEL_NAMES, SELF
 from dgcn_jax.report.pictures import Pictures
@@ -72,6 +73,7 @@ def gallery(
     stream = regions_for(captioner.model.features_from, pictures.dataset, indices)
     regions, captions = [found for _, found in stream], [ranked[n].caption for n in places]
     explained = dict(zip(places, explain(captioner, regions, captions), strict=True))
+    names = {id_hash(example.id): example.id for example in pictures.dataset.examples}
 
     def card(place: int) -> dict[str, Any]:
         one, found = ranked[place], explained[place]
@@ -82,7 +84,7 @@ def gallery(
             "placed": found.placed,
             "references": one.references[:MOST_REFERENCES],
             "neighbours": [
-                (name, pictures.url(name, THUMBNAIL_PIXELS)) for name in found.neighbours
+                (names[one], pictures.url(names[one], THUMBNAIL_PIXELS)) for one in found.neighbours if one in names
             ],
         }
 

@@ -54,7 +54,7 @@ def holding(location: str) -> Iterator[Workdir]:
         held = []
 
         def hold() -> None:
-            held.append(Workdir(*stack.enter_context(mirrored(location))))
+            held.append(Workdir(*stack.enter_context(mirrored(location)), location))
             stack.enter_context(exclusive(held[0].path, "config.json", "--workdir"))
 
         hosts.on_leader(hold)

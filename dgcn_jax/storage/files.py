@@ -20,6 +20,8 @@ class Workdir(NamedTuple):
     """On local disk."""
     publish: Callable[[], None] = lambda: None
     """Brings a bucket up to date with `path`, if the user named one."""
+    location: str = ""
+    """As the user named it."""
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:

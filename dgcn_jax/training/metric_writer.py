@@ -15,6 +15,7 @@ class MetricWriter:
     def __init__(self, workdir: Path, phase: str, resumed_at: int) -> None:
         """Drops the lines of the steps after `resumed_at`, which are about to be taken again."""
         self._path, self._phase = workdir / "metrics.jsonl", phase
+        self._since = time.monotonic()
         # What follows the last line break is empty, or a line that a kill cut short.
         lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
         entries = zip(lines, map(json.loads, lines), strict=True)
@@ -28,6 +29,8 @@ class MetricWriter:
         self._events.write_event(Event(step=resumed_at + 1, session_log=restart))
 
     def write(self, stage: str, step: int, values: dict[str, float]) -> None:
+        since, self._since = self._since, time.monotonic()
+        values = values | {"seconds": self._since - since}  # The report adds them up.
         with self._path.open("a") as file:
             print(
                 json.dumps({"phase": self._phase, "stage": stage, "step": step, **values}),

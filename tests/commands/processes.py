@@ -71,7 +71,7 @@ def weights(workdir):
 
 def journal(workdir):
     lines = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
-    return [line | {"images_per_second": 0, "input_wait": 0} for line in lines]
+    return [line | {"images_per_second": 0, "input_wait": 0, "seconds": 0} for line in lines]
 
 
 def _arrange(moment):

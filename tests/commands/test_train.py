@@ -154,7 +154,9 @@ def test_a_rerun_may_add_epochs_and_a_self_critical_stage(dgcn, trained, tmp_pat
     for run in (workdir, tmp_path / "unbroken"):
         weights += [(run / "model/weights.safetensors").read_bytes()]
         entries = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-        lines += [[entry | {"images_per_second": 0, "input_wait": 0} for entry in entries]]
+        lines += [
+            [entry | {"images_per_second": 0, "input_wait": 0, "seconds": 0} for entry in entries]
+        ]
     assert weights[0] == weights[1]
     assert lines[0] == lines[1]
     assert {"reward", "dangling_share", "loss"} <= lines[0][-1].keys()

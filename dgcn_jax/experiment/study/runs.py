@@ -11,7 +11,7 @@ from dgcn_jax.config.schema import Config, CurriculumConfig
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.config.variants import DEFAULTS, find_variant
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.experiment.pipeline import finish, load_start, open_data, prepared, settled
+from dgcn_jax.experiment.pipeline import finish, load_start, prepared, scenes, settled, users_data
 from dgcn_jax.experiment.study.rows import Row
 from dgcn_jax.runtime.workdir import is_finished
 from dgcn_jax.storage.files import replacing
@@ -25,11 +25,12 @@ log = logging.getLogger(__name__)
 class Runs:
     def __init__(self, settings: Settings, folder: Path) -> None:
         begun = min(folder.glob("r*/*/seed-*/config.json"), default=folder / "config.json")
-        self._settings, self._folder = settled(settings, str(begun.parent)), folder
+        dataset = users_data(settings)
+        self._settings, self._folder = settled(settings, str(begun.parent), dataset), folder
         # Rows with and without the curriculum then take the same number of steps.
         self._settings.values.curriculum.within_epochs = True
         self.base = self._settings.config()
-        self.dataset = open_data(self.base, folder)
+        self.dataset = dataset or scenes(self.base, folder)
         self._shared: tuple[object, TrainingData] | None = None
 
     def _data(self, config: Config) -> TrainingData:

@@ -26,8 +26,8 @@ if [ ! -x .venv/bin/pip ]; then
   "$python" -m venv .venv
 fi
 
-# The extra that fits this machine's accelerator. The PCI ids are those by which JAX knows a TPU.
-extra=
+# The extra that fits this machine. The PCI ids are those by which JAX knows a TPU.
+extra=cpu
 if nvidia-smi -L 2>/dev/null | grep -q GPU; then
   extra=cuda
 elif grep -qsE '^PCI_ID=1AE0:00(27|5E|62|63|6F|76|7C|83)$' /sys/bus/pci/devices/*/uevent; then
@@ -37,7 +37,7 @@ fi
 case "${1:-}" in
   test)
     shift
-    install "test$extra" -r requirements.txt -e ".[test${extra:+,$extra}]"
+    install "test$extra" -r requirements.txt -e ".[test,$extra]"
     export PATH="$PWD/.venv/bin:$PATH"
     ruff check .
     ruff format --check --quiet .
@@ -46,10 +46,10 @@ case "${1:-}" in
     exec pytest --numprocesses=2 --dist=loadfile "$@"
     ;;
   setup)
-    install "run$extra" -r requirements.txt -e ".${extra:+[$extra]}"
+    install "run$extra" -r requirements.txt -e ".[$extra]"
     ;;
   *)
-    install "run$extra" -r requirements.txt -e ".${extra:+[$extra]}"
+    install "run$extra" -r requirements.txt -e ".[$extra]"
     exec .venv/bin/python -m dgcn_jax.main --config=configs/dual_gcn.py "$@"
     ;;
 esac

@@ -3,22 +3,26 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
 
 from benchmarks.flops import training_flops
 from benchmarks.peer import Peer
 from benchmarks.setups import set_up
 from benchmarks.timing import Task, race
+from dgcn_jax.config.schema import LogConfig
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.metrics.scores import Scorer
-from dgcn_jax.training.phase import Phase
-from dgcn_jax.training.reward import cider_reward
+from dgcn_jax.runtime import bfloat16
+from dgcn_jax.storage.files import Workdir
+from dgcn_jax.training.loop import run_phase
+from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.self_critical import self_critical_phase
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.supervised import supervised_phase
@@ -75,10 +79,33 @@ class Contest:
         return supervised_phase(self.plain, None)
 
     @functools.cached_property
-    def peer(self) -> Peer:
-        return Peer(
-            self.plain.config.model, self.plain.architecture.sizes, jax.default_backend() == "gpu"
-        )
+    def peers(self) -> dict[str, Peer]:
+        """Its forms, of which the fastest counts. On a GPU, float32 has no chance."""
+        on_gpu, shape = jax.default_backend() == "gpu", self.plain.architecture
+        types = {bfloat16.on_device()} if on_gpu else {False, bfloat16.on_device()}
+        return {
+            f"peer{', compiled' * compiled}{', bfloat16' * rounded}": Peer(
+                shape.config, shape.sizes, on_gpu, compiled, rounded
+            )
+            for compiled, rounded in itertools.product({False, self.compile_peer}, types)
+        }
+
+    def _race(
+        self, name: str, ours: Task, theirs: Callable[[Peer], object], images: int
+    ) -> Figures:
+        tasks = {form: functools.partial(theirs, peer) for form, peer in self.peers.items()}
+        own, *others = race({name: ours, **tasks}, self.rounds).values()
+        best = min(others, key=lambda timing: timing.seconds)
+        return {
+            f"{name}_images_per_second": images / own.seconds,
+            f"{name}_peer_images_per_second": images / best.seconds,
+            f"{name}_ratio": best.seconds / own.seconds,
+            f"{name}_compile_seconds": own.compile_seconds,
+        }
+
+    @property
+    def _peer(self) -> Peer:
+        return next(iter(self.peers.values()))
 
     def matrix_rate(self) -> float:
         """Operations a second in one large product, in the type that the model computes in."""
@@ -92,101 +119,63 @@ class Contest:
         return 4 * 2 * side**3 / race(task, self.rounds)["matrix products"].seconds
 
     def training(self) -> Figures:
-        graphs, peer = supervised_phase(self._setup("Dual-GCN"), None), self.peer
-        batches = [self.phase.batch(step)[0] for step in range(self.steps)]
+        batches, peer = [self.phase.batch(step)[0] for step in range(self.steps)], self._peer
         theirs = [
             (peer.features(np.asarray(b.images.features)), peer.targets(_captions(b)))
             for b in batches
         ]
-        tasks: dict[str, Task] = {
-            "training": stepping(self.phase, batches),
-            "with graphs": stepping(graphs, [graphs.batch(step)[0] for step in range(self.steps)]),
-            "peer": functools.partial(peer.train, theirs, peer.loss),
-        }
-        if self.compile_peer:
-            tasks["peer, compiled"] = functools.partial(
-                peer.train, theirs, torch.compile(peer.loss)
-            )
-        times = race(tasks, self.rounds)
-        ours, best = (
-            times["training"],
-            min((times[n] for n in times if "peer" in n), key=lambda t: t.seconds),
-        )
-        model, sizes, rate = (
-            self.plain.config.model,
-            self.plain.architecture.sizes,
-            self.matrix_rate(),
-        )
-        flops = sum(
-            training_flops(model, sizes, self.images, list(map(len, _captions(b)))) for b in batches
-        )
-        return {
-            "train_images_per_second": self.images * self.steps / ours.seconds,
-            "train_peer_images_per_second": self.images * self.steps / best.seconds,
-            "train_ratio": best.seconds / ours.seconds,
-            "train_compile_seconds": ours.compile_seconds,
-            "train_peer_compile_seconds": best.compile_seconds,
-            "matrix_gflops": rate / 1e9,
-            "matrix_rate_share": flops / ours.seconds / rate,
-            "graphs_added_time": times["with graphs"].seconds / ours.seconds - 1,
-        }
+        images, shape = self.images * self.steps, self.plain.architecture
+        ours = stepping(self.phase, batches)
+        figures = self._race("train", ours, lambda peer: peer.train(theirs), images)
+        lengths = (list(map(len, _captions(batch))) for batch in batches)
+        flops = sum(training_flops(shape.config, shape.sizes, self.images, x) for x in lengths)
+        useful, rate = flops / images * figures["train_images_per_second"], self.matrix_rate()
+        return figures | {"matrix_gflops": rate / 1e9, "matrix_rate_share": useful / rate}
+
+    def input_wait(self) -> Figures:
+        """The share of training's time in which the next batch was late, in the real loop."""
+        steps, config = 10 * self.steps, self.plain.config
+        config = dataclasses.replace(config, log=LogConfig(every_steps=steps // 2))
+        phase = dataclasses.replace(self.phase, spans=[Span("Timed", steps, False)])
+        records: list[dict[str, Any]] = []
+        with tempfile.TemporaryDirectory() as scratch:
+            run_phase(phase, Workdir(Path(scratch)), config, records.append)
+        return {"input_wait": records[-1]["input_wait"]}
 
     def _with_end_bias(self, bias: float) -> dict[str, np.ndarray]:
         """Untrained models end a caption at random, as often as this bias makes them."""
-        self.peer.bart.final_logits_bias[0, END] = bias
+        for peer in self.peers.values():
+            peer.bart.final_logits_bias[0, END] = bias
         biases = np.where(np.arange(self.plain.architecture.sizes.words) == END, bias, 0)
         return self.phase.params | {"decoder.words.bias": biases.astype(np.float32)}
 
     def beam(self) -> Figures:
         generator, images = self.plain.generator, self.phase.batch(0)[0].images
-        params, features = (
-            generator.place(self._with_end_bias(-1e4)),
-            self.peer.features(np.asarray(images.features)),
+        inputs = [(generator.place(self._with_end_bias(-1e4)), images)]
+        features = self._peer.features(np.asarray(images.features))
+        return self._race(
+            "beam",
+            lambda: np.asarray(generator.best(inputs, BEAM_STEPS, BEAM)),
+            lambda peer: peer.beam(features, BEAM, BEAM_STEPS),
+            self.images,
         )
-        tasks: dict[str, Task] = {
-            "beam": lambda: generator.best([(params, images)], BEAM_STEPS, BEAM),
-            "peer": lambda: self.peer.generate(features, num_beams=BEAM, max_new_tokens=BEAM_STEPS),
-        }
-        ours, theirs = race(tasks, self.rounds).values()
-        return {
-            "beam_images_per_second": self.images / ours.seconds,
-            "beam_peer_images_per_second": self.images / theirs.seconds,
-            "beam_ratio": theirs.seconds / ours.seconds,
-            "beam_compile_seconds": ours.compile_seconds,
-        }
 
     def self_critical(self) -> Figures:
         setup, samples = self.plain, self.plain.config.self_critical.samples
         # About one token in eleven is then an end, as in COCO's captions.
-        phase = self_critical_phase(
-            setup, self._with_end_bias(np.log(len(setup.data.vocabulary) / 10)), (0,)
-        )
-        batch, words = phase.batch(0)[0], setup.data.vocabulary.official
-        texts = [
-            [" ".join(words(tokens)) for tokens in image] for image in np.asarray(batch.references)
-        ]
-        features = self.peer.features(np.asarray(batch.images.features))
+        params = self._with_end_bias(np.log(len(setup.data.vocabulary) / 10))
+        phase, words = self_critical_phase(setup, params, (0,)), setup.data.vocabulary.official
+        batch = phase.batch(0)[0]
+        texts = [[" ".join(words(x)) for x in image] for image in np.asarray(batch.references)]
+        scorer = Scorer([references for references in texts for _ in range(samples)])
+        features = self._peer.features(np.asarray(batch.images.features))
 
-        def host_reward(drawn: np.ndarray) -> np.ndarray:
-            scorer = Scorer([references for references in texts for _ in range(samples)])
+        def reward(drawn: np.ndarray) -> np.ndarray:
             return scorer.cider_by_image([" ".join(words(tokens)) for tokens in drawn])
 
-        # The reward's work is set by shapes alone, so references can stand in for samples.
-        reward, drawn = (
-            jax.jit(cider_reward),
-            batch.references[:, :samples, : setup.length],
+        return self._race(
+            "self_critical",
+            stepping(phase, [batch]),
+            lambda peer: peer.self_critical(features, samples, setup.length, reward),
+            self.images,
         )
-        tasks: dict[str, Task] = {
-            "self-critical": stepping(phase, [batch]),
-            "its reward": lambda: reward(
-                *phase.shared, drawn, batch.references
-            ).block_until_ready(),
-            "peer": lambda: self.peer.self_critical(features, samples, setup.length, host_reward),
-        }
-        ours, part, theirs = race(tasks, self.rounds).values()
-        return {
-            "self_critical_images_per_second": self.images / ours.seconds,
-            "self_critical_peer_images_per_second": self.images / theirs.seconds,
-            "self_critical_ratio": theirs.seconds / ours.seconds,
-            "reward_share": part.seconds / ours.seconds,
-        }

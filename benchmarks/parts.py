@@ -1,8 +1,8 @@
-"""The reviewers' vmap, the input pipeline and the extractors."""
+"""The reviewers' vmap, the graphs' two forms and the extractors."""
 
 import dataclasses
 import functools
-import time
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,15 +14,16 @@ from PIL import Image
 from benchmarks.against_peer import Figures, stepping
 from benchmarks.setups import set_up
 from benchmarks.timing import Task, race
+from dgcn_jax.data.chunks import chunks
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.training.cross_review import assign_folds, reviewers_phase
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.supervised import supervised_phase
 from dgcn_jax.vision.extractor import Extractor
-from dgcn_jax.vision.specs import make_spec
+from dgcn_jax.vision.specs import choose_spec
 
 PEERS = {
-    "siglip": ("SiglipVisionModel", "SiglipImageProcessorPil", 8),
+    "siglip": ("SiglipVisionModel", "SiglipImageProcessorPil", 24),
     "resnet50": ("ResNetModel", "ConvNextImageProcessorPil", 8),
     "detr": ("DetrForObjectDetection", "DetrImageProcessorPil", 1),
 }
@@ -62,15 +63,6 @@ def graph_forms(dataset: Dataset, rounds: int) -> Figures:
     return figures
 
 
-def pipeline(dataset: Dataset) -> Figures:
-    """An epoch's batches, read from disk and put on the device, by the CPU time that they take."""
-    fields = {"input.in_memory": "no", "train.batch_images": 50}
-    phase = supervised_phase(_small(Dataset(dataset.folder), **fields), None)
-    start = time.process_time()
-    images = sum(phase.batch(step)[1] for step in range(phase.spans[0].end))
-    return {"input_images_per_core_second": images / (time.process_time() - start)}
-
-
 def _their_network(name: str, weights: str) -> Any:
     if name.startswith("Detr"):  # Its checkpoint needs timm, so this is its shape, at random.
         backbone = transformers.ResNetConfig(out_features=["stage4"])
@@ -80,23 +72,30 @@ def _their_network(name: str, weights: str) -> Any:
 
 def _their_extraction(model: Any, processor: Any, photos: list[Image.Image]) -> None:
     with torch.no_grad():
-        model(**processor(photos, return_tensors="pt").to(model.device)).last_hidden_state.cpu()
+        for batch in chunks(photos, 64 if model.device.type == "cuda" else 8):
+            model(**processor(batch, return_tensors="pt").to(model.device)).last_hidden_state.cpu()
 
 
 def _our_extraction(extractor: Extractor, photos: list[Image.Image]) -> None:
     list(extractor.extract(("", photo) for photo in photos))
 
 
-def extractors(rounds: int) -> Figures:
-    """From decoded photos of 640 x 480."""
+def extractors(names: Sequence[str], rounds: int) -> Figures:
+    """From decoded photos of 640 x 480, beside `transformers` in float32.
+
+    For `siglip`, ours is the form that `dgcn prepare` takes on this machine.
+    """
     pixels = np.random.default_rng(0).integers(0, 256, (480, 640, 3), np.uint8)
     figures, device = {}, "cuda" if jax.default_backend() == "gpu" else "cpu"
-    for name, (network, processor, count) in PEERS.items():
-        spec, photos = make_spec(name), [Image.fromarray(pixels)] * count
+    for name in names:
+        network, processor, count = PEERS[name]
+        count *= 16 if device == "cuda" else 1
+        spec = choose_spec(None, None if name == "siglip" else name)
+        photos = [Image.fromarray(pixels)] * count
         model = _their_network(network, spec.weights).eval().to(device)
         theirs = model, getattr(transformers, processor).from_pretrained(spec.weights), photos
         tasks: dict[str, Task] = {
-            name: functools.partial(_our_extraction, Extractor(spec), photos),
+            spec.name: functools.partial(_our_extraction, Extractor(spec), photos),
             "transformers": functools.partial(_their_extraction, *theirs),
         }
         ours, peer = race(tasks, rounds).values()

@@ -1,4 +1,7 @@
-"""The peer: a `transformers` BART of our transformer's shape, which encodes each image once."""
+"""The peer: a `transformers` BART of our transformer's shape, spared all work that ours is.
+
+Each image is encoded once, and its captions or beams share its cross-attention keys and values.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,9 +18,40 @@ from dgcn_jax.types import END, PAD, START
 IGNORED = -100
 
 
+def _token_losses(logits: torch.Tensor, targets: torch.Tensor, smoothing: float) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy(
+        logits.flatten(0, 1), targets.flatten(), reduction="none", label_smoothing=smoothing
+    ).view(targets.shape)
+
+
+class _SharedCrossAttention(torch.nn.Module):
+    """BART's own would project a copy of the memory for each caption."""
+
+    def __init__(self, attention: Any) -> None:
+        super().__init__()
+        self.inner = attention
+        self.kept: tuple[torch.Tensor, ...] = ()
+
+    def _split(self, x: torch.Tensor) -> torch.Tensor:
+        return x.unflatten(-1, (self.inner.num_heads, -1)).transpose(1, 2)
+
+    def source(self, memory: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self._split(self.inner.k_proj(memory)), self._split(self.inner.v_proj(memory))
+
+    def forward(
+        self, hidden_states: torch.Tensor, key_value_states: torch.Tensor, **_: Any
+    ) -> tuple[torch.Tensor, None]:
+        keys, values = self.kept or self.source(key_value_states)
+        queries = self.inner.q_proj(hidden_states).view(len(keys), -1, hidden_states.shape[-1])
+        seen = torch.nn.functional.scaled_dot_product_attention(self._split(queries), keys, values)
+        return self.inner.out_proj(seen.transpose(1, 2).reshape(hidden_states.shape)), None
+
+
 class Peer:
-    def __init__(self, model: ModelConfig, sizes: Sizes, on_gpu: bool) -> None:
-        self.device = torch.device("cuda" if on_gpu else "cpu")
+    def __init__(
+        self, model: ModelConfig, sizes: Sizes, on_gpu: bool, compiled: bool, bfloat16: bool
+    ) -> None:
+        self.device, self._bfloat16 = torch.device("cuda" if on_gpu else "cpu"), bfloat16
         config = transformers.BartConfig(
             vocab_size=sizes.words,
             d_model=model.width,
@@ -37,13 +71,21 @@ class Peer:
             forced_eos_token_id=None,
         )
         self.bart = transformers.BartForConditionalGeneration(config).to(self.device)
+        self._layers = list(self.bart.get_decoder().layers)
+        for layer in self._layers:
+            layer.encoder_attn = _SharedCrossAttention(layer.encoder_attn)
+        if compiled:  # Layer by layer, so that one is compiled and the others reuse it.
+            torch._dynamo.config.recompile_limit = 64
+            for layer in (*self.bart.get_encoder().layers, *self._layers):
+                layer.compile(dynamic=True)
+        self._token_losses = torch.compile(_token_losses, dynamic=True, disable=not compiled)
         self.project = torch.nn.Linear(sizes.features, model.width).to(self.device)
         self.weights = [*self.bart.parameters(), *self.project.parameters()]
         # A rate of 0 does the same work, and leaves the length of sampled captions as it was set.
         self.adam = torch.optim.Adam(self.weights, 0.0, fused=True)
 
     def _autocast(self) -> Any:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16)
 
     def wait(self) -> None:
         if self.device.type == "cuda":
@@ -60,19 +102,12 @@ class Peer:
     def _encode(self, features: torch.Tensor) -> torch.Tensor:
         return self.bart.get_encoder()(inputs_embeds=self.project(features)).last_hidden_state
 
-    def _logits(self, features: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        memory = self._encode(features).repeat_interleave(len(targets) // len(features), 0)
+    def _losses(
+        self, memory: torch.Tensor, targets: torch.Tensor, smoothing: float
+    ) -> torch.Tensor:
         inputs = torch.nn.functional.pad(targets[:, :-1].clamp(min=PAD), (1, 0), value=START)
-        logits = self.bart(
-            encoder_outputs=(memory,), decoder_input_ids=inputs, use_cache=False
-        ).logits
-        return logits.flatten(0, 1)
-
-    def loss(self, features: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        with self._autocast():
-            return torch.nn.functional.cross_entropy(
-                self._logits(features, targets), targets.flatten(), label_smoothing=0.1
-            )
+        output = self.bart(encoder_outputs=(memory,), decoder_input_ids=inputs, use_cache=False)
+        return self._token_losses(output.logits, targets, smoothing)
 
     def _update(self, loss: torch.Tensor) -> None:
         self.adam.zero_grad()
@@ -80,20 +115,29 @@ class Peer:
         torch.nn.utils.clip_grad_norm_(self.weights, 1.0)
         self.adam.step()
 
-    def train(self, batches: Sequence[tuple[torch.Tensor, torch.Tensor]], loss: Callable) -> None:
-        """`loss` is `self.loss`, compiled or not."""
+    def train(self, batches: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:
         self.bart.train()
-        for batch in batches:
-            self._update(loss(*batch))
+        for features, targets in batches:
+            with self._autocast():
+                losses = self._losses(self._encode(features), targets, 0.1)
+            self._update(losses.sum() / (targets != IGNORED).sum())
         self.wait()
 
-    def generate(self, features: torch.Tensor, **search: Any) -> torch.Tensor:
+    def _generate(self, memory: torch.Tensor, **search: Any) -> torch.Tensor:
+        with torch.no_grad(), self._autocast():
+            for layer in self._layers:
+                layer.encoder_attn.kept = layer.encoder_attn.source(memory)
+            unread = BaseModelOutput(last_hidden_state=memory[:, :1].detach())
+            tokens = self.bart.generate(encoder_outputs=unread, use_cache=True, **search)
+        for layer in self._layers:
+            layer.encoder_attn.kept = ()
+        return tokens[:, 1:]
+
+    def beam(self, features: torch.Tensor, beams: int, steps: int) -> torch.Tensor:
         self.bart.eval()
         with torch.no_grad(), self._autocast():
-            memory = BaseModelOutput(last_hidden_state=self._encode(features))
-            tokens = self.bart.generate(encoder_outputs=memory, use_cache=True, **search)
-        self.wait()
-        return tokens[:, 1:]
+            memory = self._encode(features)
+        return self._generate(memory, num_beams=beams, max_new_tokens=steps).cpu()
 
     def self_critical(
         self,
@@ -102,16 +146,15 @@ class Peer:
         length: int,
         reward: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        drawn = self.generate(
-            features, do_sample=True, top_k=0, num_return_sequences=samples, max_new_tokens=length
+        self.bart.eval()
+        with self._autocast():
+            memory = self._encode(features)
+        drawn = self._generate(
+            memory, do_sample=True, top_k=0, num_return_sequences=samples, max_new_tokens=length
         )
         rewards = torch.tensor(reward(drawn.cpu().numpy()), device=self.device).view(-1, samples)
         advantage = rewards - (rewards.sum(1, keepdim=True) - rewards) / (samples - 1)
         with self._autocast():
-            losses = torch.nn.functional.cross_entropy(
-                self._logits(features, drawn), drawn.flatten(), ignore_index=PAD, reduction="none"
-            )
-        self._update(
-            (losses.view(len(drawn), -1).sum(1) * advantage.flatten()).sum() / (drawn != PAD).sum()
-        )
+            losses = self._losses(memory, drawn.masked_fill(drawn == PAD, IGNORED), 0.0)
+        self._update((losses.sum(1) * advantage.flatten()).sum() / (drawn != PAD).sum())
         self.wait()

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 if not __package__:
@@ -12,7 +13,8 @@ if not __package__:
 
 from dgcn_jax.runtime.allocator import keep_freed_memory
 
-PARTS = ("train", "beam", "self-critical", "reviewers", "graphs", "input", "extractors")
+USUAL = ("train", "beam", "siglip")
+PARTS = (*USUAL, "self-critical", "input", "reviewers", "graphs", "extractors")
 WORDS = 9_484
 
 
@@ -23,15 +25,16 @@ def main() -> None:
         "--parts",
         nargs="+",
         choices=PARTS,
-        default=PARTS[:-1],
-        help="(default: all but the extractors, which download weights)",
+        default=USUAL,
+        help=f"each needs no other (default: {' '.join(USUAL)})",
     )
     parser.add_argument("--batch", type=int, help="images (default: 10 on a CPU, 256 on a GPU)")
     parser.add_argument("--rounds", type=int, default=5, help="timed calls of each (default: 5)")
     parser.add_argument(
         "--compile-peer",
         action=argparse.BooleanOptionalAction,
-        help="also try torch.compile (default: on a GPU)",
+        default=True,
+        help="also try torch.compile, which needs a C++ compiler (default: yes)",
     )
     args = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room too.
@@ -46,33 +49,39 @@ def main() -> None:
     from benchmarks.synthetic import write_dataset
 
     on_gpu = jax.default_backend() == "gpu"
-    batch, compiles = (
-        args.batch or (256 if on_gpu else 10),
-        on_gpu if args.compile_peer is None else args.compile_peer,
-    )
+    batch = args.batch or (256 if on_gpu else 10)
     figures: dict[str, float | str] = {
         "device": jax.devices()[0].device_kind,
         "jax": jax.__version__,
         "torch": torch.__version__,
         "batch_images": batch,
     }
+
+    def show(found: Mapping[str, object]) -> None:
+        for name, value in found.items():
+            print(f"{name:<38}{value}", file=sys.stderr if args.json else sys.stdout, flush=True)
+
     with tempfile.TemporaryDirectory() as scratch:
         dataset = write_dataset(Path(scratch), batch * max(8, -(-640 // batch)), WORDS)
-        contest = Contest(dataset, batch, 8 if on_gpu else 4, args.rounds, compiles)
+        contest = Contest(dataset, batch, 8 if on_gpu else 4, args.rounds, args.compile_peer)
         measure = {
             "train": contest.training,
             "beam": contest.beam,
             "self-critical": contest.self_critical,
             "reviewers": lambda: parts.reviewers(dataset, args.rounds),
             "graphs": lambda: parts.graph_forms(dataset, args.rounds),
-            "input": lambda: parts.pipeline(dataset),
-            "extractors": lambda: parts.extractors(args.rounds),
+            "input": contest.input_wait,
+            "siglip": lambda: parts.extractors(["siglip"], args.rounds),
+            "extractors": lambda: parts.extractors(["resnet50", "detr"], args.rounds),
         }
+        show(figures)
         for part in args.parts:
             print(f"Timing {part}", file=sys.stderr)
-            figures |= {name: round(value, 3) for name, value in measure[part]().items()}
-    lines = (f"{name:<38}{value}" for name, value in figures.items())
-    print(json.dumps(figures) if args.json else "\n".join(lines))
+            found = {name: round(value, 3) for name, value in measure[part]().items()}
+            show(found)
+            figures |= found
+    if args.json:
+        print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -42,6 +42,16 @@ class Images(NamedTuple):
     """The mean of the image's nearest sentences, for a model that learned from sentences."""
 
 
+def empty_images(slots: int, regions: int, width: int) -> Images:
+    return Images(
+        features=np.zeros((slots, regions, width), np.float16),
+        boxes=np.zeros((slots, regions, 4), np.float32),
+        mask=np.zeros((slots, regions), bool),
+        size=np.ones((slots, 2), np.float32),
+        neighbours=np.zeros((slots, 0, width), np.float16),
+    )
+
+
 class PackedCaptions(NamedTuple):
     """Each slot's captions, packed end to end in its row. Padding has the target PAD."""
 

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -103,21 +103,25 @@ def train(
     workdir: Location | None = None,
     variant: str | None = None,
     overrides: Mapping[str, Any] | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
 ) -> dict[str, Any]:
     """Trains, exports and scores, or resumes doing so. Returns what `results.json` holds.
 
     `config` is a file or a shipped name with an optional preset, such as "dual_gcn:small".
     `overrides` sets fields by their dotted names, such as {"train.epochs": 3}. With no `data`,
-    the default preset trains on the built-in scenes.
+    the default preset trains on the built-in scenes. `callback` gets each new line of
+    `metrics.jsonl` as a dictionary and, after a validation, a few captions as its "samples".
     """
     from dgcn_jax.config.settings import Settings
     from dgcn_jax.experiment import pipeline
 
     show_messages()
+    if not (callback is None or callable(callback)):
+        raise DgcnError(f"callback must be a function of one dictionary, not {callback!r:.80}.")
     given = {**(overrides or {}), **({"data.dir": data} if data else {})}
     settings = Settings.of(os.fspath(config), given)
     location = os.fspath(workdir or settings.default_workdir(variant))
-    return pipeline.train(settings, location, variant).summary
+    return pipeline.train(settings, location, variant, callback).summary
 
 
 def evaluate(

@@ -30,7 +30,8 @@ COMMANDS = {
 }
 OUT_OF_MEMORY = (
     "the device is out of memory. In training, raise --config.devices.micro_batches, or lower "
-    "--config.curriculum.reviewers_at_once or --config.decode.batch_images."
+    "--config.curriculum.reviewers_at_once or --config.decode.batch_images, or set "
+    "--config.input.in_memory=no."
 )
 
 

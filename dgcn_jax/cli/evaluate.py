@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dgcn_jax.cli.flags import add_meteor_flag, user_path
 from dgcn_jax.cli.model_flags import add_model_flags, load_captioner
-from dgcn_jax.cli.score import format_scores
+from dgcn_jax.cli.score import flat_scores, format_scores
 from dgcn_jax.records import SPLITS
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--details",
         action="store_true",
-        help="print JSON with all that the text has, intervals too; --json has the scores alone",
+        help="print JSON with the split, the search and warnings too; --json has numbers alone",
     )
     parser.add_argument("--no-meteor", action="store_true", help="leave out METEOR, which is slow")
     add_meteor_flag(parser)
@@ -64,8 +64,10 @@ def run(args: argparse.Namespace) -> None:
     done = assess(load_captioner(args), args.data, args.split, meteor, *files)
     if args.details:
         print(json.dumps(done.details, indent=2))
-    elif args.json:  # The scores alone, since programs iterate over them.
-        print(json.dumps(done.found.scores.corpus))
+    elif args.json:  # Numbers alone, since programs iterate over them.
+        found = done.found
+        scores = flat_scores(found.scores.corpus, found.scores.intervals(), {})
+        print(json.dumps(scores | {"images": len(found.examples)} | found.checks))
     else:
         print(describe(done.split, done.found))
     for warning in done.found.warnings:

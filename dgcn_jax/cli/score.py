@@ -101,7 +101,7 @@ def run(args: argparse.Namespace) -> None:
         scoring.write_per_image(args.per_image, files[0], scores)
 
     if args.json:
-        print(json.dumps(_flatten(scores.corpus, intervals, differences), indent=2))
+        print(json.dumps(flat_scores(scores.corpus, intervals, differences), indent=2))
         return
     print(format_scores(scores.corpus, intervals))
     if other:
@@ -127,7 +127,7 @@ def _format_differences(differences: Mapping[str, Difference]) -> str:
     )
 
 
-def _flatten(
+def flat_scores(
     scores: Mapping[str, float], intervals: Intervals, differences: Mapping[str, Difference]
 ) -> dict[str, float]:
     flat = dict(scores)

@@ -9,12 +9,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dgcn_jax.config.schema import ModelConfig
-from dgcn_jax.data.bank import Bank, Rows
+from dgcn_jax.data.bank import Bank, Rows, Vectors
 from dgcn_jax.data.chunks import chunks
+from dgcn_jax.data.plan import deal
 from dgcn_jax.data.shards import pooled
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.records import Regions
-from dgcn_jax.types import START, Images, PackedCaptions, Retrieved
+from dgcn_jax.runtime.mesh import Mesh
+from dgcn_jax.types import START, Images, PackedCaptions, Retrieved, empty_images
 
 T = TypeVar("T")
 
@@ -41,47 +43,44 @@ class Lookup:
         self, images: Sequence[Regions], rows: Rows, slots: int, regions: int, search: bool
     ) -> Images:
         """`rows` are each image's nearest in the bank. Only a `search` needs their captions."""
-        config, width = self.config, self.bank.vectors.shape[1]
+        width = self.bank.vectors.shape[1]
+        nodes = np.array(list(map(self.node, images)), np.float16).reshape(-1, width)
+        embeddings = np.array([one.embedding for one in images]) if self.bank.sentences else nodes
+        return self.completed(
+            _stack(images, slots, regions, width), nodes, embeddings, rows, search
+        )
+
+    def completed(
+        self, batch: Images, nodes: Vectors, embeddings: Vectors, rows: Rows, search: bool
+    ) -> Images:
+        """Adds all that comes from the bank. Sentences are found by the `embeddings`."""
+        config, width, slots = self.config, self.bank.vectors.shape[1], len(batch.mask)
         # A reviewer's bank may have fewer than K images, which are then repeated.
         neighbours = np.zeros((len(rows), config.neighbours_used, width), np.float16)
         if rows.shape[1]:
             neighbours = self.bank.vectors[
                 rows[:, np.arange(config.neighbours_used) % rows.shape[1]]
             ]
-        batch, near = _stack(images, neighbours, slots, regions), None
+        batch, near = batch._replace(neighbours=_padded(neighbours, slots)), None
         if sentences := self.bank.sentences:
-            near = sentences.nearest(np.array([one.embedding for one in images]).reshape(-1, width))
+            near = sentences.nearest(embeddings)
             batch = batch._replace(gist=_padded(sentences.gist(*near), slots))
-        if config.image_embedding or (search and config.word_neighbours_used):
-            nodes = np.array(list(map(self.node, images)), np.float16).reshape(-1, width)
-            if config.image_embedding:
-                batch = batch._replace(embedding=_padded(nodes, slots))
-            if search and config.word_neighbours_used:
-                found = self.bank.retrieve(
-                    nodes, rows[:, : config.word_neighbours], self.words, near
-                )
-                padded = (_padded(np.asarray(part), slots) for part in found)
-                batch = batch._replace(retrieved=Retrieved(*padded))
+        if config.image_embedding:
+            batch = batch._replace(embedding=_padded(nodes, slots))
+        if search and config.word_neighbours_used:
+            found = self.bank.retrieve(nodes, rows[:, : config.word_neighbours], self.words, near)
+            padded = (_padded(np.asarray(part), slots) for part in found)
+            batch = batch._replace(retrieved=Retrieved(*padded))
         return batch
 
 
 def _padded(array: np.ndarray, slots: int) -> np.ndarray:
-    return np.pad(array, [(0, slots - len(array))] + [(0, 0)] * (array.ndim - 1))
+    unused = np.zeros((slots - len(array), *array.shape[1:]), array.dtype)
+    return np.concatenate([array, unused]) if len(unused) else array
 
 
-def _stack(
-    images: Sequence[Regions],
-    neighbours: Float[np.ndarray, "images neighbours feature"],
-    slots: int,
-    regions: int,
-) -> Images:
-    batch = Images(
-        features=np.zeros((slots, regions, neighbours.shape[2]), np.float16),
-        boxes=np.zeros((slots, regions, 4), np.float32),
-        mask=np.zeros((slots, regions), bool),
-        size=np.ones((slots, 2), np.float32),
-        neighbours=_padded(neighbours, slots),
-    )
+def _stack(images: Sequence[Regions], slots: int, regions: int, width: int) -> Images:
+    batch = empty_images(slots, regions, width)
     for slot, image in enumerate(images):
         count = len(image.features)
         batch.features[slot, :count] = image.features
@@ -97,42 +96,53 @@ class StoredImages:
     """A data set's images with their neighbours, which were found before training."""
 
     dataset: Dataset
+    regions: Callable[[Int[np.ndarray, " images"], int], Images]
+    """As `Dataset.read`."""
     lookup: Lookup
     nearest: Rows
     """For every image of the data set, as rows of the bank."""
 
     def read(self, indices: Int[np.ndarray, " images"], slots: int, search: bool = False) -> Images:
-        images, regions = [self.dataset.regions(i) for i in indices], self.dataset.max_regions
-        return self.lookup.images(images, self.nearest[indices], slots, regions, search)
+        return self.completed(self.regions(indices, slots), indices, search)
+
+    def completed(self, batch: Images, indices: Int[np.ndarray, " images"], search: bool) -> Images:
+        kinds = self.lookup.config.image_embedding, True
+        nodes, embeddings = (self.dataset.nodes(kind)[0][indices] for kind in kinds)
+        return self.lookup.completed(batch, nodes, embeddings, self.nearest[indices], search)
 
     def batches(
-        self,
-        indices: Int[np.ndarray, " images"],
-        slots: int,
-        finish: Callable[[Images, np.ndarray], Images] = lambda images, _: images,
+        self, indices: Int[np.ndarray, " images"], mesh: Mesh, most: int
     ) -> Iterator[Images]:
-        """Each of `indices` once, in order, for a search. The last batch has unused slots.
-
-        `finish` takes each batch with its indices, in the background too.
-        """
+        """Each of `indices` once, in order, for a search. They are read and placed ahead."""
+        slots = mesh.slots(most)
         parts = list(map(np.array, chunks(indices, slots)))
-        return prefetch(lambda part: finish(self.read(part, slots, search=True), part), parts)
+        return prefetch(lambda part: mesh.split(self.read(part, slots, search=True)), parts)
 
 
 def pack_text(
     rows: Sequence[Sequence[Int[np.ndarray, " tokens"]]], slots: int, width: int
 ) -> PackedCaptions:
     text = PackedCaptions(*np.zeros((4, slots, width), np.int32))
-    for slot, captions in enumerate(rows):
-        start = 0
-        for number, tokens in enumerate(captions, 1):
-            span = slice(start, start + len(tokens))
-            text.inputs[slot, span] = [START, *tokens[:-1]]
-            text.targets[slot, span] = tokens
-            text.caption[slot, span] = number
-            text.position[slot, span] = np.arange(len(tokens))
-            start = span.stop
+    if captions := [tokens for row in rows for tokens in row]:
+        lengths, targets = np.array(list(map(len, captions))), np.concatenate(captions)
+        numbers = [number for row in rows for number in range(1, len(row) + 1)]
+        position = np.arange(len(targets)) - np.repeat(lengths.cumsum() - lengths, lengths)
+        inputs = np.where(position == 0, START, np.roll(targets, 1))
+        filled = np.arange(width) < np.array([sum(map(len, row)) for row in rows])[:, None]
+        values = inputs, targets, np.repeat(numbers, lengths), position
+        for field, tokens in zip(text, values, strict=True):
+            field[: len(rows)][filled] = tokens
     return text
+
+
+def pack_lanes(
+    rows: Sequence[Sequence[Int[np.ndarray, " tokens"]]], slots: int, lanes: int, width: int
+) -> PackedCaptions:
+    """With several `lanes`, each slot has as many rows, along a second axis."""
+    if lanes == 1:
+        return pack_text(rows, slots, width)
+    text = pack_text([lane for row in rows for lane in deal(row, lanes)], slots * lanes, width)
+    return PackedCaptions(*(x.reshape(slots, lanes, width) for x in text))
 
 
 def prefetch(

@@ -12,12 +12,24 @@ import numpy as np
 from jaxtyping import Int
 
 from dgcn_jax.data.chunks import chunks
+from dgcn_jax.types import Tokens
 
 SLOT_CAPTIONS = 8
 """An image with more captions takes several slots, since attention is quadratic in a row."""
 
 Slot = Int[np.ndarray, " pairs"]
 """Pairs of one image, which share one run of the encoder."""
+
+
+def deal(captions: Sequence[Tokens], lanes: int) -> list[list[Tokens]]:
+    """The longest caption first, each to the lane that is then shortest."""
+    dealt: list[list[Tokens]] = [[] for _ in range(lanes)]
+    filled = [0] * lanes
+    for tokens in sorted(captions, key=len, reverse=True):
+        lane = filled.index(min(filled))
+        dealt[lane].append(tokens)
+        filled[lane] += len(tokens)
+    return dealt
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,15 +47,19 @@ class Pairs:
         by_image = np.split(chosen, np.flatnonzero(np.diff(self.image[chosen])) + 1)
         return [np.array(part) for pairs in by_image for part in chunks(pairs, SLOT_CAPTIONS)]
 
-    def lengths(self, slots: Iterable[Slot]) -> Int[np.ndarray, " slots"]:
-        return np.array([sum(len(self.tokens[pair]) for pair in slot) for slot in slots], int)
+    def lengths(self, slots: Iterable[Slot], lanes: int = 1) -> Int[np.ndarray, " slots"]:
+        """Of each slot's longest lane."""
+        dealt = (deal([self.tokens[pair] for pair in slot], lanes) for slot in slots)
+        return np.array([max(sum(map(len, lane)) for lane in slot) for slot in dealt], int)
 
 
-def row_widths(lengths: Int[np.ndarray, " slots"], shapes: int) -> Int[np.ndarray, " shapes"]:
+def row_widths(
+    lengths: Int[np.ndarray, " slots"], shapes: int, multiple: int = 4
+) -> Int[np.ndarray, " shapes"]:
     """At most `shapes` row widths. Each costs a compilation and saves padding."""
     # Lengths have a long tail, so each width takes two thirds of the slots that are left.
     shares = [1 - 3.0**-n for n in range(1, shapes)] + [1.0]
-    return np.unique(np.ceil(np.quantile(lengths, shares) / 4).astype(int) * 4)
+    return np.unique(np.ceil(np.quantile(lengths, shares) / multiple).astype(int) * multiple)
 
 
 class Plan:
@@ -56,12 +72,15 @@ class Plan:
         batch_images: int,
         seed: Sequence[int],
         widths: Int[np.ndarray, " shapes"],
+        lanes: int = 1,
     ) -> None:
-        self.batch_images = batch_images
+        self.batch_images, self.lanes = batch_images, lanes
         self.steps_per_pass = -(-max(map(len, sets)) // batch_images)
         self.pairs = sum(map(len, sets[0]))
         self._sets, self._seed = sets, seed
-        self._widths = [widths[np.searchsorted(widths, pairs.lengths(slots))] for slots in sets]
+        self._widths = [
+            widths[np.searchsorted(widths, pairs.lengths(slots, lanes))] for slots in sets
+        ]
         self._batches = functools.lru_cache(2)(self._shuffle)
 
     def _shuffle(self, pass_number: int) -> list[list[np.ndarray]]:

@@ -9,6 +9,7 @@ This is the only file that imports TFDS.
 from __future__ import annotations
 
 import bisect
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -34,6 +35,7 @@ from dgcn_jax.records import Regions
 from dgcn_jax.storage.arrays import read_arrays
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.storage.os_errors import explained, known_cause
+from dgcn_jax.types import Images
 
 with epy.lazy_imports():  # Captioning a photo does without it.
     import tensorflow_datasets as tfds
@@ -142,7 +144,7 @@ class ShardWriter:
         """The newest record of each key, among the finished shards."""
         self.width: int | None = None
         self.after_shard: Callable[[], None] = lambda: None
-        self._shard_images = shard_images
+        self.shard_images = shard_images
         self._lengths: list[int] = []
         self._pending: list[tuple[str, str, Regions]] = []
         indexed = [re.fullmatch(r"index-(\d{5})\.safetensors", p.name) for p in folder.glob("*")]
@@ -175,7 +177,7 @@ class ShardWriter:
         self.width = regions.features.shape[1]
         stored = dataclasses.replace(regions, features=regions.features.astype(np.float16))
         self._pending.append((key, stamp, stored))
-        if len(self._pending) == self._shard_images:
+        if len(self._pending) == self.shard_images:
             self._write_shard()
 
     def finish(self) -> None:
@@ -297,12 +299,34 @@ class ShardReader:
         self._opened = opened
         self._folder, self._schema, self._checksums = folder, _schema(width), checksums
 
+    def _serialized(self, rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+        """Each record with its place in `rows`, by one read of each shard."""
+        by_shard = collections.defaultdict(list)
+        for place, row in enumerate(rows):
+            by_shard[bisect.bisect(self._starts, row) - 1].append(place)
+        for shard, places in by_shard.items():
+            records = self._opened(shard).read([rows[n] - self._starts[shard] for n in places])
+            for place, record in zip(places, records, strict=True):
+                if self._checksums and zlib.crc32(record) != self._checksums[rows[place]]:
+                    raise ValueError(f"the checksum of record {rows[place]} differs")
+                yield place, record
+
     def __getitem__(self, row: int) -> Regions:
         with _intact(self._folder):
-            shard = bisect.bisect(self._starts, row) - 1
-            (serialized,) = self._opened(shard).read([row - self._starts[shard]])
-            if self._checksums and zlib.crc32(serialized) != self._checksums[row]:
-                raise ValueError(f"the checksum of record {row} differs")
+            ((_, serialized),) = self._serialized([row])
             record = self._schema.deserialize_example_np(serialized)
         labels = tuple(record["labels"].decode().splitlines())
         return Regions(record["features"], record["boxes"], labels=labels)
+
+    def read_into(self, rows: Sequence[int], batch: Images) -> None:
+        """Fills the first slots' features, boxes and mask. TFDS's decoding would take longer."""
+        from tensorflow_datasets.proto import tf_example_pb2
+
+        with _intact(self._folder):
+            for slot, serialized in self._serialized(rows):
+                fields = tf_example_pb2.Example.FromString(serialized).features.feature
+                for name, into in (("features", batch.features), ("boxes", batch.boxes)):
+                    found = np.frombuffer(fields[name].bytes_list.value[0], into.dtype)
+                    count = len(found) // into.shape[2]
+                    into[slot, :count] = found.reshape(count, -1)
+                batch.mask[slot, :count] = True

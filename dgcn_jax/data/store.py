@@ -8,7 +8,7 @@ import dataclasses
 import errno
 import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import CaptionedImage, ImageId, Regions
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
 from dgcn_jax.storage.seals import SEAL, json_digest, seal_holds, sealed
+from dgcn_jax.types import Images, empty_images
 
 log = logging.getLogger(__name__)
 
@@ -231,11 +232,8 @@ class Dataset:
         checksums = read_table(tables["checksums"]) if "checksums" in tables else {}
         rows = dict(zip((e.row for e in self.examples), checksums.get("records", ()), strict=False))
         sizes, self._tables = checksums.get("shard_sizes", ()), tables
-        self._record: Callable[[int], Regions]
         if self.examples:  # A data set of sentences alone has no shards.
-            self._record = ShardReader(
-                folder / "features", self.feature_width, sizes, rows
-            ).__getitem__
+            self._shards = ShardReader(folder / "features", self.feature_width, sizes, rows)
 
     @functools.cached_property
     def sentences(self) -> Sentences | None:
@@ -261,11 +259,6 @@ class Dataset:
         kind, table = _TABLES[by_embedding and self.source.embeds]
         return self._arrays[kind], self._arrays[table]
 
-    def keep_in_memory(self) -> None:
-        """From now on, each record is read from disk once."""
-        if self.examples:
-            self._record = functools.cache(self._record)
-
     def photo(self, index: int) -> Path:
         if not self.examples[index].photo:
             raise DgcnError(
@@ -282,8 +275,20 @@ class Dataset:
 
     def regions(self, index: int) -> Regions:
         example = self.examples[index]
-        stored = self._record(example.row)
+        stored = self._shards[example.row]
         boxes = stored.boxes if self.has_boxes else None
         embedding = self._arrays["embedding"][index] if self.source.embeds else None
         size = example.size[0], example.size[1]
         return dataclasses.replace(stored, boxes=boxes, size=size, embedding=embedding)
+
+    def read(self, indices: Sequence[int], slots: int) -> Images:
+        """Many images at once, as the first of `slots`, and still without their neighbours."""
+        batch = empty_images(slots, self.max_regions, self.feature_width)
+        if len(indices):
+            examples = [self.examples[index] for index in indices]
+            self._shards.read_into([example.row for example in examples], batch)
+            if self.has_boxes:
+                batch.size[: len(examples)] = [example.size for example in examples]
+            else:
+                batch.boxes[:] = 0
+        return batch

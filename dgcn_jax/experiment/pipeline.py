@@ -32,6 +32,7 @@ from dgcn_jax.training.cross_review import difficulties
 from dgcn_jax.training.data import TrainingData
 from dgcn_jax.training.fine_tune import fine_tune_phase, load_resnet, set_resnet_apart
 from dgcn_jax.training.loop import Outcome, run_phase
+from dgcn_jax.training.metric_writer import Callback
 from dgcn_jax.training.phase import Phase
 from dgcn_jax.training.self_critical import self_critical_phase
 from dgcn_jax.training.sentences import sentence_phase
@@ -120,16 +121,18 @@ def prepared(
     hosts.collect([])  # No host leaves before the leader's last upload.
 
 
-def train(settings: Settings, location: str, variant: str | None = None) -> Run:
+def train(
+    settings: Settings, location: str, variant: str | None = None, callback: Callback | None = None
+) -> Run:
     dataset = users_data(settings)
     settings = settled(settings, location, dataset)
     with prepared(settings.config(variant), settings.preset, location, dataset) as (setup, workdir):
-        return finish(setup, workdir)
+        return finish(setup, workdir, callback)
 
 
-def finish(setup: Setup, workdir: Workdir) -> Run:
+def finish(setup: Setup, workdir: Workdir, callback: Callback | None = None) -> Run:
     """Trains, exports and scores."""
-    config, dataset, phases = setup.config, setup.data.dataset, _Phases(setup, workdir)
+    config, dataset, phases = setup.config, setup.data.dataset, _Phases(setup, workdir, callback)
     for name, section in (("train", config.train), ("self_critical", config.self_critical)):
         if section.epochs and section.decay_epochs not in (0, section.epochs):
             log.info(
@@ -154,8 +157,8 @@ class _Phases:
 
     chosen: Result
 
-    def __init__(self, setup: Setup, workdir: Workdir) -> None:
-        self._setup, self._workdir = setup, workdir
+    def __init__(self, setup: Setup, workdir: Workdir, callback: Callback | None) -> None:
+        self._setup, self._workdir, self._callback = setup, workdir, callback
         self._seen = seen_by_run(setup.data.dataset, setup.data.start)
         self._source = setup.data.dataset.source
         self.done: list[Result] = []
@@ -166,13 +169,14 @@ class _Phases:
         resnet = load_resnet(setup) if config.fine_tune.epochs else None
         first = setup.first_params(0)
         if setup.data.new_sentences:
-            outcome = run_phase(sentence_phase(setup, first), workdir, config)
+            outcome = self._run(sentence_phase(setup, first))
             first = first | outcome.params
             self._add("sentences", dataclasses.replace(outcome, params=first))
         if not len(setup.data.images):
             return
-        difficulty = None if config.curriculum.schedule == "none" else difficulties(setup, workdir)
-        outcome = run_phase(supervised_phase(setup, difficulty, first), workdir, config)
+        reviews = config.curriculum.schedule != "none"
+        difficulty = difficulties(setup, workdir, self._callback) if reviews else None
+        outcome = self._run(supervised_phase(setup, difficulty, first))
         self._add("cross-entropy", outcome)
         origin = [self.chosen.step]
 
@@ -200,12 +204,15 @@ class _Phases:
             for folder in scratch.glob("*-features"):
                 shutil.rmtree(folder)
 
+    def _run(self, phase: Phase) -> Outcome:
+        return run_phase(phase, self._workdir, self._setup.config, self._callback)
+
     def _continue(self, phase: Phase) -> Outcome:
         """Once more epochs have found a better start, the phase's work from the old one is void."""
         for folder in self._workdir.path.glob(f"checkpoints/{phase.name.kind}-*"):
             if folder.name != str(phase.name):
                 shutil.rmtree(folder)
-        return run_phase(phase, self._workdir, self._setup.config)
+        return self._run(phase)
 
     def _add(self, kind: str, outcome: Outcome, tuned: Path | None = None) -> None:
         setup, config = self._setup, self._setup.config

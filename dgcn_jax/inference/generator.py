@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
@@ -40,6 +41,7 @@ class Generator:
         )
         widest = max((one.dtype for one in architectures), key=lambda dtype: dtype.itemsize)
         self._search = jit(computing_in(widest, self._run_search), static_argnums=(2, 3, 4, 5))
+        self._best = jit(computing_in(widest, self._run_best), static_argnums=(1, 2))
         self._sample = jit(computing_in(widest, self._run_sampling), static_argnums=(2, 3))
         self.inspect = jit(computing_in(widest, self._inspect))
         """For given captions: the first model's attention, the regions attended, and the edges."""
@@ -72,6 +74,11 @@ class Generator:
             return roll_out(step, state, length)
         return beam_search(step, state, length, penalty, kept)
 
+    def _run_best(self, inputs: Inputs, length: int, beam: int) -> Int[Array, "images length"]:
+        """The scores are left out, and so not computed. A last token but END becomes PAD."""
+        rows = self._run_search(inputs, None, length, beam, 0.0, 1)[0][:, 0]
+        return rows.at[:, -1].set(jnp.where(rows[:, -1] == END, END, PAD))
+
     def _run_sampling(
         self,
         inputs: Inputs,
@@ -94,9 +101,9 @@ class Generator:
         edges = getattr(model.encoder, "edges", lambda _: None)
         return attention, memory.mask, edges(model.standardised(batch.images))
 
-    def best(self, inputs: Inputs, length: int, beam: int = 1) -> list[Tokens]:
-        """A caption for each slot that holds an image. `length` counts END."""
-        return [found[0].tokens for found in self.beams(inputs, None, length, beam)]
+    def best(self, inputs: Inputs, length: int, beam: int = 1) -> Int[Array, "slots length"]:
+        """A caption for each slot, without waiting for it. `length` counts END."""
+        return self._best(self._placed(inputs), length, beam)
 
     def beams(
         self,

@@ -1,8 +1,6 @@
-"""BLEU (Papineni et al., 2002): over a corpus as in `pycocoevalcap`, and for one sentence."""
+"""BLEU (Papineni et al., 2002): over a corpus as in `pycocoevalcap`, and for single pairs."""
 
-import functools
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -38,51 +36,19 @@ def bleu(statistics: np.ndarray, order: int) -> np.ndarray:
     return brevity * precisions[..., :order].prod(axis=-1) ** (1 / order)
 
 
-def sentence_bleu(
-    candidate: Sequence[str], references: Sequence[Sequence[str]]
-) -> tuple[float, float]:
-    """BLEU-1 and smoothed BLEU-4, from 0 to 1, on tokens.
+def bleu_by_reference(
+    candidates: Sentences, references: References
+) -> tuple[np.ndarray, np.ndarray]:
+    """BLEU-1 and smoothed BLEU-4, from 0 to 1, of each image's candidate against each reference.
 
     Orders above the first get one more match and one more n-gram (Lin and Och, 2004; NLTK's
     `method2`).
     """
-    length = len(candidate)
-    if len(references) == 1:
-        closest = len(references[0])
-        allowed = _occurrences(tuple(references[0]))
-    else:
-        closest = min((abs(len(one) - length), len(one)) for one in references)[1]
-        by_order = zip(*(_occurrences(tuple(one)) for one in references), strict=True)
-        allowed = [set().union(*sets) for sets in by_order]
-    found = _occurrences(tuple(candidate))
-    matched = len(found[0] & allowed[0])
-    if not matched:
-        return 0.0, 0.0
-    product = precision = matched / length
-    for order in range(1, ORDERS):
-        product *= (len(found[order] & allowed[order]) + 1) / ((len(found[order]) or 1) + 1)
-    brevity = math.exp(1 - closest / length) if length < closest else 1.0
-    return brevity * precision, brevity * product ** (1 / ORDERS)
-
-
-@functools.lru_cache(maxsize=256)
-def _occurrences(tokens: tuple[str, ...]) -> list[set[Hashable]]:
-    """The n-grams of each order, with repeats made distinct, so that intersecting clips counts."""
-    sets = []
-    second, third = tokens[1:], tokens[2:]
-    for ngrams in (
-        tokens,
-        tuple(zip(tokens, second, strict=False)),
-        tuple(zip(tokens, second, third, strict=False)),
-        tuple(zip(tokens, second, third, tokens[3:], strict=False)),
-    ):
-        distinct: set[Hashable] = set(ngrams)
-        if len(distinct) < len(ngrams):
-            distinct = set()
-            ngram: Hashable
-            for ngram in ngrams:
-                while ngram in distinct:
-                    ngram = (ngram,)
-                distinct.add(ngram)
-        sets.append(distinct)
-    return sets
+    length, precisions = candidates.lengths[references.image], []
+    for order, (rows, reference_rows) in enumerate(references.matches(candidates)):
+        ours, theirs = candidates.orders[order], references.sentences.orders[order]
+        clipped = np.minimum(ours.count[rows], theirs.count[reference_rows])
+        matched = np.bincount(theirs.sentence[reference_rows], clipped, len(length))
+        precisions.append((matched + (order > 0)) / (np.maximum(length - order, 1) + (order > 0)))
+    brevity = np.exp(np.minimum(1 - references.sentences.lengths / np.maximum(length, 1), 0))
+    return brevity * precisions[0], brevity * np.prod(precisions, axis=0) ** (1 / ORDERS)

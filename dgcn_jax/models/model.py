@@ -163,6 +163,8 @@ class Architecture:
         self.config, self.sizes, self.dtype = config, sizes, jnp.dtype(dtype)
         unit = FeatureScale.none(sizes.features)
         abstract = nnx.eval_shape(lambda: Model(config, sizes, unit, unit, nnx.Rngs(0)))
+        self.takes_lanes = type(abstract.decoder) is RecurrentDecoder
+        """Whether a slot's captions may come in several rows, which it runs side by side."""
         self._graph, state = nnx.split(abstract)
         leaves, self._tree = jax.tree.flatten_with_path(nnx.to_pure_dict(state))
         self.shapes = {_stored_name(path): leaf.shape for path, leaf in leaves}

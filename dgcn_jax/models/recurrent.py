@@ -76,25 +76,36 @@ class RecurrentDecoder(nnx.Module):
         self.words = TokenEmbedding(words, config, rngs)
 
     def __call__(self, memory: Memory, text: PackedCaptions, drop: Dropout) -> DecoderOutput:
-        """Walks along each packed row, and begins anew wherever a caption does."""
-        advance, first = self.cell.start(memory)
+        """Walks along each row, and begins anew wherever a caption does.
 
-        def walk(state: Any, token: tuple[Array, Array]) -> tuple[Any, tuple[Vectors, Weights]]:
+        `text` may be [images, lanes, tokens]. An image's lanes then go side by side, as beams do.
+        """
+        images, *_, tokens = shape = text.inputs.shape
+        inputs, position = (
+            jnp.reshape(x, (images, -1, tokens)) for x in (text.inputs, text.position)
+        )
+        advance, first = self._start(memory, inputs.shape[1])
+
+        def walk(state: Any, token: tuple[Array, ...]) -> tuple[Any, tuple[Vectors, Weights]]:
             word, begins = token
             state = jax.tree.map(lambda new, old: jnp.where(begins, new, old), first, state)
             return advance(state, word)
 
-        words = self.cell.word(drop(self.words.embed(text.inputs))).swapaxes(0, 1)
-        begins = jnp.asarray(text.position).T == 0
-        _, outputs = jax.lax.scan(walk, first, (words[:, :, None], begins[:, :, None, None]))
-        hidden, weights = (x[:, :, 0].swapaxes(0, 1) for x in outputs)
+        words = self.cell.word(drop(self.words.embed(inputs)))
+        by_step = tuple(jnp.moveaxis(x, 2, 0) for x in (words, position[..., None] == 0))
+        _, outputs = jax.lax.scan(walk, first, by_step)
+        hidden, weights = (jnp.moveaxis(x, 0, 2).reshape(*shape, -1) for x in outputs)
         return DecoderOutput(self.words.logits(drop(hidden)), weights)
 
-    def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:
+    def _start(self, memory: Memory, beams: int) -> tuple[Advance, Any]:
         advance, first = self.cell.start(memory)
+        return advance, jax.tree.map(lambda x: x.repeat(beams, axis=1), first)
+
+    def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:
+        advance, first = self._start(memory, beams)
 
         def step(state: SearchState, tokens: Array, position: Array) -> tuple[Array, SearchState]:
             own, (hidden, _) = advance(state.own, self.cell.word(self.words.embed(tokens)))
             return self.words.logits(hidden), SearchState(own)
 
-        return step, SearchState(jax.tree.map(lambda x: x.repeat(beams, axis=1), first))
+        return step, SearchState(first)

@@ -15,7 +15,10 @@ Carry = TypeVar("Carry")
 
 
 def through(
-    layers: Sequence[Layer], apply: Callable[[Layer, Carry, Dropout], Carry], x: Carry, drop: Dropout
+    layers: Sequence[Layer],
+    apply: Callable[[Layer, Carry, Dropout], Carry],
+    x: Carry,
+    drop: Dropout,
 ) -> Carry:
     drop_in = by_round(drop)
     if len(layers) <= MOST_UNROLLED or drop_in is None:

@@ -3,10 +3,12 @@
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tqdm import tqdm
 
+from dgcn_jax.data.chunks import chunks
 from dgcn_jax.data.shards import ShardWriter
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.matching import FeatureIds, name_of
@@ -35,12 +37,25 @@ def extract_photos(
         from dgcn_jax.vision.extractor import Extractor
 
         results, done = Extractor(spec).extract(missing), len(stamps) - len(missing)
-        for key, result in tqdm(results, "Extracting", len(stamps), unit="photo", initial=done):
-            if isinstance(result, DgcnError):
-                skipped.append(Skipped("unreadable photo", key, str(result)))
-                del stamps[key]
-            else:
-                shards.add(key, stamps[key], result)
+
+        def readable() -> Iterator[tuple[str, Regions]]:
+            for key, result in tqdm(results, "Extracting", len(stamps), unit="photo", initial=done):
+                if isinstance(result, DgcnError):
+                    skipped.append(Skipped("unreadable photo", key, str(result)))
+                    del stamps[key]
+                else:
+                    yield key, result
+
+        def store(part: list[tuple[str, Regions]]) -> None:
+            for key, regions in part:
+                shards.add(key, stamps[key], regions)
+
+        with ThreadPoolExecutor(1, "shards") as writer:  # While the next shard is extracted.
+            written = writer.submit(store, [])
+            for part in chunks(readable(), shards.shard_images):
+                written.result()
+                written = writer.submit(store, part)
+            written.result()
     return set(stamps)
 
 

@@ -84,7 +84,9 @@ def gallery(
             "placed": found.placed,
             "references": one.references[:MOST_REFERENCES],
             "neighbours": [
-                (names[one], pictures.url(names[one], THUMBNAIL_PIXELS)) for one in found.neighbours if one in names
+                (names[one], pictures.url(names[one], THUMBNAIL_PIXELS))
+                for one in found.neighbours
+                if one in names
             ],
         }
 

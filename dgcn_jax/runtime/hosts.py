@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from dgcn_jax.config.schema import Config, flat
 from dgcn_jax.errors import DgcnError
@@ -99,6 +100,26 @@ def collect(items: Sequence[Any]) -> list[Any]:
     padded = np.frombuffer(text.ljust(1 << max(longest.bit_length(), 10)), np.uint8)
     rows = multihost_utils.process_allgather(padded)
     return [item for row in rows for item in json.loads(row.tobytes())]
+
+
+def highest(numbers: Sequence[int]) -> Callable[[], list[int]]:
+    """Begins to find the highest of each number among the hosts. Only reading the result waits."""
+    if count() == 1:
+        return lambda: list(numbers)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), "all", axis_types=(AxisType.Auto,))
+    own = np.tile(np.array(numbers, np.int32), (jax.local_device_count(), 1))
+    every = jax.make_array_from_process_local_data(NamedSharding(mesh, PartitionSpec("all")), own)
+    result = jax.jit(_highest, out_shardings=NamedSharding(mesh, PartitionSpec()))(every)
+    return lambda: np.asarray(result.addressable_data(0)).tolist()
+
+
+def _highest(rows: jax.Array) -> jax.Array:
+    return rows.max(axis=0)
+
+
+def joined(part: np.ndarray) -> np.ndarray:
+    """Of every host's array of 32-bit numbers, in which others' entries are NaN: the whole."""
+    return part if count() == 1 else np.fmax.reduce(multihost_utils.process_allgather(part))
 
 
 def on_leader(task: Callable[[], T]) -> T:

@@ -11,6 +11,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from dgcn_jax.config.schema import DevicesConfig
 from dgcn_jax.runtime import bfloat16
+from dgcn_jax.runtime.resident import Gather
 from dgcn_jax.runtime.stacking import stacked, unstacked
 
 T = TypeVar("T")
@@ -100,8 +101,14 @@ class Mesh:
     def split(self, batch: T) -> T:
         """From this host's part of a batch to the whole of it, on the devices."""
         if self.by_slot.is_fully_addressable:
-            return jax.device_put(batch, self.by_slot)
-        return jax.make_array_from_process_local_data(self.by_slot, batch)
+            batch = jax.device_put(batch, self.by_slot)
+        else:
+            batch = jax.make_array_from_process_local_data(self.by_slot, batch)
+        return jax.tree.map(
+            lambda x: x.table.take(x.rows) if isinstance(x, Gather) else x,
+            batch,
+            is_leaf=lambda x: isinstance(x, Gather),
+        )
 
     def own_part(self, batch: jax.Array) -> np.ndarray:
         """The reverse of `split`, for one model."""

@@ -48,7 +48,11 @@ def unstacked(tree: T, axis: int = 0) -> T:
         params = dict(params)
         for every in [name for name in params if _ALL in name]:
             array = params.pop(every)
-            layers = np.moveaxis(array, axis, 0) if isinstance(array, np.ndarray) else jnp.unstack(array, axis=axis)
+            layers = (
+                np.moveaxis(array, axis, 0)
+                if isinstance(array, np.ndarray)
+                else jnp.unstack(array, axis=axis)
+            )
             params |= {every.replace(_ALL, f".layers.{n}."): x for n, x in enumerate(layers)}
         return params
 

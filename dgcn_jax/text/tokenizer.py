@@ -86,6 +86,8 @@ _LEXEME = regex.compile(
     ),
     regex.POSIX | regex.V1,
 )
+_JOINED = regex.compile(r"([a-z]++(?:-[a-z]++)*+)?('s)?")
+"""Common enough in captions to be spared NLTK, which takes over a second to import."""
 
 
 def tokenize(caption: str) -> list[str]:
@@ -126,8 +128,10 @@ def _split_dotted(chunk: str, following: str) -> tuple[str, ...]:
 @functools.lru_cache(maxsize=1 << 17)
 def _split(chunk: str) -> tuple[str, ...]:
     """The tokens of a piece of text without white space."""
-    if chunk in (".", ","):
+    if chunk in (".", ",", ";", ":", "!", "?", '"'):
         return ()
+    if (joined := _JOINED.fullmatch(chunk)) and not any(word in chunk for word in _CONTRACTIONS):
+        return tuple(filter(None, joined.groups()))
     word = chunk.rstrip(".,").lower()
     if word.isascii() and word.isalnum() and word not in _CONTRACTIONS:
         abbreviated = len(word) == 1 or f"{word}." in _DOTTED or chunk[0].isupper()

@@ -8,12 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Float, Int
-from tqdm import tqdm
 
-from dgcn_jax.data.batches import StoredImages
 from dgcn_jax.data.chunks import chunks
-from dgcn_jax.data.plan import Plan, row_widths
-from dgcn_jax.metrics.bleu import sentence_bleu
 from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.mesh import Mesh
@@ -22,10 +18,11 @@ from dgcn_jax.storage.files import Workdir, write_csv
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.loop import run_phase
+from dgcn_jax.training.metric_writer import Callback
 from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.rating import review, seen_by
 from dgcn_jax.training.setup import FOLDS, REVIEW, Setup
 from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
-from dgcn_jax.types import Params
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +38,6 @@ def assign_folds(setup: Setup) -> Int[np.ndarray, " pairs"]:
     return of_image[np.searchsorted(setup.data.images, setup.data.pairs.image)]
 
 
-def _seen_by(setup: Setup, folds: Int[np.ndarray, " pairs"], reviewer: int) -> StoredImages:
-    images = np.unique(setup.data.pairs.image[folds == reviewer])
-    return setup.stored(np.searchsorted(setup.data.images, images))
-
-
 def _stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
 
@@ -56,19 +48,14 @@ def reviewers_phase(setup: Setup, folds: Int[np.ndarray, " pairs"], group: Seque
     sets = [pairs.slots(np.flatnonzero(folds == fold)) for fold in range(config.curriculum.folds)]
     wanted = config.curriculum.review_batch_images
     size = fit_batch("curriculum.review_batch_images", wanted, max(map(len, sets)))
-    widths = row_widths(pairs.lengths(setup.data.all_slots), config.train.shapes)
-    plan = Plan(pairs, sets, size, [config.seed, REVIEW], widths)
+    plan = setup.plan(sets, size, REVIEW, config.train.shapes)
     steps = plan.steps_per_pass * config.curriculum.review_epochs
-    stored = [_seen_by(setup, folds, reviewer) for reviewer in group]
+    stored = [seen_by(setup, folds, reviewer) for reviewer in group]
 
     def batch(step: int) -> tuple[Any, int]:
         slots, width = plan[step]
-        stacked = _stack(
-            [
-                setup.batch(*mesh.own_slots(slots[group[model]], size), width, stored[model])
-                for model in mesh.own_models()
-            ]
-        )
+        own = ((mesh.own_slots(slots[group[m]], size), stored[m]) for m in mesh.own_models())
+        stacked = _stack([setup.batch(*part, plan.lanes, width, seen) for part, seen in own])
         return mesh.split(stacked), sum(len(slots[reviewer]) for reviewer in group)
 
     rate = warm_up_and_decay(config.train.learning_rate, WARMUP_SHARE * steps, steps)
@@ -85,37 +72,17 @@ def reviewers_phase(setup: Setup, folds: Int[np.ndarray, " pairs"], group: Seque
     )
 
 
-def review(
-    setup: Setup, folds: Int[np.ndarray, " pairs"], group: Sequence[int], stacked: Params
-) -> Float[np.ndarray, "reviewers pairs"]:
-    """Eq. 12: 1 minus the metric, for each pair outside a reviewer's fold, and NaN inside it."""
-    errors = np.full((len(group), len(folds)), np.nan, np.float32)
-    bleu1_only = setup.config.curriculum.metric == "bleu1"
-    hidden = not log.isEnabledFor(logging.INFO)
-    for row, reviewer in enumerate(tqdm(group, "Reviewing", unit="reviewer", disable=hidden)):
-        params = setup.generator.place({name: array[row] for name, array in stacked.items()})
-        unseen = np.flatnonzero(folds != reviewer)
-        indices, of_pair = np.unique(setup.data.pairs.image[unseen], return_inverse=True)
-        batches = setup.batches_to_decode(hosts.share(indices), _seen_by(setup, folds, reviewer))
-        found = (setup.generator.best([(params, images)], setup.length) for images in batches)
-        captions = hosts.collect(
-            [setup.data.vocabulary.official(x) for rows in found for x in rows]
-        )
-        for pair, image in zip(unseen, of_pair, strict=True):
-            bleu1, bleu4 = sentence_bleu(captions[image], [setup.data.words[pair]])
-            errors[row, pair] = 1 - (bleu1 if bleu1_only else (bleu1 + bleu4) / 2)
-    return errors
-
-
-def difficulties(setup: Setup, workdir: Workdir) -> Float[np.ndarray, " pairs"]:
+def difficulties(
+    setup: Setup, workdir: Workdir, callback: Callback | None = None
+) -> Float[np.ndarray, " pairs"]:
     """Eq. 13. Finished reviews are read back, and the result is also written as a table."""
     config, folds, stored = setup.config.curriculum, assign_folds(setup), workdir.path / REVIEWS
     none = {"errors": np.full((config.folds, len(folds)), np.nan, np.float32)}
     errors = hosts.from_leader(read_arrays(stored) if stored.exists() else none)["errors"].copy()
     waiting = np.flatnonzero(np.isnan(errors).all(axis=1)).tolist()
     for group in chunks(waiting, config.reviewers_at_once or config.folds):
-        trained = run_phase(reviewers_phase(setup, folds, group), workdir, setup.config).params
-        errors[group] = review(setup, folds, group, trained)
+        trained = run_phase(reviewers_phase(setup, folds, group), workdir, setup.config, callback)
+        errors[group] = review(setup, folds, group, trained.params)
         write_arrays(stored, {"errors": errors})
         for folder in stored.parent.glob("reviewers-*"):  # M models take gigabytes.
             shutil.rmtree(folder)

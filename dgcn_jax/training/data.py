@@ -5,19 +5,18 @@ import functools
 import logging
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from dgcn_jax.config.schema import Config, DataConfig
 from dgcn_jax.data.bank import caption_table
 from dgcn_jax.data.plan import Pairs, Slot
+from dgcn_jax.data.region_table import RegionTable
 from dgcn_jax.data.sentences import SentenceBank, Sentences
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.consensus import Frequencies
 from dgcn_jax.inference.export import TrainedModel
 from dgcn_jax.models.model import FeatureScale
-from dgcn_jax.runtime.memory import available_memory
 from dgcn_jax.text import lengths
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.subwords import Subwords
@@ -113,11 +112,7 @@ class TrainingData:
 
     def read_from(self, dataset: Dataset) -> None:
         """Takes features from `dataset`, which has the same images, from now on."""
-        self.dataset, fits = dataset, dataset.bytes < available_memory() / 2
-        # On a CPU, reading is a small part of a step, and the memory is the model's.
-        pays = fits and jax.default_backend() != "cpu"
-        if self._in_memory == "yes" or (self._in_memory == "auto" and pays):
-            dataset.keep_in_memory()
+        self.dataset, self.regions = dataset, RegionTable(dataset, self._in_memory)
 
     def _make_vocabulary(self, texts: Sequence[str], data: DataConfig) -> Tokenizer:
         letters_only = data.words == "alphabetic"

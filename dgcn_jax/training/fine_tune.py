@@ -1,5 +1,6 @@
 """Paper 2's second stage: the captioner and its ResNet, trained together from the photos."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from dgcn_jax.data.plan import Plan
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime.mesh import computing_in
@@ -18,6 +18,7 @@ from dgcn_jax.training.loop import Outcome
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.setup import FINE_TUNE, Setup
 from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser, scaled_rate
+from dgcn_jax.training.validation import Validated
 from dgcn_jax.training.warm_start import weights_digest
 from dgcn_jax.types import Batch, Images, Params
 from dgcn_jax.vision.tunable import PREFIX, TunableResNet
@@ -45,44 +46,41 @@ def _optimiser(setup: Setup, epoch: int) -> Optimiser:
 
 
 def fine_tune_phase(setup: Setup, resnet: TunableResNet, start: Outcome) -> Phase:
-    """Its batches hold pixels where others hold features."""
+    """Its batches hold pixels where others hold features, and no stored feature is read."""
     config, dataset, mesh = setup.config.fine_tune, setup.data.dataset, setup.mesh
     size = fit_batch("fine_tune.batch_images", config.batch_images, len(setup.data.images))
     # One width, since compiling a ResNet's gradient costs more than any padding of the text.
-    width = setup.data.pairs.lengths(setup.data.all_slots).max(keepdims=True)
-    plan = Plan(
-        setup.data.pairs, [setup.data.all_slots], size, [setup.config.seed, FINE_TUNE], width
-    )
+    plan = setup.plan([setup.data.all_slots], size, FINE_TUNE, shapes=1)
     on_features = cross_entropy(setup.architecture, setup.config.train)
 
-    def with_pixels(images: Images, indices: np.ndarray) -> Images:
-        photos = [dataset.photo(index) for index in indices]
-        return images._replace(features=resnet.pixels(photos, len(images.mask)))
+    def photos(indices: np.ndarray, slots: int) -> Images:
+        examples = [(dataset.photo(index), dataset.examples[index].size) for index in indices]
+        return resnet.images(examples, slots)
+
+    stored = dataclasses.replace(setup.stored(), regions=photos)
 
     def seen(params: Params, images: Images) -> Images:
-        features = resnet.features(params, images.features)
+        features = resnet.features(params, images.features, setup.architecture.dtype)
         embedding = None if images.embedding is None else features.mean(axis=1)
         return images._replace(features=features, embedding=embedding)
 
     def batch(step: int) -> tuple[Any, int]:
         (slots,), width = plan[step]
-        own, count = mesh.own_slots(slots, size)
-        images, text = setup.batch(own, count, width)
-        return mesh.split(Batch(with_pixels(images, setup.data.images_of(own)), text)), len(slots)
+        own = setup.batch(*mesh.own_slots(slots, size), plan.lanes, width, stored)
+        return mesh.split(own), len(slots)
 
     def loss(params: Params, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
         return on_features(params, batch._replace(images=seen(params, batch.images)), key)
 
     local, compiled = setup.generator.mesh, jax.jit(computing_in(setup.architecture.dtype, seen))
 
-    def validate(params: Params) -> float | None:
+    def validate(params: Params) -> Validated | None:
         weights = local.replicate(params)
 
         def batches(indices: np.ndarray) -> Any:
-            stream = setup.stored().batches(indices, local.slots(size), with_pixels)
-            return (compiled(weights, local.split(images)) for images in stream)
+            return (compiled(weights, images) for images in stored.batches(indices, local, size))
 
-        return setup.validation.cider(weights, batches)
+        return setup.validation(weights, batches)
 
     epochs = range(1, config.epochs + 1)
     return Phase(

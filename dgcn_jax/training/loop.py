@@ -20,15 +20,15 @@ from dgcn_jax.runtime.stacking import unstacked
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.checkpoints import Checkpoints, Progress
 from dgcn_jax.training.interruption import deferred_signals
-from dgcn_jax.training.metric_writer import MetricWriter
+from dgcn_jax.training.metric_writer import Callback, MetricWriter
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.step_metrics import StepMetrics
 from dgcn_jax.types import Params
 
 log = logging.getLogger(__name__)
 
-POLL_STEPS = 10
-"""How often several hosts compare their clocks and signals, which stalls the devices a moment."""
+POLL_STEPS, POLL_LAG = 10, 2
+"""How often several hosts vote on saving and stopping, and how many steps later they count."""
 PROFILED_STEPS = range(20, 25)
 """Counted from a phase's start or restart, and so past most of its compilations."""
 
@@ -40,12 +40,14 @@ class Outcome:
     progress: Progress
 
 
-def run_phase(phase: Phase, workdir: Workdir, config: Config) -> Outcome:
+def run_phase(
+    phase: Phase, workdir: Workdir, config: Config, callback: Callback | None = None
+) -> Outcome:
     """Trains from the phase's newest checkpoint or, with none, from its start."""
     run = _Run(phase, workdir, config)
     if not run.finished:
         phase.before()
-        run.train()
+        run.train(callback)
     return Outcome(run.best or run.state.params, run.progress)
 
 
@@ -70,12 +72,13 @@ class _Run:
         self.state: Any = stored["state"]
         self.best: Params = stored["best"]
         self._saved_at = time.monotonic()
+        self._ballot: Callable[[], list[int]] | None = None
 
     @property
     def finished(self) -> bool:
         return self.progress.step >= self._ends[-1] or self.progress.stale >= self._phase.patience
 
-    def train(self) -> None:
+    def train(self, callback: Callback | None) -> None:
         phase, progress, start = self._phase, self.progress, self.progress.step
         if start:
             log.info(f"Resuming {phase.name} at step {start:,}.")
@@ -87,7 +90,8 @@ class _Run:
                 phase.batch, range(start, self._ends[-1]), self._config.input.workers
             )
             stack.enter_context(contextlib.closing(batches))
-            writer = MetricWriter(self._workdir.path, str(phase.name), start)
+            writer = MetricWriter(self._workdir.path, str(phase.name), start, callback)
+            writer.describe(self._config)
             stack.callback(writer.close)
             quiet, hidden = 0.2 if sys.stderr.isatty() else 15, not log.isEnabledFor(logging.INFO)
             bar = tqdm(
@@ -126,14 +130,15 @@ class _Run:
         values = self._metrics.means()
         shown = "reward" if "reward" in values else "loss"
         status = f"{shown} {values[shown]:.3f}, {values['images_per_second']:.0f} images/s"
+        found = None
         if self.progress.step == span.end and self.best:
-            score = self._phase.validate(unstacked(self.state.params))
-            if span.competes and _improves(self.progress, score):
+            found = self._phase.validate(unstacked(self.state.params))
+            if span.competes and _improves(self.progress, found.cider if found else None):
                 self.best = self._phase.mesh.fetch(self.state.params)
-            if score is not None:
-                values["val_CIDEr"] = score
-                log.info(f"{span.name}: {status}, validation CIDEr {score:.1f}")
-        writer.write(span.name, self.progress.step, values)
+            if found:
+                values |= {"val_CIDEr": found.cider, "val_loss": found.loss}
+                log.info(f"{span.name}: {status}, validation CIDEr {found.cider:.1f}")
+        writer.write(span.name, self.progress.step, values, found.samples if found else ())
         self._metrics.restart()
         return status
 
@@ -142,12 +147,15 @@ class _Run:
         self._checkpoints.check()
         due = step == span.end and span.competes
         due |= bool(config.checkpoint_steps) and step % config.checkpoint_steps == 0
-        stop = 0
-        if hosts.count() == 1 or due or step % POLL_STEPS == 0:
-            late = time.monotonic() - self._saved_at >= 60 * config.checkpoint_minutes
-            votes = hosts.collect([(late, signal())])
-            stop = max(number for _, number in votes)
-            due |= any(late for late, _ in votes)
+        late = time.monotonic() - self._saved_at >= 60 * config.checkpoint_minutes
+        votes = [0, 0]
+        if hosts.count() == 1 or due:
+            votes, self._ballot = hosts.highest([late, signal()])(), None
+        elif step % POLL_STEPS == 0:
+            self._ballot = hosts.highest([late, signal()])
+        elif step % POLL_STEPS == POLL_LAG and self._ballot:
+            votes, self._ballot = self._ballot(), None
+        due, stop = due or bool(votes[0]), votes[1]
         if due or stop:
             self._metrics.check()
             tree = {"state": self._phase.mesh.fetch(self.state), "best": self.best}

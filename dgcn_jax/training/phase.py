@@ -12,6 +12,7 @@ import numpy as np
 from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.training.step import Loss, Metrics, Optimiser, State, make_update
+from dgcn_jax.training.validation import Validated
 from dgcn_jax.types import Params
 
 
@@ -38,7 +39,7 @@ class Phase:
     mesh: Mesh
     seed: np.ndarray
     """The data of a random key, or of one for each stacked model."""
-    validate: Callable[[Params], float | None] = lambda _: None
+    validate: Callable[[Params], Validated | None] = lambda _: None
     patience: int = sys.maxsize
     shared: tuple = ()
     """Arrays on the devices that the loss takes at every step."""

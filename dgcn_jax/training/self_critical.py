@@ -7,12 +7,11 @@ sampled by a call of their own before the step.
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Int, PRNGKeyArray
 
@@ -23,6 +22,7 @@ from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.model import Architecture
 from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime.mesh import compiler_options, computing_in
+from dgcn_jax.runtime.stacking import unstacked
 from dgcn_jax.text.vocabulary import DANGLING_WORDS, Vocabulary
 from dgcn_jax.training.cross_entropy import pick
 from dgcn_jax.training.data import fit_batch
@@ -41,9 +41,10 @@ MOST_REFERENCES = 64
 class RewardBatch(NamedTuple):
     images: Images
     references: Int[Tensor, "images references length"]
-    samples: Int[Tensor, "images samples length"] | None = None
+    text: PackedCaptions | None = None
+    """The samples. Without them, the step draws samples of whole words."""
     words: Int[Tensor, "images samples length"] | None = None
-    """The samples in the references' ids. Without both, the step draws samples of whole words."""
+    """The samples in the references' ids."""
 
 
 def _sample(
@@ -59,50 +60,16 @@ def _sample(
     return jnp.where(memory.mask.any(axis=1)[:, None, None], samples, PAD)
 
 
-def _pack(samples: Int[Array, "images samples length"]) -> PackedCaptions:
-    """Each image's samples end to end in its row, and then all their padding."""
+def _pack(samples: Int[Array, "images samples length"], as_lanes: bool) -> PackedCaptions:
+    """Each image's samples in a lane each, or else end to end, and then all their padding."""
     images, count, length = samples.shape
     inputs = jnp.roll(samples, 1, axis=2).at[..., 0].set(START)
     caption = jnp.where(samples == PAD, 0, jnp.arange(1, count + 1)[:, None])
-    position = jnp.broadcast_to(jnp.arange(length), samples.shape)
+    text = inputs, samples, caption, jnp.broadcast_to(jnp.arange(length), samples.shape)
+    if as_lanes:
+        return PackedCaptions(*text)
     order = jnp.argsort(samples.reshape(images, -1) == PAD, axis=1, stable=True)
-    fields = (x.reshape(images, -1) for x in (inputs, samples, caption, position))
-    return PackedCaptions(*(jnp.take_along_axis(x, order, axis=1) for x in fields))
-
-
-@jax.custom_vjp
-def _with_gradient(value: Array, inputs: Any, gradient: Any) -> Array:
-    """`value`, whose `gradient` by `inputs` is already known."""
-    return value
-
-
-_with_gradient.defvjp(
-    lambda value, _, gradient: (value, gradient),
-    lambda known, outer: (None, optax.tree.cast_like(optax.tree.scale(outer, known), known), None),
-)
-
-
-def _on_narrowest_rows(
-    loss: Callable[[PackedCaptions, Any], Array],
-    text: PackedCaptions,
-    inputs: Any,
-    widths: Sequence[int],
-) -> Array:
-    """The loss on rows cut to the least of the `widths` that holds every token.
-
-    Each width takes its own gradient: through the choice, JAX would store arrays for all of them.
-    """
-    needed = (text.targets != PAD).sum(axis=1).max()
-
-    def at(width: int, inputs: Any) -> tuple[Array, Any]:
-        return jax.value_and_grad(loss, 1)(PackedCaptions(*(x[:, :width] for x in text)), inputs)
-
-    value, gradient = jax.lax.switch(
-        (needed > np.array(widths)).sum(),
-        [functools.partial(at, width) for width in widths],
-        stop_gradient(inputs),
-    )
-    return _with_gradient(value, inputs, gradient)
+    return PackedCaptions(*(jnp.take_along_axis(x.reshape(images, -1), order, 1) for x in text))
 
 
 def self_critical_loss(
@@ -110,7 +77,6 @@ def self_critical_loss(
     vocabulary: Vocabulary,
     config: SelfCriticalConfig,
     length: int,
-    shapes: int,
 ) -> Loss:
     """REINFORCE, each sample against the mean reward of the image's other samples.
 
@@ -123,32 +89,22 @@ def self_critical_loss(
     def loss(
         params: Params, batch: RewardBatch, key: PRNGKeyArray, table: Table
     ) -> tuple[Array, Metrics]:
-        memory, fixed = architecture.bind(params).encode(batch.images), stop_gradient(params)
+        model, text = architecture.bind(params), batch.text
+        memory = model.encode(batch.images)
         used = memory.mask.any(axis=1)[:, None]
-        if batch.samples is None or batch.words is None:
-            words = samples = _sample(
-                architecture, fixed, stop_gradient(memory), config, length, key
-            )
+        if text is None:
+            words = _sample(architecture, *stop_gradient((params, memory)), config, length, key)
+            text = _pack(words, architecture.takes_lanes)
         else:
-            words, samples = jnp.asarray(batch.words), jnp.asarray(batch.samples)
-        real = samples != PAD
-        # Subwords leave more of the limit unused.
-        spacing = 1 if batch.samples is None else 2
-        widths = sorted({-(-4 * count * length // (4 + spacing * n)) for n in range(shapes)})
-
+            words = jnp.asarray(batch.words)
         reward = cider_reward(table, words, jnp.asarray(batch.references))
         advantage = reward - (reward.sum(axis=1, keepdims=True) - reward) / (count - 1)
 
-        def reinforce(text: PackedCaptions, inputs: tuple[Params, Array]) -> Array:
-            decoder, seen = architecture.bind(fixed | inputs[0]).decoder, inputs[1]
-            logits = decoder(memory._replace(features=seen), text, no_dropout).logits
-            logits = allowed(logits / temperature, jnp.asarray(text.position))
-            chosen = pick(logits, text.targets) - jax.nn.logsumexp(logits, axis=-1)
-            weighted = chosen * pick(advantage[:, None], text.caption - 1)
-            return -jnp.where(text.targets != PAD, weighted, 0).sum() / jnp.maximum(real.sum(), 1)
-
-        weights = {name: array for name, array in params.items() if name.startswith("decoder.")}
-        value = _on_narrowest_rows(reinforce, _pack(samples), (weights, memory.features), widths)
+        logits, real = model.decoder(memory, text, no_dropout).logits, text.targets != PAD
+        logits = allowed(logits / temperature, jnp.asarray(text.position))
+        chosen = pick(logits, text.targets) - jax.nn.logsumexp(logits, axis=-1)
+        advantage = pick(jnp.expand_dims(advantage, range(1, real.ndim)), text.caption - 1)
+        value = -jnp.where(real, chosen * advantage, 0).sum() / jnp.maximum(real.sum(), 1)
 
         last = (words > END).sum(axis=2, keepdims=True) - 1
         last_word = jnp.take_along_axis(words, last, axis=2)[..., 0]
@@ -180,14 +136,19 @@ def _reference_tokens(setup: Setup, every_word: Vocabulary) -> dict[int, list[np
 
 def _with_samples(setup: Setup, every_word: Vocabulary) -> Callable[..., RewardBatch]:
     architecture, mesh, tokenizer = setup.architecture, setup.mesh, setup.data.vocabulary
+    config, shapes = setup.config.self_critical, setup.config.train.shapes
 
-    @functools.partial(jax.jit, out_shardings=mesh.by_slot, compiler_options=compiler_options())
+    @functools.partial(jax.jit, compiler_options=compiler_options())
     @functools.partial(computing_in, architecture.dtype)
-    def draw(params: Params, images: Images, seed: Array, step: Array) -> Array:
-        whole = jax.lax.with_sharding_constraint(params, mesh.whole)
+    def draw(params: Params, images: Images, seed: Array, step: Array) -> tuple:
+        """The samples, their rows, and the most tokens in any host's row."""
+        whole = unstacked(jax.lax.with_sharding_constraint(params, mesh.whole))
         key = jax.random.fold_in(jax.random.wrap_key_data(seed), step)
         memory = architecture.bind(whole).encode(images)
-        return _sample(architecture, whole, memory, setup.config.self_critical, setup.length, key)
+        samples = _sample(architecture, whole, memory, config, setup.length, key)
+        text = _pack(samples, architecture.takes_lanes)
+        drawn = samples, text, (text.targets != PAD).sum(axis=-1).max()
+        return jax.lax.with_sharding_constraint(drawn, (mesh.by_slot,) * 2 + (mesh.replicated,))
 
     def as_words(tokens: np.ndarray) -> np.ndarray:
         unseen: dict[str, int] = {}
@@ -198,10 +159,14 @@ def _with_samples(setup: Setup, every_word: Vocabulary) -> Callable[..., RewardB
         return np.array(ids + [END] * (END in tokens))
 
     def complete(params: Params, batch: RewardBatch, seed: Array, step: Array) -> RewardBatch:
-        samples = draw(params, batch.images, seed, step)
-        own = mesh.own_part(samples)
+        samples, text, needed = draw(params, batch.images, seed, step)
+        own, text = mesh.own_part(samples), jax.tree.map(mesh.own_part, text)
+        # Subwords leave much of the limit unused, so rows are cut to one of a few widths.
+        widths = (-(-2 * text.targets.shape[-1] // (2 + n)) for n in range(shapes))
+        width = min(width for width in widths if width >= int(needed))
+        text = PackedCaptions(*(x[..., :width] for x in text))
         words = _pad([list(map(as_words, rows)) for rows in own], own.shape)
-        return batch._replace(samples=samples, words=mesh.split(words))
+        return RewardBatch(batch.images, batch.references, *mesh.split((text, words)))
 
     return complete
 
@@ -245,9 +210,7 @@ def self_critical_phase(setup: Setup, params: Params, origin: tuple[int, ...]) -
         spans=[Span(f"Self-critical epoch {n}", n * plan.steps_per_pass) for n in epochs],
         batch=batch,
         params=params,
-        loss=self_critical_loss(
-            setup.architecture, every_word, config, length, setup.config.train.shapes
-        ),
+        loss=self_critical_loss(setup.architecture, every_word, config, length),
         optimiser=make_optimiser(dataclasses.replace(setup.config.train, weight_decay=0.0), rate),
         mesh=mesh,
         seed=setup.seed(SELF_CRITICAL),

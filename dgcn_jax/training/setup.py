@@ -1,6 +1,7 @@
 """What every phase of a run works from: its data, a model for them, and its validation."""
 
 import dataclasses
+import statistics
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -9,19 +10,21 @@ from jaxtyping import Int
 
 from dgcn_jax.config.schema import Config
 from dgcn_jax.data.bank import Bank, caption_table
-from dgcn_jax.data.batches import Lookup, StoredImages, pack_text
-from dgcn_jax.data.plan import Slot
+from dgcn_jax.data.batches import Lookup, StoredImages, pack_lanes
+from dgcn_jax.data.plan import Plan, Slot, row_widths
 from dgcn_jax.inference.generator import Generator
 from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.runtime.mesh import Mesh, compute_type
 from dgcn_jax.text.lengths import unusual_repeat
 from dgcn_jax.training import warm_start
 from dgcn_jax.training.data import TrainingData
-from dgcn_jax.training.validation import Validation
+from dgcn_jax.training.validation import Validated, Validation
 from dgcn_jax.types import Batch, Images, Params
 
 # Every random number derives from the seed, one of these, and the reviewer and step.
 INIT, FOLDS, REVIEW, STAGES, CROSS_ENTROPY, SELF_CRITICAL, FINE_TUNE, SENTENCES = range(8)
+THIN_BATCH = 32
+"""A CPU is kept busy by a larger batch as it is, and would only pay for the padding of lanes."""
 
 
 class Setup:
@@ -57,13 +60,24 @@ class Setup:
 
     def stored(self, fold: Int[np.ndarray, " images"] | None = None) -> StoredImages:
         """A reviewer gives its `fold`, as rows of the bank, and is shown no other's captions."""
-        if fold is None or self.bank.captions is None:
-            return StoredImages(self.data.dataset, self._lookup, self._nearest)
-        lookup = dataclasses.replace(self._lookup, bank=self.bank.part(fold))
-        nearest = lookup.bank.nearest(self._nodes, lookup.neighbours)
-        # A fold of one image has no other to offer it.
-        nearest = nearest if nearest.size else np.zeros((len(nearest), 1), int)
-        return StoredImages(self.data.dataset, lookup, nearest)
+        lookup, nearest = self._lookup, self._nearest
+        if fold is not None and self.bank.captions is not None:
+            lookup = dataclasses.replace(lookup, bank=self.bank.part(fold))
+            nearest = lookup.bank.nearest(self._nodes, lookup.neighbours)
+            # A fold of one image has no other to offer it.
+            nearest = nearest if nearest.size else np.zeros((len(nearest), 1), int)
+        return StoredImages(self.data.dataset, self.data.regions.take, lookup, nearest)
+
+    def plan(
+        self, sets: Sequence[Sequence[Slot]], batch_images: int, stream: int, shapes: int
+    ) -> Plan:
+        """For slots of whole images. A decoder that takes lanes gets one for each usual caption."""
+        pairs, slots, lanes = self.data.pairs, self.data.all_slots, 1
+        is_thin = batch_images <= THIN_BATCH or jax.default_backend() != "cpu"
+        if self.architecture.takes_lanes and is_thin:
+            lanes = statistics.median_low(map(len, slots))
+        widths = row_widths(pairs.lengths(slots, lanes), shapes, 4 if lanes == 1 else 1)
+        return Plan(pairs, sets, batch_images, [self.config.seed, stream], widths, lanes)
 
     def seed(self, *path: int) -> np.ndarray:
         """The data of a random key."""
@@ -83,18 +97,21 @@ class Setup:
         return warm_start.carry_over(data.start, fresh) if data.start else fresh
 
     def batch(
-        self, slots: Sequence[Slot], count: int, width: int, stored: StoredImages | None = None
+        self,
+        slots: Sequence[Slot],
+        count: int,
+        lanes: int,
+        width: int,
+        stored: StoredImages | None = None,
     ) -> Batch:
         """On the host, padded to `count` slots."""
         rows = [[self.data.pairs.tokens[pair] for pair in slot] for slot in slots]
         images = (stored or self.stored()).read(self.data.images_of(slots), count)
-        return Batch(images, pack_text(rows, count, width))
+        return Batch(images, pack_lanes(rows, count, lanes, width))
 
-    def batches_to_decode(
-        self, indices: np.ndarray, stored: StoredImages | None = None
-    ) -> Iterator[Images]:
+    def batches_to_decode(self, indices: np.ndarray) -> Iterator[Images]:
         images = min(self.config.decode.batch_images, len(self.data.images) or len(indices))
-        return (stored or self.stored()).batches(indices, self.generator.mesh.slots(images))
+        return self.stored().batches(indices, self.generator.mesh, images)
 
-    def validate(self, params: Params) -> float | None:
-        return self.validation.cider(params, self.batches_to_decode)
+    def validate(self, params: Params) -> Validated | None:
+        return self.validation(params, self.batches_to_decode)

@@ -47,8 +47,7 @@ def supervised_phase(
     for number, plan in enumerate(plans, 1):
         starts.append(starts[-1] + plan.steps_per_pass * config.curriculum.passes)
         spans.append(Span(f"Stage {number} of {len(plans) + 1}", starts[-1], competes=False))
-    widths = row_widths(pairs.lengths(setup.data.all_slots), config.train.shapes)
-    plans.append(Plan(pairs, [setup.data.all_slots], size, [config.seed, CROSS_ENTROPY], widths))
+    plans.append(setup.plan([setup.data.all_slots], size, CROSS_ENTROPY, config.train.shapes))
     one_pass, offset = plans[-1].steps_per_pass, starts[-1]
     epoch = one_pass * min(max(round(config.train.min_epoch_steps / one_pass), 1), MOST_PASSES)
     if config.curriculum.within_epochs and config.curriculum.counted_by == "steps":
@@ -67,7 +66,8 @@ def supervised_phase(
     def batch(step: int) -> tuple[Any, int]:
         stage = bisect.bisect(starts, step) - 1
         (slots,), width = plans[stage][step - starts[stage]]
-        return mesh.split(setup.batch(*mesh.own_slots(slots, size), width)), len(slots)
+        own = setup.batch(*mesh.own_slots(slots, size), plans[stage].lanes, width)
+        return mesh.split(own), len(slots)
 
     # The decay has its own length, so that adding epochs later changes no step already taken.
     total = config.train.decay_epochs and offset + config.train.decay_epochs * epoch

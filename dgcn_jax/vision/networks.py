@@ -14,7 +14,7 @@ from PIL import Image
 from dgcn_jax.data.grid import grid_boxes, pool_to_grid
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import ExtractorSpec
-from dgcn_jax.vision import views
+from dgcn_jax.vision import siglip_8bit, views
 from dgcn_jax.vision.detr import Detr, pool_boxes
 from dgcn_jax.vision.resnet import Extents, ResNet
 from dgcn_jax.vision.siglip import Siglip
@@ -84,7 +84,8 @@ class Loaded(NamedTuple):
 
 def _siglip(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     assert spec.grid is not None
-    eight_bit = spec.name == "siglip-8bit"
+    # Elsewhere, bfloat16 gives features that the same models take.
+    eight_bit = spec.name == "siglip-8bit" and siglip_8bit.can_run()
     backbone = Siglip(checkpoint, spec.name == "siglip-global", spec.embeds, eight_bit)
     if spec.input_size != backbone.input_size:
         raise DgcnError(

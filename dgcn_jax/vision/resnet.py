@@ -55,7 +55,9 @@ class _Convolution(nnx.Module):
         self.stride = stride
 
     def __call__(self, x: Maps, extents: Extents | None) -> Maps:
+        """It computes in its kernel's type."""
         kernel = self.kernel[...]
+        x = x.astype(kernel.dtype)
         if len(kernel) == 1:  # A CPU does this faster as a matrix product.
             x = x[:, :: self.stride, :: self.stride]
             x = (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
@@ -68,7 +70,7 @@ class _Convolution(nnx.Module):
                 [(len(kernel) // 2,) * 2] * 2,
                 dimension_numbers=("NHWC", "HWIO", "NHWC"),
             )
-        return x * self.scale[...] + self.shift[...]
+        return (x * self.scale[...] + self.shift[...]).astype(kernel.dtype)
 
 
 class _Block(nnx.Module):

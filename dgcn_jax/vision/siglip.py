@@ -133,7 +133,9 @@ class Siglip(nnx.Module):
     If it `embeds`, it has `embed` for that map, and its layers' products are rounded.
     """
 
-    def __init__(self, checkpoint: Checkpoint, pooled: bool, embeds: bool, eight_bit: bool = False) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, pooled: bool, embeds: bool, eight_bit: bool = False
+    ) -> None:
         # The published config leaves out what equals the base model's defaults.
         config = checkpoint.config.get("vision_config", checkpoint.config)
         heads, epsilon = config.get("num_attention_heads", 12), config.get("layer_norm_eps", 1e-6)

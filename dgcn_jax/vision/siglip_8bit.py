@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -24,8 +25,9 @@ LARGEST_WEIGHT = 63
 _ORT = "com.microsoft"
 
 
-def is_installed() -> bool:
-    return all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+def can_run() -> bool:
+    installed = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+    return installed and jax.default_backend() == "cpu"
 
 
 class _Graph:

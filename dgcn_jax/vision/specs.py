@@ -37,17 +37,36 @@ def choose_spec(
 ) -> ExtractorSpec:
     """What the user leaves out is as the data set has it, or else today's default."""
     if stored is None or name not in (None, stored.name):
-        return make_spec(name or DEFAULT_EXTRACTOR, **settings)
+        spec = make_spec(name or DEFAULT_EXTRACTOR, **settings)
+        return spec if name else _fastest_form(spec)
     spec = make_spec(stored.name, stored, **settings)
     if (
         name is None
-        and stored.name != DEFAULT_EXTRACTOR
+        and not stored.embeds
         or dataclasses.replace(spec, revision=None) != make_spec(spec.name, **settings)
     ):
         log.info(
             f"This data set goes on with the extractor that it began with, {stored.name}, and its "
             "settings. For today's default, give a new --out."
         )
+    return spec
+
+
+def _fastest_form(spec: ExtractorSpec) -> ExtractorSpec:
+    """Of the default extractor. Only for its own weights do we know that 8 bits do no harm."""
+    if spec.weights != EXTRACTORS[spec.name].weights:
+        return spec
+
+    import jax
+
+    from dgcn_jax.runtime import bfloat16
+    from dgcn_jax.vision import siglip_8bit
+
+    if jax.default_backend() != "cpu" or bfloat16.on_device():
+        return spec
+    if siglip_8bit.can_run():
+        return dataclasses.replace(spec, name="siglip-8bit")
+    log.info("On this processor, installing dgcn_jax[cpu] would speed up extraction.")
     return spec
 
 

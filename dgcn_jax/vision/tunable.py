@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
+from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
-from dgcn_jax.types import Params, Tensor
+from dgcn_jax.types import Images, Params, Tensor, empty_images
 from dgcn_jax.vision.networks import load_network
 from dgcn_jax.vision.photos import open_photo
 from dgcn_jax.vision.resnet import Kernel
@@ -34,18 +36,23 @@ class TunableResNet:
         leaves, self._tree = jax.tree.flatten(jax.device_get(kernels))
         self.params: Params = dict(zip(self._names, leaves, strict=True))
 
-    def pixels(self, photos: Sequence[Path], slots: int) -> UInt8[np.ndarray, "slots side side 3"]:
-        side = self._spec.input_size
-        pixels = np.zeros((slots, side, side, 3), np.uint8)
-        for slot, photo in enumerate(photos):
-            pixels[slot] = self._view(open_photo(photo)).pixels
-        return pixels
+    def images(self, photos: Sequence[tuple[Path, Sequence[float]]], slots: int) -> Images:
+        """With pixels for features. Each copy comes with the size of its original."""
+        side, grid = self._spec.input_size, self._spec.grid or 0
+        batch = empty_images(slots, grid**2, 0)
+        batch = batch._replace(features=np.zeros((slots, side, side, 3), np.uint8))
+        for slot, (photo, size) in enumerate(photos):
+            view = self._view(open_photo(photo))
+            batch.features[slot], batch.mask[slot], batch.size[slot] = view.pixels, True, size
+            batch.boxes[slot] = grid_boxes(view.area, grid) * np.tile(np.divide(size, view.size), 2)
+        return batch
 
     def features(
-        self, params: Params, pixels: UInt8[Tensor, "photos side side 3"]
+        self, params: Params, pixels: UInt8[Tensor, "photos side side 3"], dtype: DTypeLike
     ) -> Float[Array, "photos cells width"]:
-        kernels = jax.tree.unflatten(self._tree, [jnp.asarray(params[n]) for n in self._names])
-        return nnx.merge(self._graph, kernels, self._frozen)(pixels, None).features
+        kernels = [jnp.asarray(params[name], dtype) for name in self._names]
+        network = nnx.merge(self._graph, jax.tree.unflatten(self._tree, kernels), self._frozen)
+        return network(pixels, None).features
 
     def save(self, params: Params, folder: Path) -> None:
         """Writes the published checkpoint with these convolutions, as `--weights` takes it."""

@@ -3,23 +3,9 @@
 import dataclasses
 import json
 
-import jax
-import pytest
-
 from dgcn_jax.inference.export import TrainedModel
-from dgcn_jax.training import data
 from tests.runtime.test_devices import products
 from tests.training.phases import make_phase, tiny_setup
-
-
-@pytest.mark.parametrize(("room", "is_kept"), [(1, False), (3, True)])
-def test_features_are_kept_only_within_the_memory_limit(scenes, monkeypatch, room, is_kept):
-    training, kept = tiny_setup(scenes).data, []
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(data, "available_memory", lambda: room * scenes.bytes)
-    monkeypatch.setattr(scenes, "keep_in_memory", lambda: kept.append(True))
-    training.read_from(scenes)
-    assert bool(kept) == is_kept
 
 
 def test_a_search_in_float32_asks_for_unrounded_products(scenes):

@@ -89,7 +89,9 @@ def test_results_agree_with_evaluate_and_score(dgcn, trained, shared_sample):
     assert (results["how"]["stage"], results["how"]["beam"]) == ("cross-entropy", 3)
     assert results["val"]["BLEU-1"] > 50
     flags = "--model", workdir / "model", "--data", data, "--no-meteor", "--json"
-    assert json.loads(dgcn("evaluate", *flags, "--split=val").out) == results["val"]
+    printed = json.loads(dgcn("evaluate", *flags, "--split=val").out)
+    assert printed.items() >= results["val"].items() and printed["images"] > 1
+    assert printed["CIDEr-low"] <= printed["CIDEr"] <= printed["CIDEr-high"]
     assert "degenerate" in dgcn("evaluate", *flags).err
     files = "--references", shared_sample.json, "--results", workdir / "captions-val.json"
     scored = json.loads(dgcn("score", *files, "--meteor=none", "--json").out)
@@ -272,6 +274,6 @@ def test_data_runs_and_models_may_lie_in_a_bucket(dgcn, trained, shared_sample, 
     assert storage.files("run/")["model/weights.safetensors"] == weights
     flags = f"--model={bucket}/run", f"--data={bucket}/data", "--no-meteor", "--json"
     assert (
-        json.loads(dgcn("evaluate", *flags).out)
-        == json.loads(storage.files("run/")["results.json"])["test"]
+        json.loads(dgcn("evaluate", *flags).out).items()
+        >= json.loads(storage.files("run/")["results.json"])["test"].items()
     )

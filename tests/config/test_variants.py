@@ -71,7 +71,7 @@ def test_every_variant_takes_a_step_and_decodes(grids, encoder, name):
     state, metrics = first_step(phase)
     assert 0 < metrics["gradient_norm"] < np.inf
     images = next(setup.batches_to_decode(setup.data.images[:2]))
-    assert all(map(len, setup.generator.best([(state.params, images)], setup.length, beam=2)))
+    assert setup.generator.best([(state.params, images)], setup.length, beam=2)[:2, 0].all()
 
 
 @pytest.mark.slow

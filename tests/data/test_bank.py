@@ -82,7 +82,7 @@ def test_a_reviewer_sees_only_its_folds_captions(setup, monkeypatch):
 
     def spy(self, inputs, length):
         seen.extend(found for found in sources(setup, inputs[0][1]) if found)
-        return [np.array([4, END])] * inputs[0][1].mask.any(axis=1).sum()
+        return np.pad([[4, END]] * len(inputs[0][1].mask), [(0, 0), (0, setup.length - 2)])
 
     monkeypatch.setattr(type(setup.generator), "best", spy)
     stacked = {name: np.zeros((1, *shape)) for name, shape in setup.architecture.shapes.items()}

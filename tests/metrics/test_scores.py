@@ -8,8 +8,9 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.metrics.bleu import sentence_bleu
+from dgcn_jax.metrics.bleu import bleu_by_reference
 from dgcn_jax.metrics.measure import Measure
+from dgcn_jax.metrics.ngrams import References, Sentences
 from dgcn_jax.metrics.scores import Scorer, Scores
 
 reference = st.lists(st.sampled_from("abc"), min_size=1, max_size=12)
@@ -47,14 +48,20 @@ def test_scores_equal_the_official_ones(images):
 
 @settings(max_examples=200)
 @given(candidate, references)
-def test_sentence_bleu_equals_nltks(tokens, group):
-    smoothing = bleu_score.SmoothingFunction().method2
-    expected = (
-        bleu_score.sentence_bleu(group, tokens, weights=(1,)),
-        bleu_score.sentence_bleu(group, tokens, smoothing_function=smoothing),
-    )
-
-    assert sentence_bleu(tokens, group) == pytest.approx(expected)
+def test_bleu_against_each_reference_equals_nltks(tokens, group):
+    smoothing, ids = bleu_score.SmoothingFunction().method2, {}
+    images = [(tokens, group), (group[0], [*group, ["other"]])]
+    expected = [
+        (
+            bleu_score.sentence_bleu([one], words, weights=(1,)),
+            bleu_score.sentence_bleu([one], words, smoothing_function=smoothing),
+        )
+        for words, own in images
+        for one in own
+    ]
+    counted = References.count([own for _, own in images], ids)
+    found = bleu_by_reference(Sentences.count([words for words, _ in images], ids), counted)
+    np.testing.assert_allclose(np.transpose(found), expected, atol=1e-12)
 
 
 def test_one_image_with_stored_frequencies_scores_as_it_does_among_them():

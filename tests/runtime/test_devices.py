@@ -10,7 +10,14 @@ import pytest
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.mesh import model_groups
 from tests.tiny import assert_trees_close
-from tests.training.phases import PAPERS, first_step, gradient, make_phase, tiny_setup
+from tests.training.phases import (
+    PAPERS,
+    assert_runs_on_accelerators,
+    first_step,
+    gradient,
+    make_phase,
+    tiny_setup,
+)
 from tests.training.sharded_step import take
 
 KINDS = ("review", "cross-entropy", "self-critical")
@@ -18,12 +25,13 @@ SHARDED = {"shard_weights": True}
 QUICK = [
     ({"paper": 1, "kind": "cross-entropy"}, {}, 1),
     ({"paper": 2, "kind": "cross-entropy"}, SHARDED, 1 / 8),
-    ({"paper": 1, "kind": "review", "folds": 5}, SHARDED, 1 / 8),
+    ({"paper": 1, "kind": "review", "folds": 5}, SHARDED | {"in_memory": "yes"}, 1 / 8),
 ]
 """A step, the config of the devices, and the share of the weights that one of eight then holds."""
 THOROUGH = [
     ({"paper": 1, "kind": "cross-entropy"}, SHARDED, 1 / 8),
-    ({"paper": 2, "kind": "cross-entropy"}, {}, 1),
+    ({"paper": 2, "kind": "cross-entropy"}, {"in_memory": "yes"}, 1),
+    *(({"paper": 1, "kind": kind, "depth": 3, "folds": 8}, SHARDED, 1 / 8) for kind in KINDS),
     *(({"paper": paper, "kind": "self-critical"}, SHARDED, 1 / 8) for paper in PAPERS),
     ({"paper": 1, "kind": "self-critical", "words": "subwords"}, SHARDED, 1 / 8),
     *(({"paper": paper, "kind": "review", "folds": 8}, {}, 1 / 8) for paper in PAPERS),
@@ -90,14 +98,16 @@ def test_bfloat16_computes_with_float32_weights(scenes, paper):
 
 
 @pytest.mark.parametrize("paper", PAPERS)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "search"])
 def test_each_step_is_lowered_for_tpu_and_cuda(scenes, paper, kind):
-    phase = make_phase(tiny_setup(scenes, PAPERS[paper], precision="bfloat16"), kind)
-    traced = phase.update.trace(*phase.arguments(phase.first_state(), phase.batch(0)[0], 0))
-    for platform in ("tpu", "cuda"):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "xbf16>" in text
-        assert "callback" not in text
+    deep = {"encoder_layers": 3, "decoder_layers": 3}
+    setup = tiny_setup(scenes, PAPERS[paper] | deep, precision="bfloat16")
+    phase = make_phase(setup, kind)
+    batch, state = phase.batch(0)[0], phase.mesh.place(phase.first_state())
+    if kind == "search":
+        assert_runs_on_accelerators(setup.generator._best, [(phase.params, batch.images)], 9, 3)
+    else:
+        assert_runs_on_accelerators(phase.update, *phase.arguments(state, batch, 0))
 
 
 def products(compiled, *arguments):

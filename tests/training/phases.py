@@ -13,7 +13,7 @@ DEPTHS = {"encoder_layers": 0, "decoder_layers": 1, "graph_steps": 2}
 PAPERS = {1: {}, 2: {"encoder": "gated_graph", "decoder": "gated_lstm"}}
 
 
-def tiny_setup(dataset, model=None, folds=3, words="all", **devices):
+def tiny_setup(dataset, model=None, folds=3, words="all", in_memory="auto", **devices):
     values = {
         "seed": SEED,
         "data": {"min_word_count": 20, "max_words": 14, "words": words},
@@ -21,6 +21,7 @@ def tiny_setup(dataset, model=None, folds=3, words="all", **devices):
         "train": {"learning_rate": 0.01, "shapes": 1},
         "curriculum": {"folds": folds, "review_epochs": 2},
         "self_critical": {"epochs": 1, "samples": 3, "temperature": 0.8, "learning_rate": 0.01},
+        "input": {"in_memory": in_memory},
         "devices": {"precision": "float32"} | devices,
     }
     config = build(Config, values)
@@ -44,3 +45,13 @@ def first_step(phase):
 def gradient(phase, state):
     """After one step, Adam's first moment is a tenth of the clipped gradient."""
     return {name: 10 * x for name, x in phase.mesh.fetch(state.optimiser[1][0].mu).items()}
+
+
+def assert_runs_on_accelerators(compiled, *arguments):
+    """In bfloat16, with no call to the host. Returns the program for a TPU."""
+    traced = compiled.trace(*arguments)
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "xbf16>" in text
+        assert "callback" not in text
+    return text

@@ -10,9 +10,10 @@ from dgcn_jax.data.store import Dataset
 from tests.training.phases import PAPERS, first_step, gradient, make_phase, tiny_setup
 
 
-def take(dataset, paper, kind, folds=3, **devices):
+def take(dataset, paper, kind, folds=3, depth=0, **devices):
     """The gradient and loss, and the share of each array that one device holds."""
-    phase = make_phase(tiny_setup(dataset, PAPERS[paper], folds, **devices), kind)
+    layers = {"encoder_layers": depth, "decoder_layers": depth} if depth else {}
+    phase = make_phase(tiny_setup(dataset, PAPERS[paper] | layers, folds, **devices), kind)
     state, metrics = first_step(phase)
     arrays = {
         "batch": phase.batch(0)[0].images.features,

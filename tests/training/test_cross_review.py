@@ -5,9 +5,9 @@ import json
 import jax
 import numpy as np
 import pytest
+from nltk.translate.bleu_score import SmoothingFunction
 from nltk.translate.bleu_score import sentence_bleu as nltk_bleu
 
-from dgcn_jax.metrics.bleu import sentence_bleu
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training import cross_review
@@ -67,15 +67,22 @@ def test_difficulty_equals_equations_12_and_13_and_no_reviewer_scores_its_fold(s
 
     images = setup.stored().read(setup.data.images, setup.mesh.slots(32))
     decoded = [
-        map(setup.data.vocabulary.official, setup.generator.best([(p, images)], setup.length))
+        map(
+            setup.data.vocabulary.official,
+            np.array(setup.generator.best([(p, images)], setup.length)),
+        )
         for p in reviewers
     ]
+    smoothing = SmoothingFunction().method2
     captions = [dict(zip(setup.data.images, words, strict=True)) for words in decoded]
     for pair, (image, words) in enumerate(
         zip(setup.data.pairs.image, setup.data.words, strict=True)
     ):
         written = [captions[k][image] for k in range(3) if k != folds[pair]]
-        metric = [(nltk_bleu([words], c, [1]) + sentence_bleu(c, [words])[1]) / 2 for c in written]
+        metric = [
+            (nltk_bleu([words], c, [1]) + nltk_bleu([words], c, smoothing_function=smoothing)) / 2
+            for c in written
+        ]
         assert difficulty[pair] == pytest.approx(sum(1 - m for m in metric) / 2)
     assert difficulty.std() > 0
 
@@ -104,3 +111,11 @@ def test_flat_difficulties_are_warned_of(setup, tmp_path, monkeypatch):
     write_arrays(tmp_path / REVIEWS, {"errors": np.ones((3, len(setup.data.pairs)), np.float32)})
     difficulties(setup, Workdir(tmp_path))
     assert "have not learned" in warnings[0]
+
+
+def test_rating_reads_each_image_once_for_all_reviewers(setup, monkeypatch):
+    read, take = [], setup.data.regions.take
+    monkeypatch.setattr(setup.data.regions, "take", lambda i, n: read.extend(i) or take(i, n))
+    folds = assign_folds(setup)
+    cross_review.review(setup, folds, [0, 1, 2], reviewers_phase(setup, folds, [0, 1, 2]).params)
+    assert sorted(read) == setup.data.images.tolist()

@@ -87,7 +87,7 @@ def test_the_resnet_is_tuned_exported_and_used(dgcn, prepared, tiny, tmp_path):
 
     model = shutil.move(workdir / "model", tmp_path / "elsewhere")
     scored = dgcn("evaluate", "--model", model, "--data", folder / "data", "--no-meteor", "--json")
-    assert json.loads(scored.out) == results["test"]
+    assert json.loads(scored.out).items() >= results["test"].items()
     expected = json.loads((workdir / "captions-test.json").read_text())
     captions = json.loads(dgcn("caption", "--model", model, folder / "photos", "--json").out)
     assert all(caption in captions for caption in expected)

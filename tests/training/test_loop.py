@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
 from dgcn_jax.config.schema import Config, LogConfig
 from dgcn_jax.errors import DgcnError, Interrupted
@@ -17,13 +18,24 @@ from dgcn_jax.training import checkpoints
 from dgcn_jax.training.loop import run_phase
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.step import Optimiser
+from dgcn_jax.training.validation import Validated
 
 
 def loss(params, target, key):
     return (params["w"] - target - jax.random.normal(key)) ** 2, {}
 
 
-def run(workdir, scores=(), epochs=4, stages=0, poisoned=None, log=None, during=None, **changes):
+def run(
+    workdir,
+    scores=(),
+    epochs=4,
+    stages=0,
+    poisoned=None,
+    log=None,
+    during=None,
+    callback=None,
+    **changes,
+):
     """Epochs of three steps, validated by `scores`. Also returns what each validation saw."""
     seen, scores = [], iter(scores)
 
@@ -31,7 +43,8 @@ def run(workdir, scores=(), epochs=4, stages=0, poisoned=None, log=None, during=
         seen.append(float(params["w"]))
         if during:
             during(len(seen))
-        return next(scores, None)
+        score = next(scores, None)
+        return score and Validated(score, 1.5, [{"caption": "a *dog*"}])
 
     def batch(step):
         return np.float32(np.nan if step == poisoned else 10), 1
@@ -43,7 +56,9 @@ def run(workdir, scores=(), epochs=4, stages=0, poisoned=None, log=None, during=
         PhaseId("test"), spans, batch, start, loss, optimiser, Mesh(), seed, validate=validate
     )
     config = Config(log=LogConfig(every_steps=1, **log or {}))
-    return run_phase(dataclasses.replace(phase, **changes), Workdir(workdir), config), seen
+    return run_phase(
+        dataclasses.replace(phase, **changes), Workdir(workdir), config, callback
+    ), seen
 
 
 def logged(workdir):
@@ -150,3 +165,29 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_is_used(
 def test_the_profiler_writes_a_trace(tmp_path):
     run(tmp_path, epochs=1, stages=8, log={"profile": True})
     assert list((tmp_path / "tensorboard/test").rglob("*.xplane.pb"))
+
+
+def events(folder):
+    """A record is its length, a checksum, the event and another checksum."""
+    for file in sorted(folder.rglob("*tfevents*")):
+        data = file.read_bytes()
+        while data:
+            end = 12 + int.from_bytes(data[:8], "little")
+            event, data = Event.FromString(data[12:end]), data[end + 4 :]
+            yield from ((value.tag, event.step, value) for value in event.summary.value)
+
+
+def test_tensorboard_and_the_callback_follow_one_step_count_through_phases_and_resumes(tmp_path):
+    records = []
+    run(tmp_path, [1, 2], epochs=2, callback=records.append, name=PhaseId("first"))
+    for epochs in (1, 2):
+        run(tmp_path, [3], epochs=epochs, callback=records.append, name=PhaseId("second"))
+    assert [record["total_step"] for record in records] == list(range(1, 13))
+    assert (records[-1]["step"], records[-1]["val_loss"]) == (6, 1.5)
+    assert [r["total_step"] for r in records if "samples" in r] == [3, 6, 9, 12]
+
+    found = list(events(tmp_path / "tensorboard"))
+    assert {step for tag, step, _ in found if tag == "val_loss"} == {3, 6, 9, 12}
+    texts = {(tag, step): b"".join(value.tensor.string_val) for tag, step, value in found}
+    assert b"    train.epochs = 20" in texts["settings/text_summary", 1]
+    assert texts["samples/text_summary", 12] == b"    caption: a *dog*"

@@ -13,7 +13,7 @@ from dgcn_jax.text.vocabulary import DANGLING_WORDS
 from dgcn_jax.training.self_critical import self_critical_loss, self_critical_phase
 from dgcn_jax.types import END, PAD, UNKNOWN
 from tests.tiny import SEED
-from tests.training.phases import tiny_setup
+from tests.training.phases import PAPERS, tiny_setup
 
 
 @pytest.fixture(scope="module")
@@ -23,45 +23,42 @@ def params(setup):
     return params | {"decoder.words.bias": bias}
 
 
-def make_loss(setup, shapes):
+def make_loss(setup):
     config = setup.config.self_critical
-    return self_critical_loss(setup.architecture, setup.data.vocabulary, config, 14, shapes)
+    return self_critical_loss(setup.architecture, setup.data.vocabulary, config, 14)
 
 
-def test_the_gradient_is_the_losss_slope_at_any_row_width(setup, params):
+def test_the_gradient_is_the_losss_slope(setup, params):
     phase, key = self_critical_phase(setup, params, (0,)), jax.random.key(1)
     inputs = phase.batch(0)[0], key, *phase.shared
-    whole, cut = (jax.jit(jax.value_and_grad(make_loss(setup, n), has_aux=True)) for n in (1, 2))
-    for end_bias in (-9.0, 3.0):  # Samples that fill their rows, and short ones.
-        weights = params | {
-            "decoder.words.bias": params["decoder.words.bias"].at[END].set(end_bias)
-        }
-        expected = whole(weights, *inputs)
-        for ours, theirs in zip(
-            *map(jax.tree.leaves, (cut(weights, *inputs), expected)), strict=True
-        ):
-            np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    loss = jax.jit(jax.value_and_grad(make_loss(setup), has_aux=True))
+    weights = params | {"decoder.words.bias": params["decoder.words.bias"].at[END].set(3.0)}
+    expected = loss(weights, *inputs)
 
     # A step this small draws the same samples.
     for name in ("encoder.join.kernel", "decoder.words.output.kernel"):
         gradient = expected[1][name]
         slope = np.linalg.norm(gradient)
         up, down = (
-            cut(weights | {name: weights[name] + size * gradient / slope}, *inputs)[0][0]
+            loss(weights | {name: weights[name] + size * gradient / slope}, *inputs)[0][0]
             for size in (1e-4, -1e-4)
         )
         assert slope > 0
         assert (up - down) / 2e-4 == pytest.approx(slope, rel=0.05)
 
 
-def test_the_loss_is_reinforce_on_the_hosts_cider_with_the_end_token(setup, params):
+@pytest.mark.parametrize("paper", PAPERS)
+def test_the_loss_is_reinforce_on_the_hosts_cider_with_the_end_token(scenes, paper):
+    setup = tiny_setup(scenes, PAPERS[paper])
+    params = setup.first_params(0)
+    params["decoder.words.bias"] = 1.5 * (np.arange(len(setup.data.vocabulary)) == END).astype("f4")
     assert any(UNKNOWN in tokens for tokens in setup.data.pairs.tokens)
     phase = self_critical_phase(setup, params, (0,))
     batch = jax.device_get(phase.batch(0)[0])
     used = 3
     mask = batch.images.mask & (np.arange(len(batch.images.mask)) < used)[:, None]
     batch, key = batch._replace(images=batch.images._replace(mask=mask)), jax.random.key(1)
-    loss = make_loss(setup, 1)
+    loss = make_loss(setup)
     value, metrics = jax.jit(loss)(params, batch, key, *phase.shared)
 
     model = setup.architecture.bind(params)
@@ -106,7 +103,7 @@ def test_subwords_are_rewarded_on_the_official_words_of_their_text(scenes):
     params["decoder.words.bias"] = np.log1p(common, dtype=np.float32)
     phase = self_critical_phase(setup, params, (0,))
     state, batch = phase.mesh.place(phase.first_state()), phase.batch(0)[0]
-    samples = np.asarray(phase.arguments(state, batch, 0)[1].samples)
+    text = jax.device_get(phase.arguments(state, batch, 0)[1].text)
     _, metrics = phase.step(state, batch, 0)
 
     references = {
@@ -114,7 +111,9 @@ def test_subwords_are_rewarded_on_the_official_words_of_their_text(scenes):
         for i in setup.data.images
     }
     own = [references[boxes[0].tobytes()] for boxes in np.asarray(batch.images.boxes)]
-    rows = samples.reshape(-1, samples.shape[2])
+    rows = [
+        row[of == n] for row, of in zip(text.targets, text.caption, strict=True) for n in (1, 2, 3)
+    ]
     texts = [tokenizer.text(row) + " stop" * (END in row) for row in rows]
     expected = Scorer([one for one in own for _ in range(3)], [*references.values()]).cider(texts)
     assert any(len(tokenizer.official(row)) < (row > END).sum() for row in rows)

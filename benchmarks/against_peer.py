@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.flops import training_flops
 from benchmarks.peer import Peer
 from benchmarks.setups import set_up
-from benchmarks.timing import Task, race
+from benchmarks.timing import Task, race, stepping
 from dgcn_jax.config.schema import LogConfig
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.metrics.scores import Scorer
@@ -30,19 +30,6 @@ from dgcn_jax.types import END, Batch
 
 BEAM, BEAM_STEPS = 5, 20
 Figures = dict[str, float]
-
-
-def stepping(phase: Phase, batches: Sequence[Any]) -> Task:
-    """Steps count on from round to round, so each round draws other samples."""
-    state, steps = phase.mesh.place(phase.first_state()), itertools.count()
-
-    def run() -> None:
-        nonlocal state
-        for batch in batches:
-            state, _ = phase.step(state, batch, next(steps))
-        jax.block_until_ready(state)
-
-    return run
 
 
 def _captions(batch: Batch) -> list[np.ndarray]:

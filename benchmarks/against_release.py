@@ -68,7 +68,7 @@ def main() -> None:
             probe = ROOT / "benchmarks/probes.py", part, data
             report(part, *(float(_run(code, "-P", *probe)) for code in (release, ROOT)))
         if args.one_photo:
-            model, photo, cache = *args.one_photo, Path(scratch, "compiled")
+            (model, photo), cache = args.one_photo, Path(scratch, "compiled")
             report(
                 "one_photo", *(_one_photo(code, model, photo, cache) for code in (release, ROOT))
             )

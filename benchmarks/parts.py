@@ -11,9 +11,9 @@ import torch
 import transformers
 from PIL import Image
 
-from benchmarks.against_peer import Figures, stepping
+from benchmarks.against_peer import Figures
 from benchmarks.setups import set_up
-from benchmarks.timing import Task, race
+from benchmarks.timing import Task, race, stepping
 from dgcn_jax.data.chunks import chunks
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.training.cross_review import assign_folds, reviewers_phase

@@ -1,10 +1,16 @@
 """Contestants timed in turn, so that a machine's drift falls on all alike."""
 
 import dataclasses
+import itertools
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from dgcn_jax.training.phase import Phase
 
 Task = Callable[[], object]
 """Returns once its work is done on the device."""
@@ -31,3 +37,16 @@ def race(tasks: Mapping[str, Task], rounds: int) -> dict[str, Timing]:
     for name, median in medians.items():
         print(f"  {name}: {1000 * median:,.1f} ms, first call {first[name]:.1f} s", file=sys.stderr)
     return {name: Timing(median, max(first[name] - median, 0)) for name, median in medians.items()}
+
+
+def stepping(phase: Phase, batches: Sequence[Any]) -> Task:
+    """Steps count on from round to round, so each round draws other samples."""
+    state, steps = phase.mesh.place(phase.first_state()), itertools.count()
+
+    def run() -> None:
+        nonlocal state
+        for batch in batches:
+            state, _ = phase.step(state, batch, next(steps))
+        jax.block_until_ready(state)
+
+    return run

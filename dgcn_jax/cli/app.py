@@ -1,7 +1,9 @@
 """The `dgcn` program: picks the command, and turns a user's mistake into a short message."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -55,6 +57,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     show_messages()
     keep_compilations()
+    if argv is None:  # Our own process. Importing and tracing make many objects and little garbage.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     if args.command in ("train", "study"):
         keep_freed_memory()
     try:

@@ -46,7 +46,8 @@ class RegionTable:
         rows = np.pad(indices, (0, slots - len(indices)), constant_values=len(kept.mask) - 1)
         features: Any = kept.features
         features = Gather(rows, features) if self.place == "device" else features[rows]
-        return Images(features, *(array[rows] for array in kept[1:5]))  # type: ignore[index]
+        rest = kept.boxes[rows], kept.mask[rows], kept.size[rows], kept.neighbours[rows]
+        return Images(features, *rest)
 
     def _load(self) -> Images:
         """With an unused slot at the end."""

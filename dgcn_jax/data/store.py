@@ -281,7 +281,7 @@ class Dataset:
         size = example.size[0], example.size[1]
         return dataclasses.replace(stored, boxes=boxes, size=size, embedding=embedding)
 
-    def read(self, indices: Sequence[int], slots: int) -> Images:
+    def read(self, indices: Sequence[int] | np.ndarray, slots: int) -> Images:
         """Many images at once, as the first of `slots`, and still without their neighbours."""
         batch = empty_images(slots, self.max_regions, self.feature_width)
         if len(indices):

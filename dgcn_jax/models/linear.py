@@ -1,11 +1,13 @@
 """A linear layer, laid out for the matrix products that XLA does fastest."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.lax import optimization_barrier
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 MOST_COPIED = 4096
 """Outputs. A vocabulary's gradient is too large for its copy to pay."""
@@ -41,6 +43,12 @@ def project(inputs: Float[Array, "... inputs"], kernel: Kernel) -> Float[Array, 
     return _product(inputs.reshape(-1, inputs.shape[-1]), kernel).reshape(*inputs.shape[:-1], -1)
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _first_kernel(key: PRNGKeyArray, inputs: int, outputs: int) -> Kernel:
+    """Compiled once for each shape. One program for a whole model takes three times as long."""
+    return nnx.initializers.variance_scaling(1.0, "fan_avg", "uniform")(key, (inputs, outputs)).T
+
+
 class Linear(nnx.Module):
     """The kernel has a row for each output, which a search reads about 1.5 times as fast."""
 
@@ -53,8 +61,7 @@ class Linear(nnx.Module):
         start: tuple[float, ...] = (0.0,),
     ) -> None:
         """`start` has the first bias of each equal part of the outputs, such as a cell's gates."""
-        init = nnx.initializers.variance_scaling(1.0, "fan_avg", "uniform")
-        self.kernel = nnx.Param(init(rngs.params(), (inputs, outputs)).T)
+        self.kernel = nnx.Param(_first_kernel(rngs.params(), inputs, outputs))
         parts = nnx.initializers.constant(np.repeat(start, outputs // len(start)))
         self.bias = nnx.Param(parts(rngs.params(), (outputs,))) if bias else None
 

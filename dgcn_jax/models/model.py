@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -162,7 +163,13 @@ class Architecture:
         """Weights are float32, and the model computes in `dtype`."""
         self.config, self.sizes, self.dtype = config, sizes, jnp.dtype(dtype)
         unit = FeatureScale.none(sizes.features)
-        abstract = nnx.eval_shape(lambda: Model(config, sizes, unit, unit, nnx.Rngs(0)))
+
+        def build(key: PRNGKeyArray) -> Model:
+            # Shapes need no fresh keys, which are slow to trace. A user's model gets real ones.
+            rngs: Any = nnx.Rngs(key) if config.imports else SimpleNamespace(params=lambda: key)
+            return Model(config, sizes, unit, unit, rngs)
+
+        abstract = nnx.eval_shape(lambda: build(jax.random.key(0)))
         self.takes_lanes = type(abstract.decoder) is RecurrentDecoder
         """Whether a slot's captions may come in several rows, which it runs side by side."""
         self._graph, state = nnx.split(abstract)

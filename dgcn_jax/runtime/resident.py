@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +43,7 @@ class Resident:
             self._copies = {d: _written(x, rows, start) for d, x in self._copies.items()}
             start += len(part)
 
-    def take(self, rows: jax.Array) -> jax.Array:
+    def take(self, rows: Any) -> jax.Array:
         """Each device gathers its own, so no thread's call waits for another host's."""
         shards = rows.addressable_shards
         parts = [_taken(self._copies[one.device], one.data, self._row) for one in shards]

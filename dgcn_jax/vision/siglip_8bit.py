@@ -55,8 +55,8 @@ class _Graph:
         """Several layers of one input."""
         width = self._checkpoint[f"{names[0]}.weight"].shape[1]
         size = math.gcd(width, MIXED_CHANNELS)
-        steps = [np.array([[1, 1], [1, -1]]) / 2**0.5] * int(math.log2(size))
-        mix = functools.reduce(np.kron, steps, np.eye(1)).astype(np.float32)
+        shared_bits = np.bitwise_count(np.arange(size)[:, None] & np.arange(size))
+        mix = (np.where(shared_bits % 2, -1, 1) / size**0.5).astype(np.float32)
         blocks = self("MatMul", self("Reshape", x, np.array([0, -1, size])), mix)
         x = self("Reshape", blocks, np.array([0, -1, width]))
         largest = self("ReduceMax", self("Abs", x), np.array([-1]))

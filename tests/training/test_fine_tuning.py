@@ -17,7 +17,7 @@ from dgcn_jax.training.loop import Outcome
 from dgcn_jax.vision.extractor import Extractor
 from dgcn_jax.vision.tunable import TunableResNet
 from tests.tiny import TINY_FLAGS
-from tests.training.phases import PAPERS, tiny_setup
+from tests.training.phases import PAPERS, assert_runs_on_accelerators, tiny_setup
 
 FLAGS = [
     "--config=context_attention:small",
@@ -112,14 +112,21 @@ def test_only_our_own_stale_copies_of_photos_are_deleted(dgcn, prepared, tiny, t
     assert [path.name for path in data.glob("photos/*/*.jpg")] == ["mine.jpg"]
 
 
-def test_the_step_is_lowered_for_tpu_and_cuda(prepared):
+def test_the_step_computes_in_bfloat16_and_reads_no_stored_features(prepared, monkeypatch):
     dataset = Dataset(prepared[0] / "data")
     setup = tiny_setup(dataset, PAPERS[2], precision="bfloat16")
     start = Outcome(setup.first_params(0), Progress())
     phase = fine_tune_phase(setup, TunableResNet(dataset.source.extractor), start)
-    traced = phase.update.trace(*phase.arguments(phase.first_state(), phase.batch(0)[0], 0))
-    for platform in ("tpu", "cuda"):
-        assert "convolution" in traced.lower(lowering_platforms=(platform,)).as_text()
+    indices = setup.data.images[:3]
+    stored = dataset.read(indices, 3)
+    monkeypatch.setattr(dataset, "_shards", None)
+    batch = phase.batch(0)[0]
+    text = assert_runs_on_accelerators(
+        phase.update, *phase.arguments(phase.first_state(), batch, 0)
+    )
+    convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]
+    assert convolutions and not any("xf32>" in line for line in convolutions)
+    np.testing.assert_allclose(batch.images.boxes[0], stored.boxes[0], atol=1e-3)
 
 
 @pytest.mark.slow

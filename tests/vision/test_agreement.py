@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -11,9 +12,14 @@ import transformers as hf
 from PIL import Image
 from safetensors.torch import load_file
 
+from dgcn_jax.runtime import bfloat16
+from dgcn_jax.vision import siglip_8bit
 from dgcn_jax.vision.extractor import Extractor
 from dgcn_jax.vision.specs import make_spec
 from dgcn_jax.vision.weights import Checkpoint
+
+ROUNDED = {"siglip-pooled": (5e-2, 1e-2), "siglip-8bit": (0.2, 6e-2)}
+"""The errors allowed in the worst region, and in the embedding."""
 
 
 @pytest.fixture(autouse=True)
@@ -49,10 +55,13 @@ def check_grid(spec, photos):
     processor = kind.from_pretrained(spec.weights, size=size)
     for photo, regions in extracted(spec, photos):
         output = model(**processor(photo, return_tensors="pt"))
-        maps, most = output.last_hidden_state[0], 5e-2 if spec.embeds else 1e-3
-        if spec.embeds:  # Its products are rounded to bfloat16.
+        maps = output.last_hidden_state[0]
+        most, most_for_embedding = ROUNDED.get(spec.name, (1e-3, None))
+        if spec.embeds:  # Its products are rounded.
             unit = torch.nn.functional.normalize(output.pooler_output).numpy()
-            assert_close(f"{spec.name}'s embedding", regions.embedding[None], unit, 1e-2)
+            assert_close(
+                f"{spec.name}'s embedding", regions.embedding[None], unit, most_for_embedding
+            )
         if spec.name.startswith("siglip"):
             maps = maps.T.unflatten(1, (side // model.config.patch_size, -1))
         cells = torch.nn.functional.adaptive_avg_pool2d(maps, spec.grid).flatten(1).T
@@ -140,10 +149,26 @@ def test_random_resnet(save_random, picture, settings, side, grid):
     check_grid(spec, [picture(333, 200), picture(51, 90)])
 
 
-@pytest.mark.parametrize("name", ["siglip", "siglip-global", "siglip-pooled"])
+@pytest.mark.parametrize("name", ["siglip", "siglip-global", *ROUNDED])
 def test_random_siglip(name, tiny, picture):
     spec = make_spec(name, weights=tiny["siglip"], input_size=60, grid=3)
     check_grid(spec, [picture(333, 200), picture(51, 90)])
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_8_bits_fall_back_to_bfloat16_which_is_alike_on_any_processor(
+    native, tiny, picture, monkeypatch
+):
+    def features(name):
+        spec = make_spec(name, weights=tiny["siglip"], input_size=60, grid=3)
+        return next(extracted(spec, [picture(90, 60)]))[1].features
+
+    usual, coarse = features("siglip-pooled"), features("siglip-8bit")
+    monkeypatch.setattr(siglip_8bit, "can_run", lambda: False)
+    monkeypatch.setattr(bfloat16, "on_device", lambda: native)
+    error = np.abs(features("siglip-8bit") - usual).max()
+    assert error < 1e-4
+    assert jax.default_backend() != "cpu" or error < np.abs(coarse - usual).max() / 10
 
 
 def test_random_detr_on_a_padded_canvas(tiny, picture):
@@ -156,7 +181,10 @@ def test_random_detr_on_a_padded_canvas(tiny, picture):
     "name",
     [
         "siglip-pooled",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("siglip-global", "resnet50")),
+        *(
+            pytest.param(n, marks=pytest.mark.slow)
+            for n in ("siglip-8bit", "siglip-global", "resnet50")
+        ),
     ],
 )
 def test_published_grids(name, coco_photos):

@@ -60,3 +60,21 @@ def test_a_data_set_keeps_its_extractor_and_says_so_where_todays_differs(monkeyp
     for given in ({}, {"grid": 3}, {"name": "resnet50"}):
         assert choose_spec(stored, **given) == stored
     assert len(said) == 3
+
+
+@pytest.mark.parametrize(
+    ("native", "installed", "given", "name"),
+    [
+        (False, True, {}, "siglip-8bit"),
+        (True, True, {}, "siglip-pooled"),
+        (False, False, {}, "siglip-pooled"),
+        (False, True, {"name": "siglip-pooled"}, "siglip-pooled"),
+        (False, True, {"weights": "other/weights"}, "siglip-pooled"),
+    ],
+)
+def test_the_default_takes_8_bits_only_where_they_pay(monkeypatch, native, installed, given, name):
+    monkeypatch.setattr("jax.default_backend", lambda: "cpu")
+    monkeypatch.setattr("dgcn_jax.runtime.bfloat16.on_device", lambda: native)
+    monkeypatch.setattr("dgcn_jax.vision.siglip_8bit.can_run", lambda: installed)
+    assert specs.choose_spec(None, **given).name == name
+    assert specs.choose_spec(make_spec("siglip-pooled")).name == "siglip-pooled"

@@ -10,7 +10,7 @@ from dgcn_jax.config import preset_config
 METHOD = {
     "data": {"words": "alphabetic"},
     "model": {"encoder": "gated_graph", "decoder": "gated_lstm"},
-    "train": {"label_smoothing": 0.0},
+    "train": {"label_smoothing": 0.0, "side_by_side": True},
     "curriculum": {"schedule": "none"},
     "self_critical": {"epochs": 0},
 }

@@ -7,6 +7,8 @@ import ml_collections
 
 from dgcn_jax.config import preset_config
 
+SHARED = {"train": {"side_by_side": True}}
+
 SCENES = {
     "data": {"scenes": 4000, "min_word_count": 0},
     "model": {
@@ -76,4 +78,4 @@ SMALL = {
 
 
 def get_config(preset: str = "") -> ml_collections.ConfigDict:
-    return preset_config(preset, {"": SCENES, "small": SMALL, "paper": {}})
+    return preset_config(preset, {"": SCENES, "small": SMALL, "paper": {}}, SHARED)

@@ -120,6 +120,7 @@ class TrainConfig:
     feature_dropout: float = _number(0.0, 0, 1)
     unigram_bias: bool = False
     min_epoch_steps: int = _number(0, 0)
+    side_by_side: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -43,7 +43,10 @@ with epy.lazy_imports():  # Captioning a photo does without it.
 SHARD_IMAGES = 512
 _NAME, _SPLIT = "regions", "images"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
-_RANDOM_ACCESS = {"options": "readahead_buffer_size:0,max_parallelism:0", "file_reader_buffer_size": 2**15}
+_RANDOM_ACCESS = {
+    "options": "readahead_buffer_size:0,max_parallelism:0",
+    "file_reader_buffer_size": 2**15,
+}
 
 
 @dataclasses.dataclass(frozen=True)

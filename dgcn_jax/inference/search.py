@@ -38,29 +38,20 @@ def _by_weight(key: PRNGKeyArray, weights: Float[Array, "... options"]) -> Int[A
     return (((total > point) & (weights > 0)) | (option == last)).argmax(axis=-1)
 
 
-def _blocks(values: Float[Array, "... n"], padding: float) -> Float[Array, "... blocks size"]:
-    """A square, since sorting or a running sum over all of a vocabulary is slow."""
+def _blocks(values: Float[Array, "... n"]) -> Float[Array, "... blocks size"]:
+    """A square, since a running sum over all of a vocabulary is slow."""
     *rows, count = values.shape
     size = math.isqrt(count)
     edges = [(0, 0)] * len(rows) + [(0, -count % size)]
-    return jnp.pad(values, edges, constant_values=padding).reshape(*rows, -1, size)
+    return jnp.pad(values, edges).reshape(*rows, -1, size)
 
 
 def _draw(key: PRNGKeyArray, logits: Float[Array, "... words"]) -> Int[Array, "..."]:
     """A block of words, and then one of its words."""
-    blocks, (first, second) = _blocks(jax.nn.softmax(logits), 0), jax.random.split(key)
+    blocks, (first, second) = _blocks(jax.nn.softmax(logits)), jax.random.split(key)
     block = _by_weight(first, blocks.sum(axis=-1))
     within = jnp.take_along_axis(blocks, block[..., None, None], axis=-2)[..., 0, :]
     return block * blocks.shape[-1] + _by_weight(second, within)
-
-
-def _top(values: Float[Array, "images n"], count: int) -> tuple[Array, Int[Array, "images count"]]:
-    """As `top_k`. The largest values all lie in as many blocks, those with the largest maxima."""
-    blocks = _blocks(values, -jnp.inf)
-    _, number, size = blocks.shape
-    chosen = jax.lax.top_k(blocks.max(axis=-1), min(count, number))[1].sort()
-    top, place = jax.lax.top_k(_take(blocks, chosen).reshape(len(values), -1), count)
-    return top, _take(chosen, place // size) * size + place % size
 
 
 def _nucleus(logits: Float[Array, "... words"], top_p: float | Array) -> Float[Array, "... words"]:
@@ -140,7 +131,7 @@ def beam_search(
         logits, state = step(now.state, _previous(now.tokens, now.position), now.position)
         totals = now.log_probability[..., None] + allowed(jax.nn.log_softmax(logits), now.position)
         # At most `beams` candidates end here, so twice as many leave enough that go on.
-        total, flat = _top(totals.reshape(images, -1), 2 * beams)
+        total, flat = jax.lax.top_k(totals.reshape(images, -1), 2 * beams)
         parent, token = jnp.divmod(flat, logits.shape[-1])
         tokens = _take(now.tokens, parent).at[..., now.position].set(token)
 

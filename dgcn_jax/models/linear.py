@@ -3,44 +3,16 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax.lax import optimization_barrier
 from jaxtyping import Array, Float, PRNGKeyArray
 
-MOST_COPIED = 4096
-"""Outputs. A vocabulary's gradient is too large for its copy to pay."""
-
-FEW_ROWS = range(16, 129, 16)
-"""Counts of rows that fill a CPU's vectors, and are cheaper to rearrange than the kernel is."""
-
-Rows = Float[Array, "rows _"]
 Kernel = Float[Array, "outputs inputs"]
-
-
-@jax.custom_vjp
-def _product(x: Rows, kernel: Kernel) -> Rows:
-    if jax.default_backend() == "cpu" and len(x) in FEW_ROWS:
-        return optimization_barrier(kernel @ optimization_barrier(x.T)).T
-    return jnp.einsum("ri,oi->ro", x, kernel)
-
-
-def _gradients(inputs: tuple[Rows, Kernel], gradient: Rows) -> tuple[Rows, Kernel]:
-    x, kernel = inputs
-    flipped = gradient.T
-    # On a CPU, a product that sums over rows takes a slower library, so a transposed copy pays.
-    if jax.default_backend() == "cpu" and len(kernel) <= MOST_COPIED:
-        flipped = optimization_barrier(flipped)
-    return gradient @ kernel, flipped @ x
-
-
-_product.defvjp(lambda x, kernel: (_product(x, kernel), (x, kernel)), _gradients)
 
 
 def project(inputs: Float[Array, "... inputs"], kernel: Kernel) -> Float[Array, "... outputs"]:
     """One flat product, whatever the input's leading axes."""
-    return _product(inputs.reshape(-1, inputs.shape[-1]), kernel).reshape(*inputs.shape[:-1], -1)
+    return (inputs.reshape(-1, inputs.shape[-1]) @ kernel.T).reshape(*inputs.shape[:-1], -1)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

@@ -74,7 +74,7 @@ class Setup:
         """For slots of whole images. A decoder that takes lanes gets one for each usual caption."""
         pairs, slots, lanes = self.data.pairs, self.data.all_slots, 1
         is_thin = batch_images <= THIN_BATCH or jax.default_backend() != "cpu"
-        if self.architecture.takes_lanes and is_thin:
+        if self.config.train.side_by_side and self.architecture.takes_lanes and is_thin:
             lanes = statistics.median_low(map(len, slots))
         widths = row_widths(pairs.lengths(slots, lanes), shapes, 4 if lanes == 1 else 1)
         return Plan(pairs, sets, batch_images, [self.config.seed, stream], widths, lanes)

@@ -18,7 +18,7 @@ def tiny_setup(dataset, model=None, folds=3, words="all", in_memory="auto", **de
         "seed": SEED,
         "data": {"min_word_count": 20, "max_words": 14, "words": words},
         "model": SIZES | DEPTHS | (model or {}),
-        "train": {"learning_rate": 0.01, "shapes": 1},
+        "train": {"learning_rate": 0.01, "shapes": 1, "side_by_side": True},
         "curriculum": {"folds": folds, "review_epochs": 2},
         "self_critical": {"epochs": 1, "samples": 3, "temperature": 0.8, "learning_rate": 0.01},
         "input": {"in_memory": in_memory},

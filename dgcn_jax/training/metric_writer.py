@@ -38,7 +38,9 @@ class MetricWriter:
         events = (workdir / "tensorboard" / phase).resolve()
         events.mkdir(parents=True, exist_ok=True)
         # Not a SummaryWriter, whose thread dies on a full disk and leaves its callers waiting.
-        self._events, self._first = EventsWriter(str(events / "events")), resumed_at + 1
+        # A file is named after the second, which two starts may share.
+        self._events = EventsWriter(str(events / "events"), f".{time.time_ns()}")
+        self._first = resumed_at + 1
         self._event(self._first, session_log=SessionLog(status=SessionLog.START))
 
     def _event(self, step: int, **content: Any) -> None:

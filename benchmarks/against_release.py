@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT, RELEASE = Path(__file__).resolve().parents[1], "b77126b"
 PARTS = (
     "compiling",
+    "compiling_loop",
     "second_paper",
     "second_paper_small",
     "input_from_disk",

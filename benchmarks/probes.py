@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,13 @@ def compiling(data: str) -> float:
     return _seconds(lambda: phase.update.lower(*arguments).compile())
 
 
+def compiling_loop(data: str) -> float:
+    """The same with the layers left in their loop, as on an accelerator."""
+    if not IS_RELEASE:
+        module("dgcn_jax.models.stack").unrolls = lambda: False
+    return compiling(data)
+
+
 def second_paper_small(data: str) -> float:
     sizes = {"model.width": 256, "model.embedding": 256, "model.attention_width": 128}
     return second_paper(data, **sizes, **{"train.batch_images": 16})
@@ -62,7 +70,7 @@ def second_paper(data: str, **fields: Any) -> float:
     for shape, batch in dict(zip(shapes, batches, strict=True)).items():
         step(batch)
         module("jax").block_until_ready(state)
-        times[shape] = _seconds(lambda: step(batch))  # noqa: B023
+        times[shape] = statistics.median(_seconds(partial(step, batch)) for _ in range(3))
     return statistics.mean(map(times.__getitem__, shapes))
 
 

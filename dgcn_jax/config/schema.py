@@ -1,4 +1,4 @@
-"""A run's settings as frozen dataclasses. The defaults are those of `dual_gcn:paper`.
+"""A run's settings as frozen dataclasses. The defaults give the model of `dual_gcn:paper`.
 
 Config files and flags edit an `ml_collections.ConfigDict` of the same shape, and `freeze` checks
 it afterwards, so nothing is derived from a value that a flag may still override.

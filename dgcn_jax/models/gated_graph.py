@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.data.grid import pool_to_grid
+from dgcn_jax.models.distances import weighted_distances
 from dgcn_jax.models.graphs import pass_messages
 from dgcn_jax.models.layers import ZeroGate, mean_pool_weights
 from dgcn_jax.models.linear import Linear
@@ -17,8 +18,6 @@ from dgcn_jax.types import Dropout, Images, Memory
 
 Nodes = Float[Array, "images regions width"]
 Edges = Float[Array, "images receivers senders"]
-
-ROWS_AT_ONCE = 4
 
 
 def grid_edges(regions: int, diagonal: bool) -> Bool[np.ndarray, "receivers senders"]:
@@ -49,15 +48,7 @@ class GatedGraph(nnx.Module):
         degree = present.sum(axis=-1, keepdims=True)
         if self.edge is None:
             return present, degree
-        direction = self.edge.kernel[0]
-
-        # A few rows at a time, and again for the gradient, so that no array holds every pair's
-        # difference: at the paper's size, that would be 1.3 GB.
-        @jax.checkpoint
-        def row(node: Float[Array, "images width"]) -> Float[Array, "images senders"]:
-            return (jnp.abs(node[:, None] - nodes) * direction).sum(axis=-1)
-
-        scores = jax.lax.map(row, nodes.swapaxes(0, 1), batch_size=ROWS_AT_ONCE).swapaxes(0, 1)
+        scores = weighted_distances(nodes, self.edge.kernel[0])
         return present * jax.nn.sigmoid(scores + self.edge.bias), degree  # Eq. 6
 
     def __call__(self, nodes: Nodes, mask: Bool[Array, "images regions"]) -> Nodes:

@@ -1,4 +1,4 @@
-"""Layers of one shape under `scan`, so that one of them is compiled."""
+"""Layers of one shape under `scan`, so that an accelerator compiles one of them."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -14,6 +14,11 @@ Layer = TypeVar("Layer")
 Carry = TypeVar("Carry")
 
 
+def unrolls() -> bool:
+    """A CPU spends a seventh of a step on copying in and out of the loop."""
+    return jax.default_backend() == "cpu"
+
+
 def through(
     layers: Sequence[Layer],
     apply: Callable[[Layer, Carry, Dropout], Carry],
@@ -27,4 +32,8 @@ def through(
         return x
     stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *layers)
     rounds = stacked, jnp.arange(len(layers), dtype=jnp.uint32)
-    return jax.lax.scan(lambda x, one: (apply(one[0], x, drop_in(one[1])), None), x, rounds)[0]
+
+    def one_round(x: Carry, own: tuple[Layer, jax.Array]) -> tuple[Carry, None]:
+        return apply(own[0], x, drop_in(own[1])), None
+
+    return jax.lax.scan(one_round, x, rounds, unroll=unrolls())[0]

@@ -6,6 +6,7 @@ import pytest
 
 from dgcn_jax.config.schema import ModelConfig, TrainConfig
 from dgcn_jax.data.batches import pack_text
+from dgcn_jax.models.distances import weighted_distances
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.text.tokenizer import tokenize
@@ -13,7 +14,7 @@ from dgcn_jax.text.vocabulary import alphabetic
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.types import END, START, Batch, Memory
 from tests.models import second_paper as paper
-from tests.tiny import random_images, random_model
+from tests.tiny import assert_trees_close, random_images, random_model
 
 CAPTIONS = [[[4, 5, 6, END], [7, END]], [[8, 9, 10, 11, 4, END]]]
 METHOD = {"encoder": "gated_graph", "decoder": "gated_lstm", "graph_steps": 2}
@@ -49,6 +50,21 @@ def test_learned_edges_are_symmetric_and_leave_out_self_and_padding():
     expected = np.pad(paper.adjacency(params, nodes[0, :6], "learned"), (0, 1))
     np.testing.assert_allclose(edges, expected, atol=1e-6)
     assert edges[:6, :6][~np.eye(6, dtype=bool)].std() > 0.01
+
+
+def test_the_distances_gradient_is_that_of_their_formula():
+    random = np.random.default_rng(0)
+    nodes, direction, weights = (
+        random.normal(size=shape).astype(np.float32) for shape in ((2, 7, 5), (5,), (2, 7, 7))
+    )
+
+    def formula(nodes, direction):
+        return abs(nodes[:, :, None] - nodes[:, None]) @ direction
+
+    ours, expected = (
+        jax.vjp(f, nodes, direction)[1](weights) for f in (weighted_distances, formula)
+    )
+    assert_trees_close(ours, expected)
 
 
 def test_a_smaller_grid_is_the_mean_of_its_cells():

@@ -15,6 +15,7 @@ DEEP = {"encoder_layers": 3, "decoder_layers": 3, "dropout": 0.0}
 
 
 def test_scanned_and_stacked_layers_give_the_step_of_layers_in_turn(scenes, monkeypatch):
+    monkeypatch.setattr(stack, "unrolls", lambda: False)  # As on an accelerator.
     steps, arrays = [], []
     for most in (2, 9):
         for module in (stack, stacking):
@@ -26,6 +27,15 @@ def test_scanned_and_stacked_layers_give_the_step_of_layers_in_turn(scenes, monk
         assert phase.mesh.fetch(state.params).keys() == phase.params.keys()
     assert arrays[0] < arrays[1] / 2
     assert_trees_close(*steps)
+
+
+def test_a_cpu_and_an_accelerator_draw_the_same_masks(monkeypatch):
+    found = []
+    for unrolls in (True, False):
+        monkeypatch.setattr(stack, "unrolls", lambda: unrolls)  # noqa: B023
+        drop = dropout(0.5, jax.random.key(0))
+        found.append(stack.through([1.0, 2.0, 3.0], lambda n, x, d: d(x + n), jnp.ones(99), drop))
+    np.testing.assert_array_equal(*found)
 
 
 def test_layers_of_unlike_shapes_stay_apart_and_reviewers_keep_their_axis():

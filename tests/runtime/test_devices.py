@@ -99,7 +99,8 @@ def test_bfloat16_computes_with_float32_weights(scenes, paper):
 
 @pytest.mark.parametrize("paper", PAPERS)
 @pytest.mark.parametrize("kind", [*KINDS, "search"])
-def test_each_step_is_lowered_for_tpu_and_cuda(scenes, paper, kind):
+def test_each_step_is_lowered_for_tpu_and_cuda(scenes, paper, kind, monkeypatch):
+    monkeypatch.setattr("dgcn_jax.models.stack.unrolls", lambda: False)
     deep = {"encoder_layers": 3, "decoder_layers": 3}
     setup = tiny_setup(scenes, PAPERS[paper] | deep, precision="bfloat16")
     phase = make_phase(setup, kind)

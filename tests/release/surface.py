@@ -25,7 +25,7 @@ from dgcn_jax.config.variants import ALIASES, VARIANTS
 from tests.tiny import SIZE_FLAGS, tsv_row
 
 RECORDS = Path(__file__).resolve().with_name("records")
-RECIPES = ("coco", "flickr8k", "flickr30k")
+RECIPES = ("coco", "coco_sentences", "flickr8k", "flickr30k")
 CONFIGS = ("dual_gcn", "context_attention")
 
 

@@ -1,0 +1,83 @@
+"""What a release made of photos and sentences: a data set with embeddings, a bank and a model.
+
+For a new format version, add an archive: `python -m tests.release.test_stored_photos VERSION`.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from dgcn_jax.cli.app import main
+from dgcn_jax.data.store import Dataset
+from tests.extractor_fixtures import make_picture, save_checkpoint
+from tests.tiny import SIZE_FLAGS
+
+STORED = Path(__file__).resolve().parents[1] / "commands/stored"
+SENTENCES = [f"A w{n % 7} by the w{n // 7}." for n in range(40)]
+MODELS = ("bank", "model")
+
+
+def caption(model, output):
+    search = [] if model == "bank" else ["--beam=2"]  # Rounding could change a sample.
+    main(
+        ["caption", f"--model={model}", "photos", "--weights=siglip", f"--output={output}", *search]
+    )
+
+
+def store(version):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
+        save_checkpoint(Path("siglip"), "siglip")
+        Path("photos").mkdir()
+        for n in range(20):
+            make_picture(60, 40, n).save(f"photos/{n}.png")
+        rows = (f"{n}.png,The w{n % 3} and Zed." for n in range(20))
+        Path("c.csv").write_text("\n".join(["image,caption", *rows]))
+        Path("s.txt").write_text("\n".join(SENTENCES))
+        flags = "--sentences=s.txt", "--weights=siglip", "--input-size=60"
+        main(["bank", "--out=bank", *flags])
+        main(["prepare", "--captions=c.csv", "--images=photos", "--out=data", *flags])
+        main(["train", "--config=dual_gcn:small", *SIZE_FLAGS, "--data=data", "--workdir=run"])
+        shutil.move("run/model", "model")
+        for model in MODELS:
+            caption(model, f"{model}.jsonl")
+        for spare in ("run", "cache"):
+            shutil.rmtree(spare)
+        with tarfile.open(STORED / f"photos-{version}.tar.xz", "x:xz") as archive:
+            archive.add(".")
+
+
+@pytest.fixture(params=sorted(STORED.glob("photos-*")), ids=lambda path: path.name)
+def unpacked(request, tmp_path, monkeypatch):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_data_set_holds_its_embeddings_and_sentences(unpacked):
+    dataset = Dataset(Path("data"))
+    assert [len(dataset.split(name)) for name in ("train", "val", "test")] == [16, 2, 2]
+    assert dataset.regions(7).embedding.shape == (16,)
+    assert (dataset.sentences.texts, dataset.sentences.vectors.shape) == (SENTENCES, (40, 16))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_model_gives_its_captions(unpacked, model):
+    caption(model, "now.jsonl")
+    now, then = (
+        [json.loads(line)["caption"] for line in Path(name).read_text().splitlines()]
+        for name in ("now.jsonl", f"{model}.jsonl")
+    )
+    # Another processor's rounding of the features may flip a close choice.
+    assert sum(a == b for a, b in zip(now, then, strict=True)) >= 18
+
+
+if __name__ == "__main__":
+    store(sys.argv[1])

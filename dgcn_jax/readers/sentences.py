@@ -5,10 +5,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions import log_skipped, nothing_in
 from dgcn_jax.readers.containers import read_file
 from dgcn_jax.readers.mentions import Mention
 from dgcn_jax.readers.merging import cleaned
+from dgcn_jax.readers.names import is_photo
 from dgcn_jax.readers.options import CaptionOptions
 from dgcn_jax.records import Skipped
 
@@ -25,6 +27,9 @@ def read_sentences(paths: Sequence[Path], options: CaptionOptions) -> list[str]:
         rows = list(read_file(path, options))
         skipped += [row for row in rows if isinstance(row, Skipped)]
         found = [row for row in rows if isinstance(row, Mention)]
+        texts = [text for row in found for text in row.image.captions]
+        if len(texts) < 2 * sum(map(is_photo, texts)):
+            raise DgcnError(f"{path} lists the file names of photos, not sentences.")
         # An image's split may be given apart from its captions.
         held = {row.image.id for row in found if row.image.split in ("val", "test")}
         for row in found:

@@ -75,8 +75,9 @@ def test_val_and_test_are_left_out_and_counted_once(file):
         ("n,Satz\n1,Ein Hund\n", "'n', 'Satz'.*--caption-column"),
         ("Bild,Satz\na.jpg,Ein Hund\n", "'Bild', 'Satz'.*--caption-column"),
         ("café".encode("cp1252"), "--encoding"),
+        ("image\na.jpg\nb.jpg\n", "file names of photos"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_refusals(file, content, message):
     with pytest.raises(DgcnError, match=message):

@@ -21,6 +21,7 @@ from dgcn_jax.api.images import (
     is_features,
     is_one_image,
 )
+from dgcn_jax.api.locations import locations
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.captioner import RegionCaptioner
 from dgcn_jax.inference.description import Description, check_count
@@ -105,11 +106,9 @@ class Captioner:
         `weights` says where a local extractor now lies, and `allow_import` lets a model import
         the encoder or decoder that it names. The rest replace the model's own search.
         """
-        paths = [path] if isinstance(path, str | os.PathLike) else path
-        folders = [os.fspath(one) for one in paths]
         given = {"search": search, "samples": samples, "seed": seed, **_known(controls, Controls)}
         given |= {"beam": beam, "length_penalty": length_penalty}
-        return cls(load(*folders, allow_import=allow_import, **given), weights)
+        return cls(load(*locations(path), allow_import=allow_import, **given), weights)
 
     def using(self, **search: Unpack[Search]) -> Self:
         """The same model with these changes to its search. Nothing is loaded again."""

@@ -2,11 +2,11 @@
 
 import itertools
 import logging
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from dgcn_jax.api.locations import Location, location, locations
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.runtime.messages import show_messages
 from dgcn_jax.storage.files import user_path
@@ -17,18 +17,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Location = str | os.PathLike[str]
-
-
-def _locations(given: Location | Iterable[Location]) -> list[str]:
-    try:
-        return [os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
-    except TypeError:
-        raise DgcnError(f"Give a path or a list of paths, and not {given!r:.80}.") from None
-
 
 def _paths(given: Location | Sequence[Location]) -> list[Path]:
-    return list(map(user_path, _locations(given)))
+    return list(map(user_path, locations(given)))
 
 
 def prepare(
@@ -82,7 +73,7 @@ def prepare(
     parts = (records,) if isinstance(records, str) else tuple(records)
     summary = preparation.prepare(
         captions=_paths(captions),
-        out=os.fspath(out),
+        out=location(out),
         images=None if images is None else user_path(images),
         features=_paths(features),
         boxes=_paths(boxes),
@@ -119,9 +110,9 @@ def train(
     if not (callback is None or callable(callback)):
         raise DgcnError(f"callback must be a function of one dictionary, not {callback!r:.80}.")
     given = {**(overrides or {}), **({"data.dir": data} if data else {})}
-    settings = Settings.of(os.fspath(config), given)
-    location = os.fspath(workdir or settings.default_workdir(variant))
-    return pipeline.train(settings, location, variant, callback).summary
+    settings = Settings.of(location(config), given)
+    folder = location(workdir or settings.default_workdir(variant))
+    return pipeline.train(settings, folder, variant, callback).summary
 
 
 def evaluate(
@@ -143,10 +134,10 @@ def evaluate(
     from dgcn_jax.inference.per_image import worst_first
 
     show_messages()
-    captioner = model if isinstance(model, Captioner) else Captioner.load(_locations(model))
+    captioner = model if isinstance(model, Captioner) else Captioner.load(model)
     done = assess(
         captioner._captioner,
-        os.fspath(data),
+        location(data),
         split,
         "both" if meteor else "none",
         user_path(save_captions) if save_captions else None,
@@ -168,7 +159,7 @@ def compare(
     from dgcn_jax.experiment import comparison
 
     show_messages()
-    return comparison.compare(_locations(runs), split, metric, os.fspath(data) if data else None)
+    return comparison.compare(locations(runs), split, metric, location(data) if data else None)
 
 
 def score(

@@ -9,6 +9,7 @@ default gives the old behaviour, and better values go into the presets.
 
 import dataclasses
 import math
+import numbers
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -300,6 +301,8 @@ def build(section: type, values: Mapping[str, Any], prefix: str = "config.") -> 
             raise DgcnError(
                 f"{prefix}{name} is {value!r}, and must be one of {names}, or package.module:Class."
             )
+        elif "range" in rules and not isinstance(value, numbers.Real):
+            raise DgcnError(f"{prefix}{name} is {value!r}, and must be a number.")
         elif "range" in rules and not rules["range"][0] <= value < rules["range"][1]:
             low, below = rules["range"]
             limit = f" and below {below}" if below < math.inf else ""

@@ -134,7 +134,7 @@ class Scored:
             record[name] = float(np.mean(values))
             record[f"{name} sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
         own = estimate(row.by_image)
-        record[f"{self._metric} low"] = own.mean - own.margin
+        record[f"{self._metric} low"] = max(own.mean - own.margin, 0.0)  # No score is below 0.
         record[f"{self._metric} high"] = own.mean + own.margin
         gain = difference(row.by_image, baseline.by_image, row.seeds == baseline.seeds)
         against = [gain.mean, gain.mean - gain.margin, gain.mean + gain.margin, gain.within_noise]

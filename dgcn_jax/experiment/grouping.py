@@ -57,6 +57,8 @@ def _expanded(location: str) -> list[str]:
     if is_remote(location):
         return [location.rstrip("/")]
     folder = user_path(location)
+    if (folder / "study.json").exists():
+        raise DgcnError(f"{folder} is a study. To compare its rows, give {folder}/runs/*")
     seeds = [] if (folder / "config.json").exists() else sorted(folder.glob("seed-*/config.json"))
     return [str(file.parent) for file in seeds] or [str(folder)]
 

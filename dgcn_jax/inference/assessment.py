@@ -1,6 +1,7 @@
 """`dgcn evaluate`, for the command and the Python API alike."""
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from dgcn_jax.inference.loading import AnyCaptioner
 from dgcn_jax.inference.per_image import check_destination, worst_first, write_records
 from dgcn_jax.records import SPLITS
 from dgcn_jax.storage.cloud import local_copy
+
+_RESULTS = re.compile(rb'\s*($|\[\s*(\]|\{[^}]*"image_id"))')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +37,16 @@ class Assessment:
         }
 
 
+def _check_results_file(path: Path) -> None:
+    """Before the captioning. Only earlier results are replaced."""
+    if path.is_dir():
+        raise DgcnError(f"--save-captions takes a file, and {path} is a folder.")
+    if path.is_file():
+        with path.open("rb") as file:
+            if not _RESULTS.match(file.read(2**16)):
+                raise DgcnError(f"{path} holds no COCO results. Give another --save-captions.")
+
+
 def assess(
     captioner: AnyCaptioner,
     data: str,
@@ -44,6 +57,8 @@ def assess(
 ) -> Assessment:
     if split not in (None, *SPLITS):
         raise DgcnError(f"The split is {split!r}, and must be one of {', '.join(SPLITS)}.")
+    if save_captions:
+        _check_results_file(save_captions)
     if per_image:
         check_destination(per_image)
         if save_captions and save_captions.resolve() == per_image.resolve():

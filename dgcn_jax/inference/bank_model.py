@@ -69,6 +69,9 @@ class BankCaptioner:
             f"consensus of the nearest of {count:,} sentences"
         )
 
+    def sentences(self) -> list[list[str]]:
+        return list(map(tokenize, self._texts))
+
     def extractor(self, weights: Path | None) -> ExtractorSpec:
         spec = self.features_from.extractor
         assert spec is not None

@@ -108,6 +108,9 @@ class RegionCaptioner:
     def seen(self) -> list[SeenImages]:
         return [model.seen for model in self.models]
 
+    def sentences(self) -> list[list[str]]:
+        return [words for model in self.models for words in model.sentences()]
+
     def extractor(self, weights: Path | None) -> ExtractorSpec:
         return self.model.extractor(weights)
 

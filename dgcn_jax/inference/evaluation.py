@@ -12,7 +12,7 @@ from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.description import Description
 from dgcn_jax.inference.loading import AnyCaptioner
-from dgcn_jax.inference.seen_images import overlap_warnings
+from dgcn_jax.inference.seen_images import overlap_warnings, sentence_warnings
 from dgcn_jax.inference.stored_regions import regions_for
 from dgcn_jax.inference.variety import Variety
 from dgcn_jax.metrics.scores import Scorer, Scores
@@ -55,8 +55,10 @@ def evaluate(
         remedy = f"Give --split {present}." if present else "Prepare it with captioned photos."
         raise DgcnError(f"{dataset.folder} has no {split} split. {remedy}")
     examples = [dataset.examples[index] for index in indices]
-    seen = () if split == "train" else captioner.seen
-    overlap = overlap_warnings(seen, captioner.sources[0], dataset, split)
+    overlap = []
+    if split != "train":
+        overlap += overlap_warnings(captioner.seen, captioner.sources[0], dataset, split)
+        overlap += sentence_warnings(captioner.sentences(), dataset, split)
     own = hosts.share(indices)
     stream = captioner.describe(regions_for(captioner.features_from, dataset, own))
     bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)

@@ -26,7 +26,7 @@ from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.text.vocabulary import Vocabulary
-from dgcn_jax.types import Params
+from dgcn_jax.types import PAD, Params
 
 SEEN = "training-images.safetensors"
 
@@ -79,6 +79,11 @@ class TrainedModel:
     @property
     def feature_width(self) -> int:
         return self.bank.vectors.shape[1]
+
+    def sentences(self) -> list[list[str]]:
+        """The words of each that it learned without a photo."""
+        tokens = self.bank.sentences.tokens if self.bank.sentences else None
+        return [] if tokens is None else [self.vocabulary.official(x[x != PAD]) for x in tokens]
 
     def save(self, folder: Path) -> None:
         with writing_model(folder) as (scratch, header):

@@ -29,6 +29,9 @@ class Results:
 
 def read_references(paths: Sequence[Path], options: CaptionOptions) -> list[CaptionedImage]:
     """From caption files, and from data sets that `dgcn prepare` made."""
+    for path in paths:
+        if (path / "config.json").is_file() and (path / "checkpoints").is_dir():
+            raise DgcnError(f"{path} is a run. Give its data set, or its references-*.json.")
     prepared = list(filter(_is_prepared, paths))
     images = [image for folder in prepared for image in _prepared_references(folder)]
     if files := [path for path in paths if path not in prepared]:

@@ -1,7 +1,7 @@
 """The images that a model and its ancestors were trained on, known again without their names."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.records import ImageId
 from dgcn_jax.storage.digests import digest
+from dgcn_jax.text.tokenizer import tokenize
 
 SKETCH = 32
 
@@ -105,3 +106,17 @@ def overlap_warnings(
         "If they are the same images, the scores are too high.": named_alike,
     }
     return [text for text, count in warnings.items() if count]
+
+
+def sentence_warnings(
+    sentences: Iterable[Sequence[str]], dataset: Dataset, split: str, who: str = "the model"
+) -> list[str]:
+    """Of the images in `split` whose captions are among a model's `sentences`, given as words."""
+    known, indices = set(map(tuple, sentences)), dataset.split(split)
+    captions = (dataset.examples[index].captions for index in (indices if known else ()))
+    count = sum(any(tuple(tokenize(text)) in known for text in texts) for texts in captions)
+    warning = (
+        f"{count:,} of the {len(indices):,} {split} images have a caption among the sentences of "
+        f"{who}. If those were written for these images, the scores are too high."
+    )
+    return [warning] if count else []

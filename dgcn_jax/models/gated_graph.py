@@ -49,7 +49,7 @@ class GatedGraph(nnx.Module):
         if self.edge is None:
             return present, degree
         scores = weighted_distances(nodes, self.edge.kernel[0])
-        return present * jax.nn.sigmoid(scores + self.edge.bias), degree  # Eq. 6
+        return present * jax.nn.sigmoid(self.edge.add_bias(scores)), degree  # Eq. 6
 
     def __call__(self, nodes: Nodes, mask: Bool[Array, "images regions"]) -> Nodes:
         weights, degree = self.edges(nodes, mask)

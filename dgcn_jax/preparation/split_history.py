@@ -25,6 +25,8 @@ class SplitHistory:
     seed: int | None = None
     """None if it is not known: the first release recorded neither this nor the fractions."""
     fractions: Fractions = dataclasses.field(default_factory=dict)
+    current: set[str] = dataclasses.field(default_factory=set)
+    """The keys in the table of images."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -43,14 +45,19 @@ class SplitHistory:
                 with contextlib.suppress(DgcnError, KeyError, TypeError):
                     rows = read_table(file, check="checksums" in tables)
                     history.splits |= {row["key"]: row["split"] for row in rows}
+                    history.current |= {row["key"] for row in rows}
         return history
 
     def write(self, folder: Path) -> None:
-        write_json(folder / FILE, sealed(vars(self)), indent=0)
+        stored = {"splits": self.splits, "seed": self.seed, "fractions": self.fractions}
+        write_json(folder / FILE, sealed(stored), indent=0)
 
     def follow_content(self, before: Mapping[str, str], now: Mapping[str, str]) -> None:
         """A renamed or copied photo has the split of the original. Both give keys' stamps."""
-        by_content = {before[key]: split for key, split in self.splits.items() if key in before}
+        # A name that has left follows its photo, which a new seed may have moved since.
+        known = sorted(self.splits.keys() & before.keys(), key=lambda k: (k in self.current, k))
+        by_content = {before[key]: self.splits[key] for key in known}
+        self.splits |= {key: by_content[before[key]] for key in known if key not in self.current}
         for key, stamp in now.items():
             if stamp in by_content and (key not in self.splits or before.get(key) != stamp):
                 self.splits[key] = by_content[stamp]

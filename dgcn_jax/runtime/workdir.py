@@ -81,6 +81,23 @@ def is_finished(workdir: Path, config: Config, fingerprint: str) -> bool:
     return (workdir / "results.json").exists() and recorded(workdir) == (config, fingerprint)
 
 
+def changed_settings(workdir: Path, config: Config) -> list[str]:
+    """Those that would void the work in the folder."""
+    if not ((workdir / "config.json").exists() and _has_work(workdir)):
+        return []
+    before = flat(recorded(workdir)[0])
+    free: tuple[str, ...] = FREE_TO_CHANGE
+    for section, phase in (("fine_tune.", "fine-tuning"), ("self_critical.", "self-critical")):
+        if not any(workdir.glob(f"checkpoints/{phase}-*/*")):
+            free += (section,)
+    return [
+        f"config.{name} was {before[name]!r} and is now {value!r}"
+        for name, value in flat(config).items()
+        if value != before[name] and not name.startswith(free)
+        if not (name in FREE_TO_GROW and value > before[name])
+    ]
+
+
 def refuse_other_run(
     workdir: Path, location: str, config: Config, fingerprint: str | None, start: str | None
 ) -> None:
@@ -90,17 +107,7 @@ def refuse_other_run(
     stored = read_versioned(workdir / "config.json", FORMAT_VERSION)
     if not _has_work(workdir):
         return
-    before = flat(build(Config, stored["config"]))
-    free: tuple[str, ...] = FREE_TO_CHANGE
-    for section, phase in (("fine_tune.", "fine-tuning"), ("self_critical.", "self-critical")):
-        if not any(workdir.glob(f"checkpoints/{phase}-*/*")):
-            free += (section,)
-    differences = [
-        f"config.{name} was {before[name]!r} and is now {value!r}"
-        for name, value in flat(config).items()
-        if value != before[name] and not name.startswith(free)
-        if not (name in FREE_TO_GROW and value > before[name])
-    ]
+    differences = changed_settings(workdir, config)
     if fingerprint not in (None, stored["data_fingerprint"]):
         was = stored["config"]["data"]["dir"] or "the built-in scenes"
         differences.append(f"the data differs from what {was} held (features, captions or splits)")

@@ -9,7 +9,7 @@ from dgcn_jax.config.schema import FREE_OF_WEIGHTS, Config
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.inference.export import TrainedModel
-from dgcn_jax.inference.seen_images import SeenImages, overlap_warnings
+from dgcn_jax.inference.seen_images import SeenImages, overlap_warnings, sentence_warnings
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import Params
@@ -47,9 +47,10 @@ def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None
 
 
 def warn_of_overlap(model: TrainedModel, dataset: Dataset) -> None:
+    who, sentences = "the model of config.init_from", model.sentences()
     for split in ("val", "test"):
-        who = "the model of config.init_from"
-        for warning in overlap_warnings([model.seen], model.source, dataset, split, who):
+        images = overlap_warnings([model.seen], model.source, dataset, split, who)
+        for warning in (*images, *sentence_warnings(sentences, dataset, split, who)):
             log.warning(warning)
 
 

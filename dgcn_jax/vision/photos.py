@@ -79,6 +79,8 @@ def _reading(name: str) -> Iterator[None]:
             cause = f"it has more than {MAX_PIXELS:,} pixels; scale it down"
         elif isinstance(error, UnidentifiedImageError):
             cause = f"it is damaged, or is none of {', '.join(PHOTO_FORMATS)}"
+        elif isinstance(error, AssertionError):  # How Pillow meets an image whose file is closed.
+            cause = "its file was closed before it was loaded, or is damaged"
         else:
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise DgcnError(f"Cannot read the photo {name}: {cause}.") from error

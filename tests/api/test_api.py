@@ -151,6 +151,11 @@ def test_a_caption_is_explained_word_by_word(dgcn, photo_run, captioner, tmp_pat
         (lambda c: c.best(Image.new("RGB", (9, 9)), 0), "not 0"),
         (lambda _: dgcn_jax.train(overrides={"train.epoch": 1}), "Did you mean train.epochs"),
         (lambda _: dgcn_jax.train(overrides={"train.epochs": "many"}), "epochs"),
+        (lambda c: dgcn_jax.evaluate(c, None), "Give a path"),
+        (lambda c: dgcn_jax.evaluate(c, "data", save_captions="."), "is a folder"),
+        (lambda c: dgcn_jax.evaluate(c, "data", save_captions=__file__), "no COCO results"),
+        (lambda c: c.load(None), "Give a path"),
+        (lambda c: c.using(beam="3"), "must be a number"),
         (lambda _: dgcn_jax.score([HOSTILE], ["a dog"]), "list of one or more"),
     ],
 )

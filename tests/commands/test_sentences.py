@@ -35,7 +35,11 @@ def test_a_bank_captions_and_is_scored_like_any_model(dgcn, files, tmp_path):
     lines = dgcn("caption", "--model=bank", "photos").out.splitlines()
     assert [line.split("\t")[1] in SENTENCES for line in lines] == [True] * 20
     dgcn("prepare", "--captions=c.csv", "--images=photos", "--out=data", *files)
-    assert "no training" in dgcn("evaluate", "--model=bank", "--data=data", "--meteor=none").out
+    scoring = "evaluate", "--model=bank", "--data=data", "--meteor=none"
+    said = dgcn(*scoring)
+    assert "no training" in said.out and "among the sentences" not in said.err
+    dgcn("bank", "--sentences=c.csv", "--out=bank", *files)
+    assert "2 of the 2 test images have a caption among the sentences" in dgcn(*scoring).err
     assert "other files" in dgcn("bank", "--sentences=s.txt", "--out=photos", fails=True).err
 
 
@@ -49,6 +53,7 @@ def test_sentences_alone_train_a_model_that_photos_then_refine(dgcn, files, tmp_
     assert "nothing has checked this model" in done.err
     first = TrainedModel.load(tmp_path / "first/model")
     assert (first.phase, first.params["photo_gate.gain"].any()) == ("sentences", False)
+    assert first.sentences() == [text.lower().rstrip(".").split() for text in SENTENCES]
     words = Captioner.load("first/model").caption("photos/0.png").rstrip(".").split()
     assert set(words) <= {word for text in SENTENCES for word in text.rstrip(".").split()}
 

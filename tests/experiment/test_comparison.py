@@ -162,6 +162,7 @@ def test_the_first_releases_runs_compare_also_once_their_data_has_grown_or_moved
     [
         ("a ./a/", "given twice"),
         ("a nowhere", "nowhere is not a run"),
+        ("a study", "give study/runs/*"),
         ("a begun", "not a finished run"),
         ("a --split=test", "no scores on a test split"),
         ("a tiny", "there are 1"),
@@ -170,6 +171,8 @@ def test_the_first_releases_runs_compare_also_once_their_data_has_grown_or_moved
 def test_mistakes_are_named(dgcn, argv, cause):
     finished("a"), finished("begun"), finished("tiny", images=1)
     Path("begun/results.json").unlink()
+    Path("study").mkdir()
+    Path("study/study.json").touch()
     assert cause in dgcn("compare", *argv.split(), fails=True).err
 
 

@@ -64,6 +64,9 @@ def test_rows_of_ones_own_train_as_they_say_and_compare_gives_their_table(dgcn, 
     ours = (tmp_path / "table.csv").read_text().splitlines()
     compared = dgcn("compare", plain, short, "--format=csv").out.splitlines()
     assert [line.partition(",")[2] for line in ours] == [x.partition(",")[2] for x in compared]
+    changed = "--row", "new", "model.dropout=0.2", "--row", "plain", "model.dropout=0.4"
+    assert "row plain a new name" in dgcn(*flags, *changed, fails=True).err
+    assert not (tmp_path / "runs/new").exists()
 
 
 def test_a_sweep_multiplies_the_rows_and_each_gets_a_plain_folder():

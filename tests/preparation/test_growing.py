@@ -184,6 +184,14 @@ def test_the_command_keeps_its_seed_and_follows_photos_that_return_or_are_rename
     assert f"{moves(second, third).total()} images moved" in said.out
 
 
+def test_a_photo_that_gets_its_old_name_back_stays_where_a_new_seed_put_it(prepare):
+    first, _ = prepare({n: n for n in range(30)})
+    prepare(renamed := {n + 100: n for n in range(30)})
+    reseeded, _ = prepare(renamed, "--seed=5")
+    back, _ = prepare({n: n for n in range(30)})
+    assert moves(first, reseeded) and back == reseeded
+
+
 @pytest.mark.parametrize(
     "lost", [["splits.json", "features/*record*"], ["tables/images-*"], ["splits.json"]]
 )

@@ -35,7 +35,8 @@ def run_study(
         if (folder / "study.json").exists():
             read_versioned(folder / "study.json", FORMAT_VERSION)
         runs = Runs(settings, folder)
-        runs.check(rows)
+        every_seed = range(runs.base.seed, runs.base.seed + seeds)
+        runs.check(rows, every_seed)
         dataset = runs.dataset
         split = split or ("test" if len(dataset.split("test")) else "val")
         if len(dataset.split(split)) < 2:
@@ -43,7 +44,6 @@ def run_study(
                 f"A study needs two or more {split} images, and {dataset.folder} has fewer."
             )
         write_json(folder / "study.json", {"format_version": FORMAT_VERSION})
-        every_seed = range(runs.base.seed, runs.base.seed + seeds)
         for seed in every_seed:
             for row in rows:
                 runs.finish(row, seed)

@@ -13,7 +13,7 @@ from dgcn_jax.config.variants import DEFAULTS, find_variant
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.pipeline import finish, load_start, prepared, scenes, settled, users_data
 from dgcn_jax.experiment.study.rows import Row
-from dgcn_jax.runtime.workdir import is_finished
+from dgcn_jax.runtime.workdir import changed_settings, is_finished
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.training.checks import check_against_data
 from dgcn_jax.training.cross_review import REVIEWS, difficulties
@@ -57,7 +57,7 @@ class Runs:
                 name = usual
         return self._folder / "runs" / name / f"seed-{seed}"
 
-    def check(self, rows: Sequence[Row]) -> None:
+    def check(self, rows: Sequence[Row], seeds: Sequence[int]) -> None:
         """Refuses a row that cannot run before any has begun."""
         own: dict[Config, str] = {}
         for row in rows:
@@ -66,6 +66,13 @@ class Runs:
             except DgcnError as error:
                 remedy = ", which --rows can leave out" * row.is_published
                 raise DgcnError(f"Cannot run {row.name}{remedy}.", *error.args) from None
+            for seed in seeds:
+                folder = self.workdir(row, seed)
+                if changes := changed_settings(folder, dataclasses.replace(config, seed=seed)):
+                    raise DgcnError(
+                        f"{folder} belongs to another run: {'; '.join(changes)}. "
+                        f"Give the row {row.name} a new name, or the study another --workdir."
+                    )
             if not row.variant and own.setdefault(config, row.name) != row.name:
                 raise DgcnError(
                     f"The rows {own[config]} and {row.name} have the same settings. A --config "

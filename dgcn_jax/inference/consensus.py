@@ -78,8 +78,14 @@ class Frequencies:
         evidence: Sequence[Tokens],
         weights: Float[np.ndarray, " captions"],
     ) -> Float[np.ndarray, " candidates"]:
-        """Each candidate's weighted mean CIDEr-D against the evidence, from 0 to 10."""
-        return self.cider([*candidates, *evidence], len(candidates)) @ weights / weights.sum()
+        """Each candidate's weighted mean CIDEr-D against the evidence, from 0 to 10.
+
+        Those of the same words tie exactly, or rounding would choose their punctuation.
+        """
+        means = self.cider([*candidates, *evidence], len(candidates)) @ weights / weights.sum()
+        first: dict[bytes, int] = {}
+        words = (one[one > END].astype(np.int64).tobytes() for one in candidates)
+        return means[[first.setdefault(one, n) for n, one in enumerate(words)]]
 
     def holds(self, caption: Tokens) -> bool | None:
         """Whether a training image has this caption, word for word."""

@@ -35,3 +35,10 @@ def test_the_weights_decide_and_training_captions_are_known():
     for weights, best in [([2, 1, 9], 0), ([1, 2, 9], 1)]:
         assert frequencies.agreement([dog, cat], evidence, np.array(weights)).argmax() == best
     assert [frequencies.holds(one) for one in (np.array([4]), dog)] == [True, False]
+
+
+def test_candidates_of_the_same_words_tie_whatever_the_rounding(monkeypatch):
+    dog, cat = np.array([4, 5, END]), np.array([6, 7, END])
+    monkeypatch.setattr(Frequencies, "cider", lambda *_: np.array([[1.0], [0.5], [1.0000001]]))
+    found = Frequencies({}).agreement([dog, cat, np.append(dog, PAD)], [dog], np.ones(1))
+    assert found.tolist() == [1.0, 0.5, 1.0]

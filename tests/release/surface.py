@@ -120,6 +120,8 @@ def signatures():
 
 def _keys(value, path=""):
     """The type at each path. A list's items share one."""
+    if path.endswith(("/warnings", "/preset/values")):  # They vary with the run and the defaults.
+        return {path: type(value).__name__}
     if isinstance(value, dict):
         return {k: t for key in value for k, t in _keys(value[key], f"{path}/{key}").items()}
     if isinstance(value, list):

@@ -4,6 +4,7 @@ For a new release, add an archive: `python -m tests.release.test_stopped_runs VE
 """
 
 import contextlib
+import itertools
 import json
 import shutil
 import signal
@@ -30,9 +31,12 @@ STOPS = [
 ]
 
 
-def command(config, workdir):
-    """Only the model's size is changed, since the preset's checkpoints take 200 MB."""
+def command(config, workdir, version):
+    """The model is smaller than the preset's, whose checkpoints take 200 MB."""
     flags = *SIZE_FLAGS, "--config.log.every_steps=1", "--config.data.dir=data"
+    if version > 1 and config == "dual_gcn":  # The preset leaves these phases out for 60 scenes.
+        phases = "curriculum.schedule=annealing", "curriculum.folds=2", "self_critical.epochs=2"
+        flags += tuple(f"--config.{field}" for field in phases)
     return ["train", f"--config={config}:small", *flags, f"--workdir={workdir}"]
 
 
@@ -50,12 +54,12 @@ def store(version):
         write_scenes(Path("data"), 60)
         for config, kind in STOPS:
             with stop_half_way(kind), contextlib.suppress(SystemExit):
-                main(command(config, config))
+                main(command(config, config, int(version)))
             shutil.copytree(
                 config, f"{config}-{kind}", ignore=shutil.ignore_patterns("tensorboard")
             )
         for config in dict(STOPS):
-            main(command(config, config))
+            main(command(config, config, int(version)))
             shutil.move(f"{config}/metrics.jsonl", f"{config}-whole.jsonl")
             shutil.rmtree(config)
         with tarfile.open(STORED / f"stopped-{version}.tar.xz", "x:xz") as archive:
@@ -70,18 +74,26 @@ def settings(workdir):
     return dict(flatten(json.loads(Path(workdir, "config.json").read_text())["config"]))
 
 
-@pytest.mark.parametrize("archive", sorted(STORED.glob("stopped-*")), ids=lambda path: path.name)
-@pytest.mark.parametrize(("config", "kind"), STOPS)
+def cases():
+    """Each archive has one stop in the quick tier."""
+    for archive, stop in itertools.product(sorted(STORED.glob("stopped-*")), STOPS):
+        marks = [] if stop == STOPS[1] else [pytest.mark.slow]
+        yield pytest.param(archive, *stop, marks=marks, id="-".join([archive.name, *stop]))
+
+
+@pytest.mark.parametrize(("archive", "config", "kind"), list(cases()))
 def test_the_same_command_resumes(dgcn, archive, config, kind, tmp_path, monkeypatch):
     with tarfile.open(archive) as stored:
         stored.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     workdir = f"{config}-{kind}"
     began_with, before = settings(workdir), lines(f"{workdir}/metrics.jsonl")
-    printed = dgcn(*command(config, workdir)).err
+    version = int(archive.name.partition(".")[0].removeprefix("stopped-"))
+    printed = dgcn(*command(config, workdir, version)).err
     assert f"Resuming {before[-1]['phase']} at step {before[-1]['step']}." in printed
     assert settings(workdir).items() >= began_with.items()
-    assert printed.count("goes on with the preset values that it began with") == 1
+    if version == 1:  # The presets have changed since.
+        assert printed.count("goes on with the preset values that it began with") == 1
 
     after, whole = lines(f"{workdir}/metrics.jsonl"), lines(f"{config}-whole.jsonl")
     assert after[: len(before)] == before

@@ -56,6 +56,7 @@ def unpacked(request, tmp_path, monkeypatch):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+    return int(request.param.name.partition(".")[0].removeprefix("format-"))
 
 
 def test_a_data_set_holds_what_was_stored(unpacked):
@@ -96,10 +97,10 @@ def test_todays_small_preset_starts_from_a_stored_model(dgcn, unpacked):
     assert "2 of the 8 val images" in results["stages"]["cross-entropy"]["warnings"]["val"][0]
 
 
-@pytest.mark.parametrize(
-    ("config", "cause"), [("dual_gcn", "are images"), ("context_attention", "have the ids")]
-)
-def test_a_stored_model_knows_its_training_images(unpacked, config, cause):
+@pytest.mark.parametrize("config", RUNS)
+def test_a_stored_model_knows_its_training_images(unpacked, config):
+    # Version 1 kept the images' features only for the image graph.
+    cause = "have the ids" if (unpacked, config) == (1, "context_attention") else "are images"
     model = TrainedModel.load(Path(config, "model"))
     assert not overlap_warnings([model.seen], model.source, Dataset(Path("data")), "val")
     move_to_val(0)

@@ -51,8 +51,12 @@ class GridNetwork(nnx.Module):
         self.normalise, self.backbone, self.grid = _Normalise(checkpoint), backbone, grid
 
     def __call__(self, pixels: UInt8[Array, "photos side side 3"], extents: Extents) -> Found:
-        maps, embed = self.backbone(self.normalise(pixels)), getattr(self.backbone, "embed", None)
-        boxes = jnp.tile(grid_boxes((0, 0, 1, 1), self.grid), (len(pixels), 1, 1))
+        return self._found(self.backbone(self.normalise(pixels)))
+
+    @jax.jit  # For a backbone that runs outside JAX, where each operation would be compiled alone.
+    def _found(self, maps: Float[Array, "photos rows columns width"]) -> Found:
+        embed = getattr(self.backbone, "embed", None)
+        boxes = jnp.tile(grid_boxes((0, 0, 1, 1), self.grid), (len(maps), 1, 1))
         return Found(pool_to_grid(maps, self.grid), boxes, embeddings=embed and embed(maps))
 
 

@@ -161,11 +161,19 @@ class Siglip(nnx.Module):
     def __call__(
         self, pixels: Float[Array, "photos side side 3"]
     ) -> Float[Array, "photos rows rows width"]:
+        """What surrounds the layers is compiled by itself, since 8-bit ones run outside JAX."""
+        return self._map(self.layers(self._patches(pixels)))
+
+    @jax.jit
+    def _patches(self, pixels: Array) -> Float[Array, "photos patches width"]:
         photos, rows = len(pixels), pixels.shape[1] // self.patch
         pixels = pixels[:, : rows * self.patch, : rows * self.patch]
         patches = pixels.reshape(photos, rows, self.patch, rows, -1).swapaxes(2, 3)
-        x = patches.reshape(photos, rows * rows, -1) @ self.kernel[...] + self.offsets[...]
-        x = self.norm(self.layers(x))
+        return patches.reshape(photos, rows * rows, -1) @ self.kernel[...] + self.offsets[...]
+
+    @jax.jit
+    def _map(self, x: Array) -> Array:
+        x, rows = self.norm(x), self.input_size // self.patch
         if self.pool is not None:
             x = jnp.concatenate([x, jnp.broadcast_to(self.pool(x)[:, None], x.shape)], axis=-1)
-        return x.reshape(photos, rows, rows, -1)
+        return x.reshape(len(x), rows, rows, -1)

@@ -1,4 +1,4 @@
-"""A linear layer, laid out for the matrix products that XLA does fastest."""
+"""A linear layer that is one flat matrix product."""
 
 import functools
 
@@ -22,7 +22,7 @@ def _first_kernel(key: PRNGKeyArray, inputs: int, outputs: int) -> Kernel:
 
 
 class Linear(nnx.Module):
-    """The kernel has a row for each output, which a search reads about 1.5 times as fast."""
+    """The kernel has a row for each output, as the stored models have it."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ Carry = TypeVar("Carry")
 
 
 def unrolls() -> bool:
-    """A CPU spends a seventh of a step on copying in and out of the loop."""
+    """A CPU spends an eighth of a step on copying in and out of the loop."""
     return jax.default_backend() == "cpu"
 
 

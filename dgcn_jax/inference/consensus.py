@@ -83,9 +83,8 @@ class Frequencies:
         Those of the same words tie exactly, or rounding would choose their punctuation.
         """
         means = self.cider([*candidates, *evidence], len(candidates)) @ weights / weights.sum()
-        first: dict[bytes, int] = {}
-        words = (one[one > END].astype(np.int64).tobytes() for one in candidates)
-        return means[[first.setdefault(one, n) for n, one in enumerate(words)]]
+        hashes = list(map(_hash, candidates))
+        return means[list(map(hashes.index, hashes))]
 
     def holds(self, caption: Tokens) -> bool | None:
         """Whether a training image has this caption, word for word."""

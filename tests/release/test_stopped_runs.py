@@ -9,7 +9,6 @@ import json
 import shutil
 import signal
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -20,9 +19,9 @@ from dgcn_jax.cli.app import main
 from dgcn_jax.config.schema import flatten
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.training.phase import Phase
+from tests.release.archives import archives, enter, pack
 from tests.tiny import SIZE_FLAGS
 
-STORED = Path(__file__).resolve().parents[1] / "commands/stored"
 STOPS = [
     ("dual_gcn", "reviewers"),
     ("dual_gcn", "cross-entropy"),
@@ -62,8 +61,7 @@ def store(version):
             main(command(config, config, int(version)))
             shutil.move(f"{config}/metrics.jsonl", f"{config}-whole.jsonl")
             shutil.rmtree(config)
-        with tarfile.open(STORED / f"stopped-{version}.tar.xz", "x:xz") as archive:
-            archive.add(".")
+        pack("stopped", version)
 
 
 def lines(path):
@@ -76,19 +74,16 @@ def settings(workdir):
 
 def cases():
     """Each archive has one stop in the quick tier."""
-    for archive, stop in itertools.product(sorted(STORED.glob("stopped-*")), STOPS):
+    for archive, stop in itertools.product(archives("stopped"), STOPS):
         marks = [] if stop == STOPS[1] else [pytest.mark.slow]
         yield pytest.param(archive, *stop, marks=marks, id="-".join([archive.name, *stop]))
 
 
 @pytest.mark.parametrize(("archive", "config", "kind"), list(cases()))
 def test_the_same_command_resumes(dgcn, archive, config, kind, tmp_path, monkeypatch):
-    with tarfile.open(archive) as stored:
-        stored.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
+    version = enter(archive, tmp_path, monkeypatch)
     workdir = f"{config}-{kind}"
     began_with, before = settings(workdir), lines(f"{workdir}/metrics.jsonl")
-    version = int(archive.name.partition(".")[0].removeprefix("stopped-"))
     printed = dgcn(*command(config, workdir, version)).err
     assert f"Resuming {before[-1]['phase']} at step {before[-1]['step']}." in printed
     assert settings(workdir).items() >= began_with.items()

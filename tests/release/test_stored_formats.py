@@ -7,7 +7,6 @@ import contextlib
 import json
 import shutil
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -20,9 +19,9 @@ from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.inference.export import TrainedModel
 from dgcn_jax.inference.seen_images import overlap_warnings
 from dgcn_jax.records import CaptionedImage
+from tests.release.archives import archives, enter, pack
 from tests.tiny import SIZE_FLAGS
 
-STORED = Path(__file__).resolve().parents[1] / "commands/stored"
 RUNS = {
     "dual_gcn": ["--config.curriculum.folds=2", "--config.curriculum.review_epochs=1"],
     "context_attention": ["--config.self_critical.epochs=1"],
@@ -46,17 +45,12 @@ def store(version):
         for config in RUNS:
             main(list(train(config)))
             shutil.rmtree(f"{config}/tensorboard")
-        STORED.mkdir(exist_ok=True)
-        with tarfile.open(STORED / f"format-{version}.tar.xz", "x:xz") as archive:
-            archive.add(".")
+        pack("format", version)
 
 
-@pytest.fixture(params=sorted(STORED.glob("format-*")), ids=lambda path: path.name)
+@pytest.fixture(params=archives("format"), ids=lambda path: path.name)
 def unpacked(request, tmp_path, monkeypatch):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    return int(request.param.name.partition(".")[0].removeprefix("format-"))
+    return enter(request.param, tmp_path, monkeypatch)
 
 
 def test_a_data_set_holds_what_was_stored(unpacked):

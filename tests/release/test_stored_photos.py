@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -17,9 +16,9 @@ import pytest
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
 from tests.extractor_fixtures import make_picture, save_checkpoint
+from tests.release.archives import archives, enter, pack
 from tests.tiny import SIZE_FLAGS
 
-STORED = Path(__file__).resolve().parents[1] / "commands/stored"
 SENTENCES = [f"A w{n % 7} by the w{n // 7}." for n in range(40)]
 MODELS = ("bank", "model")
 
@@ -50,15 +49,12 @@ def store(version):
             caption(model, f"{model}.jsonl")
         for spare in ("run", "cache"):
             shutil.rmtree(spare)
-        with tarfile.open(STORED / f"photos-{version}.tar.xz", "x:xz") as archive:
-            archive.add(".")
+        pack("photos", version)
 
 
-@pytest.fixture(params=sorted(STORED.glob("photos-*")), ids=lambda path: path.name)
+@pytest.fixture(params=archives("photos"), ids=lambda path: path.name)
 def unpacked(request, tmp_path, monkeypatch):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
+    return enter(request.param, tmp_path, monkeypatch)
 
 
 def test_a_data_set_holds_its_embeddings_and_sentences(unpacked):

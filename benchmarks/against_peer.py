@@ -23,9 +23,9 @@ from dgcn_jax.runtime import bfloat16
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.loop import run_phase
 from dgcn_jax.training.phase import Phase, Span
-from dgcn_jax.training.self_critical import self_critical_phase
+from dgcn_jax.training.phases.self_critical import self_critical_phase
+from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.training.setup import Setup
-from dgcn_jax.training.supervised import supervised_phase
 from dgcn_jax.types import END, Batch
 
 BEAM, BEAM_STEPS = 5, 20

@@ -18,7 +18,7 @@ def measure(allocator: str) -> None:
     from benchmarks.setups import set_up
     from benchmarks.synthetic import write_dataset
     from benchmarks.timing import race, stepping
-    from dgcn_jax.training.supervised import supervised_phase
+    from dgcn_jax.training.phases.supervised import supervised_phase
 
     with tempfile.TemporaryDirectory() as scratch:
         dataset, words = write_dataset(Path(scratch), 256, 9484), {"data.words": "all"}

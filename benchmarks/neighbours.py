@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
-from dgcn_jax.data.neighbours import Index
+from dgcn_jax.retrieval.neighbours import Index
 
 WIDTH, CLUSTERS, SAMPLE = 2048, 200, 20
 

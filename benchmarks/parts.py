@@ -14,13 +14,13 @@ from PIL import Image
 from benchmarks.against_peer import Figures
 from benchmarks.setups import set_up
 from benchmarks.timing import Task, race, stepping
-from dgcn_jax.data.chunks import chunks
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.training.cross_review import assign_folds, reviewers_phase
+from dgcn_jax.pretrained.extractor import Extractor
+from dgcn_jax.pretrained.specs import choose_spec
+from dgcn_jax.runtime.chunks import chunks
+from dgcn_jax.training.phases.cross_review import assign_folds, reviewers_phase
+from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.training.setup import Setup
-from dgcn_jax.training.supervised import supervised_phase
-from dgcn_jax.vision.extractor import Extractor
-from dgcn_jax.vision.specs import choose_spec
 
 PEERS = {
     "siglip": ("SiglipVisionModel", "SiglipImageProcessorPil", 24),

@@ -28,7 +28,7 @@ def _setup(name: str, data: str, **fields: Any) -> Any:
 
 
 def _phase(setup: Any) -> Any:
-    return module("dgcn_jax.training.supervised").supervised_phase(setup, None)
+    return module("dgcn_jax.training.phases.supervised").supervised_phase(setup, None)
 
 
 def _seconds(task: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
@@ -95,7 +95,7 @@ def input_kept(data: str) -> float:
 
 def rating(data: str) -> float:
     """Eight untrained reviewers of the default preset, whose captions all run to the limit."""
-    setup, reviews = _setup("dual_gcn", data), module("dgcn_jax.training.cross_review")
+    setup, reviews = _setup("dual_gcn", data), module("dgcn_jax.training.phases.cross_review")
     folds = reviews.assign_folds(setup)
     phase = reviews.reviewers_phase(setup, folds, range(8))
     times = [

@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from dgcn_jax.readers.captions import read_captions
+from dgcn_jax.readers.captions.reading import read_captions
 
 Groups = Sequence[Sequence[str]]
 Side = Callable[[Groups], dict[str, float]]

@@ -13,7 +13,7 @@ if not __package__:
 
 from benchmarks.setups import set_up
 from benchmarks.synthetic import write_dataset
-from dgcn_jax.training.supervised import supervised_phase
+from dgcn_jax.training.phases.supervised import supervised_phase
 
 
 def main() -> None:

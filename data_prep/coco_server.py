@@ -55,7 +55,7 @@ def _check(flags: argparse.Namespace, others: Sequence[str]) -> None:
 
 def _progress_folder(flags: argparse.Namespace, others: Sequence[str]) -> Path:
     """Named by all that decides the captions, so that a rerun takes up only its own."""
-    from dgcn_jax.inference.locations import model_location
+    from dgcn_jax.saved.locations import model_location
     from dgcn_jax.storage.cloud import peek
 
     headers = []

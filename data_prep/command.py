@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained.specs import DEFAULT_EXTRACTOR, EXTRACTORS
 from dgcn_jax.runtime.messages import show_messages
 from dgcn_jax.storage.files import user_path
 from dgcn_jax.storage.os_errors import described
-from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, EXTRACTORS
 
 
 def recipe_parser(description: str | None) -> argparse.ArgumentParser:

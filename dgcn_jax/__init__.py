@@ -9,9 +9,9 @@ from dgcn_jax.records import Regions
 if TYPE_CHECKING:
     from dgcn_jax.api.captioner import Caption, Captioner
     from dgcn_jax.api.steps import compare, evaluate, prepare, score, train
+    from dgcn_jax.captioning.description import Description
     from dgcn_jax.data.scenes import make_scene
     from dgcn_jax.experiment.tables import Comparison
-    from dgcn_jax.inference.description import Description
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,7 +32,7 @@ _MODULES = {
     "Caption": "api.captioner",
     "Captioner": "api.captioner",
     "Comparison": "experiment.tables",
-    "Description": "inference.description",
+    "Description": "captioning.description",
     "make_scene": "data.scenes",
 }
 

@@ -22,14 +22,14 @@ from dgcn_jax.api.images import (
     is_one_image,
 )
 from dgcn_jax.api.locations import locations
+from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.captioning.description import Description, check_count
+from dgcn_jax.captioning.explanation import explain
+from dgcn_jax.captioning.loading import AnyCaptioner, load, with_attention
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.inference.description import Description, check_count
-from dgcn_jax.inference.explanation import explain
-from dgcn_jax.inference.loading import AnyCaptioner, load, with_attention
+from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.records import Regions
 from dgcn_jax.storage.files import user_path
-from dgcn_jax.vision.extractor import Extractor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

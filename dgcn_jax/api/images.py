@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.region_checks import checked_regions
+from dgcn_jax.readers.features.region_checks import checked_regions
+from dgcn_jax.readers.photos import as_shown, from_pixels, open_photo, read_photo
 from dgcn_jax.records import Regions
 from dgcn_jax.storage.files import user_path
-from dgcn_jax.vision.photos import as_shown, from_pixels, open_photo, read_photo
 
 Photo = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray

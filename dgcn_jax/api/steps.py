@@ -56,7 +56,7 @@ def prepare(
     """
     from dgcn_jax.preparation import prepare as preparation
     from dgcn_jax.preparation.captioned import SplitOptions
-    from dgcn_jax.readers.captions import CaptionOptions
+    from dgcn_jax.readers.captions.reading import CaptionOptions
 
     show_messages()
     if not (captions or sentences):
@@ -130,8 +130,8 @@ def evaluate(
     the worst first. For another search than the model's own, give a `Captioner`.
     """
     from dgcn_jax.api.captioner import Captioner
-    from dgcn_jax.inference.assessment import assess
-    from dgcn_jax.inference.per_image import worst_first
+    from dgcn_jax.evaluation.assessment import assess
+    from dgcn_jax.evaluation.per_image import worst_first
 
     show_messages()
     captioner = model if isinstance(model, Captioner) else Captioner.load(model)
@@ -170,7 +170,7 @@ def score(
     With `meteor`, also each METEOR that can be computed. The official one starts Java.
     """
     from dgcn_jax.metrics.scores import Scorer
-    from dgcn_jax.readers.merging import check_length
+    from dgcn_jax.readers.captions.merging import check_length
 
     show_messages()
     if isinstance(captions, str | Mapping) or isinstance(references, Mapping):

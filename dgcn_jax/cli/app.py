@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 import dgcn_jax
 from dgcn_jax.cli import bank, caption, compare, evaluate, prepare, report, score, study, train
+from dgcn_jax.cli.flag_names import flag_spelling
 from dgcn_jax.errors import DgcnError, Interrupted
 from dgcn_jax.runtime.allocator import keep_freed_memory
 from dgcn_jax.runtime.compile_cache import keep_compilations
@@ -48,6 +49,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if rest and args.command not in ("train", "study"):
         commands.choices[args.command].error(f"unrecognized arguments: {' '.join(rest)}")
     args.overrides, args.among_hosts = rest, False
+    args.with_flags = flag_spelling(*commands.choices.values())
     return args
 
 
@@ -55,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    show_messages()
+    show_messages(args.with_flags)
     keep_compilations()
     if argv is None:  # Our own process. Importing and tracing make many objects and little garbage.
         gc.set_threshold(50_000)
@@ -84,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             message, code = "stopped. If another host was lost, start all of them again.", 1
         else:
             raise
-    print(f"dgcn {args.command}: {inert(message)}", file=sys.stderr, flush=True)
+    print(f"dgcn {args.command}: {inert(args.with_flags(message))}", file=sys.stderr, flush=True)
     if args.among_hosts:
         os._exit(code)  # An orderly exit would wait for hosts that are waiting for this one.
     sys.exit(code)

@@ -16,8 +16,8 @@ from dgcn_jax.records import ImageId
 from dgcn_jax.runtime.messages import one_field
 
 if TYPE_CHECKING:
-    from dgcn_jax.inference.description import Description
-    from dgcn_jax.inference.new_images import NewImages
+    from dgcn_jax.captioning.description import Description
+    from dgcn_jax.captioning.new_images import NewImages
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class _Printed:
         return False
 
     def add(self, image_id: ImageId, one: Description) -> None:
-        from dgcn_jax.inference.result_files import as_record
+        from dgcn_jax.captioning.result_files import as_record
 
         if self._as_json:
             record = {"image_id": image_id, "caption": one.caption}
@@ -92,8 +92,8 @@ class _Printed:
 
 @contextlib.contextmanager
 def _sinks(args: argparse.Namespace, images: NewImages) -> Iterator[list[_Sink]]:
-    from dgcn_jax.inference.result_files import result_file
-    from dgcn_jax.inference.sidecars import Sidecars
+    from dgcn_jax.captioning.result_files import result_file
+    from dgcn_jax.captioning.sidecars import Sidecars
 
     sinks: list[_Sink] = []
     with contextlib.ExitStack() as stack:
@@ -123,10 +123,10 @@ def run(args: argparse.Namespace) -> None:
 
     from tqdm import tqdm
 
-    from dgcn_jax.inference.description import check_count
-    from dgcn_jax.inference.loading import with_attention
-    from dgcn_jax.inference.new_images import NewImages
-    from dgcn_jax.inference.variety import Variety, format_shares
+    from dgcn_jax.captioning.description import check_count
+    from dgcn_jax.captioning.loading import with_attention
+    from dgcn_jax.captioning.new_images import NewImages
+    from dgcn_jax.captioning.variety import Variety, format_shares
 
     check_count(args.n_best)
     captioner, variety, figures = load_captioner(args), Variety(), None

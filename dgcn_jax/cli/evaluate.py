@@ -13,7 +13,7 @@ from dgcn_jax.cli.score import flat_scores, format_scores
 from dgcn_jax.records import SPLITS
 
 if TYPE_CHECKING:
-    from dgcn_jax.inference.evaluation import Evaluation
+    from dgcn_jax.evaluation.split import Evaluation
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def describe(split: str, found: Evaluation) -> str:
     """The scores, under a line that says how they were obtained."""
-    from dgcn_jax.inference.variety import format_shares
+    from dgcn_jax.captioning.variety import format_shares
 
     lines = [
         f"Split {split}, {len(found.examples):,} images; {found.how}",
@@ -58,7 +58,7 @@ def describe(split: str, found: Evaluation) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dgcn_jax.inference.assessment import assess
+    from dgcn_jax.evaluation.assessment import assess
 
     meteor, files = "none" if args.no_meteor else args.meteor, (args.save_captions, args.per_image)
     done = assess(load_captioner(args), args.data, args.split, meteor, *files)

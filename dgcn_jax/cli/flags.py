@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from dgcn_jax.storage.files import user_path
 
 if TYPE_CHECKING:
-    from dgcn_jax.readers.captions import CaptionOptions
+    from dgcn_jax.readers.captions.reading import CaptionOptions
 
 
 def add_caption_flags(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_caption_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def caption_options(args: argparse.Namespace) -> CaptionOptions:
-    from dgcn_jax.readers.captions import CaptionOptions
+    from dgcn_jax.readers.captions.reading import CaptionOptions
 
     columns = args.image_column, args.caption_column, args.split_column
     return CaptionOptions(args.encoding, *columns, tuple(args.records or ()), args.photo_lists)

@@ -7,7 +7,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dgcn_jax.inference.loading import AnyCaptioner
+    from dgcn_jax.captioning.loading import AnyCaptioner
 
 
 def add_import_flag(parser: argparse.ArgumentParser) -> None:
@@ -51,8 +51,8 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def load_captioner(args: argparse.Namespace) -> AnyCaptioner:
-    from dgcn_jax.inference.loading import load
-    from dgcn_jax.inference.options import SearchOptions
+    from dgcn_jax.captioning.loading import load
+    from dgcn_jax.decoding.options import SearchOptions
 
     search = {field.name: vars(args).get(field.name) for field in dataclasses.fields(SearchOptions)}
     return load(*args.model, allow_import=args.allow_import, **search)

@@ -11,7 +11,7 @@ from dgcn_jax.cli.flags import (
     user_path,
 )
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.vision.specs import DEFAULT_EXTRACTOR, EXTRACTORS
+from dgcn_jax.pretrained.specs import DEFAULT_EXTRACTOR, EXTRACTORS
 
 
 class _Seed(argparse.Action):
@@ -100,4 +100,4 @@ def run(args: argparse.Namespace) -> None:
         sentences=args.sentences,
         keep_photos=not args.no_photos,
     )
-    print(summary)
+    print(args.with_flags(str(summary)))

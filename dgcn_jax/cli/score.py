@@ -80,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dgcn_jax.inference import scoring
+    from dgcn_jax.evaluation import scoring
 
     _check(args)
     options, paths = caption_options(args), filter(None, (args.results, args.compare))

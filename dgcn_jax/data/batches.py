@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dgcn_jax.config.schema import ModelConfig
-from dgcn_jax.data.bank import Bank, Rows, Vectors
-from dgcn_jax.data.chunks import chunks
 from dgcn_jax.data.plan import deal
 from dgcn_jax.data.shards import pooled
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.records import Regions
+from dgcn_jax.retrieval.bank import Bank, Rows, Vectors
+from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.types import START, Images, PackedCaptions, Retrieved, empty_images
 

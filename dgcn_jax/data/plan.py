@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from jaxtyping import Int
 
-from dgcn_jax.data.chunks import chunks
+from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.types import Tokens
 
 SLOT_CAPTIONS = 8

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Int
 from tqdm import tqdm
 
-from dgcn_jax.data.chunks import chunks
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.memory import available_memory
 from dgcn_jax.runtime.resident import Gather, Resident, room_on_device
 from dgcn_jax.types import Images, empty_images

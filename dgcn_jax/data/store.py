@@ -17,13 +17,13 @@ from jaxtyping import Float, Int
 
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
 from dgcn_jax.data.checksums import damaged, read_sealed, read_table, table_name, write_sealed
-from dgcn_jax.data.neighbours import Index
 from dgcn_jax.data.photo_store import COPIES, is_intact
-from dgcn_jax.data.sentences import Sentences
 from dgcn_jax.data.shards import ShardReader, ShardWriter, Stored, unwritable
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import CaptionedImage, ImageId, Regions
+from dgcn_jax.retrieval.neighbours import Index
+from dgcn_jax.retrieval.sentences import Sentences
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
 from dgcn_jax.storage.seals import SEAL, json_digest, seal_holds, sealed
 from dgcn_jax.types import Images, empty_images

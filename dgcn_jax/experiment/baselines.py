@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dgcn_jax.captioning.variety import REMEDY
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.inference.consensus import Frequencies
-from dgcn_jax.inference.evaluation import Evaluation
-from dgcn_jax.inference.variety import REMEDY
+from dgcn_jax.decoding.consensus import Frequencies
+from dgcn_jax.evaluation.split import Evaluation
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.tokenizer import tokenize

@@ -15,8 +15,8 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.grouping import Groups, differing_settings, grouped
 from dgcn_jax.experiment.intervals import PerImage, difference, estimate
 from dgcn_jax.experiment.tables import Comparison, Grid
-from dgcn_jax.inference.finished_run import FinishedRun, References
 from dgcn_jax.metrics.scores import Scorer
+from dgcn_jax.saved.finished_run import FinishedRun, References
 from dgcn_jax.storage.cloud import local_copy
 
 log = logging.getLogger(__name__)

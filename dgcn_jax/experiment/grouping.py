@@ -9,7 +9,7 @@ from typing import Any
 
 from dgcn_jax.config.schema import flat
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.inference.finished_run import FinishedRun
+from dgcn_jax.saved.finished_run import FinishedRun
 from dgcn_jax.storage.cloud import is_remote
 from dgcn_jax.storage.files import user_path
 

@@ -11,33 +11,33 @@ from pathlib import Path
 
 import numpy as np
 
+from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.config.schema import Config
 from dgcn_jax.config.settings import Preset, Settings
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.evaluation.model_card import trained_card
+from dgcn_jax.evaluation.stored_regions import extract_again
 from dgcn_jax.experiment.results import Result, Run, score_phases
-from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.inference.card_file import write_card
-from dgcn_jax.inference.export import TrainedModel
-from dgcn_jax.inference.locations import model_location
-from dgcn_jax.inference.model_card import trained_card
-from dgcn_jax.inference.stored_regions import extract_again
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of, holding, kept_subwords, record, refuse_other_run
+from dgcn_jax.saved.card_file import write_card
+from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.locations import model_location
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.checks import check_against_data
-from dgcn_jax.training.cross_review import difficulties
 from dgcn_jax.training.data import TrainingData
-from dgcn_jax.training.fine_tune import fine_tune_phase, load_resnet, set_resnet_apart
 from dgcn_jax.training.loop import Outcome, run_phase
 from dgcn_jax.training.metric_writer import Callback
 from dgcn_jax.training.phase import Phase
-from dgcn_jax.training.self_critical import self_critical_phase
-from dgcn_jax.training.sentences import sentence_phase
+from dgcn_jax.training.phases.cross_review import difficulties
+from dgcn_jax.training.phases.fine_tune import fine_tune_phase, load_resnet, set_resnet_apart
+from dgcn_jax.training.phases.self_critical import self_critical_phase
+from dgcn_jax.training.phases.sentences import sentence_phase
+from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.training.setup import Setup
-from dgcn_jax.training.supervised import supervised_phase
 from dgcn_jax.training.warm_start import refuse_misfit, seen_by_run, warn_of_overlap, weights_digest
 
 log = logging.getLogger(__name__)

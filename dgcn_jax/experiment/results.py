@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.config.schema import Config
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.evaluation.split import Evaluation, evaluate, explain_absent_scores
 from dgcn_jax.experiment.baselines import Baselines
-from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.inference.evaluation import Evaluation, evaluate, explain_absent_scores
-from dgcn_jax.inference.export import TrainedModel
-from dgcn_jax.inference.finished_run import write_references
 from dgcn_jax.records import PHASES, SPLITS
 from dgcn_jax.runtime import hosts
+from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.finished_run import write_references
 from dgcn_jax.storage.files import write_json
 from dgcn_jax.training.setup import Setup
 

@@ -13,16 +13,16 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from dgcn_jax.config.schema import ModelConfig
-from dgcn_jax.models.context_attention import VisualGatedCell
+from dgcn_jax.models.decoders.context_attention import VisualGatedCell
+from dgcn_jax.models.decoders.recurrent import RecurrentDecoder
+from dgcn_jax.models.decoders.top_down import TopDownCell
+from dgcn_jax.models.decoders.transformer import TransformerDecoder
 from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.models.dual_gcn import DualGcnEncoder
-from dgcn_jax.models.gated_graph import GatedGraphEncoder
+from dgcn_jax.models.encoders.dual_gcn import DualGcnEncoder
+from dgcn_jax.models.encoders.gated_graph import GatedGraphEncoder
 from dgcn_jax.models.imported import import_class
 from dgcn_jax.models.layers import ZeroGate
 from dgcn_jax.models.linear import Linear
-from dgcn_jax.models.recurrent import RecurrentDecoder
-from dgcn_jax.models.top_down import TopDownCell
-from dgcn_jax.models.transformer import TransformerDecoder
 from dgcn_jax.types import Decoder, Dropout, Encoder, Images, Memory, Params, Tensor
 
 ENCODERS: dict[str, Callable[[int, int, ModelConfig, nnx.Rngs], Encoder]] = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.split_history import SplitHistory
-from dgcn_jax.readers.captions import CaptionOptions, read_captions
+from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import name_of
 from dgcn_jax.records import CaptionedImage, Skipped

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from dgcn_jax.data.chunks import chunks
 from dgcn_jax.data.shards import ShardWriter
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.matching import FeatureIds, name_of
 from dgcn_jax.records import CaptionedImage, ExtractorSpec, FeatureEntry, Regions, Skipped
+from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.storage.digests import digest
 
 WIDTH_VOTERS = 15
@@ -34,7 +34,7 @@ def extract_photos(
             skipped.append(Skipped("unreadable photo", key, str(error)))
     missing = [(key, photos[key]) for key in stamps if not _holds(shards, key, stamps[key])]
     if missing:
-        from dgcn_jax.vision.extractor import Extractor
+        from dgcn_jax.pretrained.extractor import Extractor
 
         results, done = Extractor(spec).extract(missing), len(stamps) - len(missing)
 

@@ -25,17 +25,17 @@ from dgcn_jax.preparation.ingest import extract_photos, import_features
 from dgcn_jax.preparation.sentences import check_sentences, embedded, without_held_out
 from dgcn_jax.preparation.split_history import SplitHistory
 from dgcn_jax.preparation.summary import SKIPPED_FILE, Summary
-from dgcn_jax.readers.captions import CaptionOptions, photos_beside
-from dgcn_jax.readers.features import read_features
+from dgcn_jax.pretrained.specs import RESNET_CROP, choose_spec
+from dgcn_jax.pretrained.weights import pinned
+from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside
+from dgcn_jax.readers.captions.sentences import read_sentences
+from dgcn_jax.readers.features.reading import read_features
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import match_photos, name_of
-from dgcn_jax.readers.sentences import read_sentences
+from dgcn_jax.readers.photos import find_photos, open_photo
 from dgcn_jax.records import CaptionedImage, ImageId, Skipped
 from dgcn_jax.storage.cloud import mirrored
 from dgcn_jax.storage.files import write_csv
-from dgcn_jax.vision.photos import find_photos, open_photo
-from dgcn_jax.vision.specs import RESNET_CROP, choose_spec
-from dgcn_jax.vision.weights import pinned
 
 
 def prepare(

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from dgcn_jax.captioning.bank_model import FILES, save_bank
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
-from dgcn_jax.data.neighbours import Index
-from dgcn_jax.data.sentences import Sentences
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.inference.bank_model import FILES, save_bank
-from dgcn_jax.inference.card_file import write_card
-from dgcn_jax.inference.model_card import bank_card
-from dgcn_jax.readers.captions import CaptionOptions
-from dgcn_jax.readers.sentences import read_sentences
+from dgcn_jax.evaluation.model_card import bank_card
+from dgcn_jax.pretrained.networks import load_network
+from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
+from dgcn_jax.pretrained.specs import make_spec
+from dgcn_jax.pretrained.weights import pinned
+from dgcn_jax.readers.captions.reading import CaptionOptions
+from dgcn_jax.readers.captions.sentences import read_sentences
 from dgcn_jax.records import CaptionedImage
+from dgcn_jax.retrieval.neighbours import Index
+from dgcn_jax.retrieval.sentences import Sentences
+from dgcn_jax.saved.card_file import write_card
 from dgcn_jax.text.tokenizer import tokenize
-from dgcn_jax.vision.networks import load_network
-from dgcn_jax.vision.sentence_vectors import sentence_vectors
-from dgcn_jax.vision.specs import make_spec
-from dgcn_jax.vision.weights import pinned
 
 EXTRACTOR = "siglip-pooled"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dgcn_jax.config.schema import Config, flat
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.inference.finished_run import FinishedRun
+from dgcn_jax.saved.finished_run import FinishedRun
 from dgcn_jax.storage.cloud import is_remote
 from dgcn_jax.storage.files import user_path
 from dgcn_jax.types import Params

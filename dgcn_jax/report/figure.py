@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 
-from dgcn_jax.inference.explanation import Explanation
+from dgcn_jax.captioning.explanation import Explanation
 
 COLUMNS, PANEL_INCHES, PIXELS = 6, 2.0, 256
 MOST_WORDS, MOST_BOXES = 60, 100

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.inference.explanation import Explanation, explain
-from dgcn_jax.inference.seen_images import id_hash
-from dgcn_jax.inference.stored_regions import regions_for
-from dgcn_jax.models.spatial import LABEL_NAMES, SELF
+from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.captioning.explanation import Explanation, explain
+from dgcn_jax.evaluation.stored_regions import regions_for
+from dgcn_jax.models.encoders.spatial import LABEL_NAMES, SELF
 from dgcn_jax.report.pictures import Pictures
 from dgcn_jax.report.ranking import Ranked
+from dgcn_jax.saved.seen_images import id_hash
 
 EACH, PHOTO_PIXELS, THUMBNAIL_PIXELS = 6, 384, 80
 MOST_WORDS, MOST_BOXES, MOST_REFERENCES = 100, 100, 8

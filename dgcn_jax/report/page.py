@@ -10,14 +10,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.captioning.variety import format_shares
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.inference.finished_run import FinishedRun
-from dgcn_jax.inference.variety import format_shares
 from dgcn_jax.report import charts, facts
 from dgcn_jax.report.gallery import THUMBNAIL_PIXELS, gallery
 from dgcn_jax.report.pictures import Pictures
 from dgcn_jax.report.ranking import entries, rank
+from dgcn_jax.saved.finished_run import FinishedRun
 from dgcn_jax.storage.files import write_text
 
 PAIRS_SHOWN = 5

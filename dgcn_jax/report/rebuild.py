@@ -1,12 +1,12 @@
 """The report of a run that has finished."""
 
+from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.inference.finished_run import FinishedRun
 from dgcn_jax.report.page import write_report
 from dgcn_jax.runtime.workdir import holding
+from dgcn_jax.saved.finished_run import FinishedRun
 from dgcn_jax.storage.cloud import local_copy
 
 

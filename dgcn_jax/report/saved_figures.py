@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.inference.explanation import explain
+from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.captioning.explanation import explain
+from dgcn_jax.readers.photos import open_photo
 from dgcn_jax.records import ImageId, Regions
 from dgcn_jax.report.figure import attention_figure
 from dgcn_jax.storage.files import replacing
-from dgcn_jax.vision.photos import open_photo
 
 
 class SavedFigures:

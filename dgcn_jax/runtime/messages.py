@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from collections.abc import Callable
 from typing import Any, TextIO
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -34,16 +35,20 @@ class InertOutput:
 
 
 class _AboveProgress(logging.Handler):
+    def __init__(self, spell: Callable[[str], str]) -> None:
+        super().__init__()
+        self._spell = spell
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + one_field(record.getMessage()), file=sys.stderr)
+        tqdm.write(prefix + one_field(self._spell(record.getMessage())), file=sys.stderr)
 
 
-def show_messages() -> None:
+def show_messages(spell: Callable[[str], str] = str) -> None:
     """A handler or a level that the caller gave the `dgcn_jax` logger stays as it is."""
     log = logging.getLogger("dgcn_jax")
-    if not log.handlers:
-        log.handlers, log.propagate = [_AboveProgress()], False
+    if all(isinstance(handler, _AboveProgress) for handler in log.handlers):
+        log.handlers, log.propagate = [_AboveProgress(spell)], False
     log.setLevel(log.level or logging.INFO)

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from dgcn_jax.config.schema import Config, DataConfig
-from dgcn_jax.data.bank import caption_table
 from dgcn_jax.data.plan import Pairs, Slot
 from dgcn_jax.data.region_table import RegionTable
-from dgcn_jax.data.sentences import SentenceBank, Sentences
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.decoding.consensus import Frequencies
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.inference.consensus import Frequencies
-from dgcn_jax.inference.export import TrainedModel
 from dgcn_jax.models.model import FeatureScale
+from dgcn_jax.retrieval.bank import caption_table
+from dgcn_jax.retrieval.sentences import SentenceBank, Sentences
+from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.text import lengths
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.subwords import Subwords

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Int
 
 from dgcn_jax.config.schema import Config
-from dgcn_jax.data.bank import Bank, caption_table
 from dgcn_jax.data.batches import Lookup, StoredImages, pack_lanes
 from dgcn_jax.data.plan import Plan, Slot, row_widths
-from dgcn_jax.inference.generator import Generator
+from dgcn_jax.decoding.generator import Generator
 from dgcn_jax.models.model import Architecture, Sizes
+from dgcn_jax.retrieval.bank import Bank, caption_table
 from dgcn_jax.runtime.mesh import Mesh, compute_type
 from dgcn_jax.text.lengths import unusual_repeat
 from dgcn_jax.training import warm_start

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.data.plan import SLOT_CAPTIONS
-from dgcn_jax.inference.generator import Generator
+from dgcn_jax.decoding.generator import Generator
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.runtime import hosts

@@ -14,7 +14,7 @@ import dgcn_jax
 from dgcn_jax import Captioner, DgcnError, Regions
 from dgcn_jax.cli import prepare
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.types import END
 from tests.command_fixtures import HOSTILE
 

@@ -12,7 +12,7 @@ import dgcn_jax
 from dgcn_jax import Captioner, DgcnError, Regions
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.text.tokenizer import tokenize
 from tests.tiny import TINY_FLAGS
 

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 
-from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.saved.export import TrainedModel
 from tests.runtime.test_devices import products
 from tests.training.phases import make_phase, tiny_setup
 

@@ -10,7 +10,7 @@ import dgcn_jax
 from dgcn_jax.cli import score
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.scores import Scorer
-from dgcn_jax.readers.merging import MAX_CAPTION_CHARACTERS
+from dgcn_jax.readers.captions.merging import MAX_CAPTION_CHARACTERS
 from dgcn_jax.runtime.messages import show_messages
 
 REFERENCES = {

@@ -7,7 +7,7 @@ import pytest
 
 from dgcn_jax import Captioner
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.inference.export import TrainedModel
+from dgcn_jax.saved.export import TrainedModel
 from tests.tiny import TINY_FLAGS
 
 SENTENCES = [f"A w{n % 7} by the w{n // 7}." for n in range(40)]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from dgcn_jax.cli.app import main
-from dgcn_jax.inference.export import TrainedModel
-from dgcn_jax.inference.seen_images import id_hash
+from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.seen_images import id_hash
 from dgcn_jax.storage.files import exclusive
 from tests.tiny import TINY_FLAGS, tsv_row
 

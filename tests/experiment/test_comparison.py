@@ -15,8 +15,8 @@ from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Example
 from dgcn_jax.experiment.intervals import difference, estimate
 from dgcn_jax.experiment.tables import Comparison, Grid
-from dgcn_jax.inference.finished_run import write_references
 from dgcn_jax.metrics.scores import Scorer
+from dgcn_jax.saved.finished_run import write_references
 from dgcn_jax.storage.cloud import mirrored
 from dgcn_jax.storage.files import write_json
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dgcn_jax.models.spatial import COVER, INSIDE, NO_EDGE, OVERLAP, SELF
+from dgcn_jax.models.encoders.spatial import COVER, INSIDE, NO_EDGE, OVERLAP, SELF
 
 
 def label(receiver, sender, size):

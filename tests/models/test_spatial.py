@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from dgcn_jax.data.grid import grid_boxes
-from dgcn_jax.models.spatial import COVER, INSIDE, NO_EDGE, OVERLAP, SELF, spatial_labels
+from dgcn_jax.models.encoders.spatial import COVER, INSIDE, NO_EDGE, OVERLAP, SELF, spatial_labels
 from tests.models import paper
 from tests.tiny import random_boxes
 

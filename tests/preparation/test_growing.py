@@ -16,8 +16,8 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.captioned import SplitOptions, assign_splits
 from dgcn_jax.preparation.split_history import SplitHistory
+from dgcn_jax.pretrained import extractor
 from dgcn_jax.records import CaptionedImage, Regions
-from dgcn_jax.vision import extractor
 
 RELEASED = Path(__file__).parents[1] / "commands/stored/format-1.tar.xz"
 NAMES = [f"scene-{n:06d}" for n in range(120)]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from dgcn_jax.readers.captions import CaptionOptions, read_captions
+from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions import CaptionOptions, read_captions, read_image_ids
-from dgcn_jax.readers.merging import MAX_CAPTION_CHARACTERS
+from dgcn_jax.readers.captions.merging import MAX_CAPTION_CHARACTERS
+from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions, read_image_ids
 from dgcn_jax.records import CaptionedImage
 
 DATA = [
@@ -320,7 +320,8 @@ def test_an_ascii_locale_changes_nothing_and_jax_is_not_imported(tmp_path):
     path = tmp_path / "captions.csv"
     path.write_bytes(FORMATS["csv"](DATA).encode())
     script = (
-        "import pathlib, sys; from dgcn_jax.readers import captions, features;"
+        "import pathlib, sys; import dgcn_jax.readers.features.reading;"
+        "from dgcn_jax.readers.captions import reading as captions;"
         "images, _ = captions.read_captions([pathlib.Path(sys.argv[1])]);"
         "print(ascii(images[1].captions), 'jax' in sys.modules)"
     )

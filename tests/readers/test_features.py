@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.features import read_features
-from dgcn_jax.readers.region_checks import MAX_IMAGE_BYTES, MAX_REGIONS
+from dgcn_jax.readers.features.reading import read_features
+from dgcn_jax.readers.features.region_checks import MAX_IMAGE_BYTES, MAX_REGIONS
 
 
 def image(regions, width=7, seed=0):

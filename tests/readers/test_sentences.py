@@ -5,10 +5,10 @@ from unittest import mock
 import pytest
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers import sentences
-from dgcn_jax.readers.captions import CaptionOptions, read_captions
-from dgcn_jax.readers.merging import MAX_CAPTION_CHARACTERS
-from dgcn_jax.readers.sentences import read_sentences
+from dgcn_jax.readers.captions import sentences
+from dgcn_jax.readers.captions.merging import MAX_CAPTION_CHARACTERS
+from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
+from dgcn_jax.readers.captions.sentences import read_sentences
 
 CASES = Path(__file__).with_name("cases")
 TWO = ["A dog, wet.", 'A "Cat"!']

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import dgcn_jax
+from dgcn_jax.captioning.explanation import Explanation
 from dgcn_jax.data.scenes import write_scenes
-from dgcn_jax.inference.explanation import Explanation
 from dgcn_jax.report.facts import duration
 from dgcn_jax.report.gallery import _overlay
 from dgcn_jax.report.ranking import Ranked, entries

@@ -1,11 +1,11 @@
 """Every stage's phase, for a tiny model of either paper."""
 
 from dgcn_jax.config.schema import Config, build
-from dgcn_jax.training.cross_review import assign_folds, reviewers_phase
 from dgcn_jax.training.data import TrainingData
-from dgcn_jax.training.self_critical import self_critical_phase
+from dgcn_jax.training.phases.cross_review import assign_folds, reviewers_phase
+from dgcn_jax.training.phases.self_critical import self_critical_phase
+from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.training.setup import Setup
-from dgcn_jax.training.supervised import supervised_phase
 from tests.tiny import SEED
 
 SIZES = {"width": 8, "heads": 2, "feedforward": 8, "embedding": 8, "attention_width": 8}

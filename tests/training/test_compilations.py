@@ -4,7 +4,7 @@ import jax
 
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.loop import run_phase
-from dgcn_jax.training.supervised import supervised_phase
+from dgcn_jax.training.phases.supervised import supervised_phase
 from tests.training.phases import tiny_setup
 
 

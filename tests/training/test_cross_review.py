@@ -10,9 +10,14 @@ from nltk.translate.bleu_score import sentence_bleu as nltk_bleu
 
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.files import Workdir
-from dgcn_jax.training import cross_review
-from dgcn_jax.training.cross_review import REVIEWS, assign_folds, difficulties, reviewers_phase
 from dgcn_jax.training.loop import run_phase
+from dgcn_jax.training.phases import cross_review
+from dgcn_jax.training.phases.cross_review import (
+    REVIEWS,
+    assign_folds,
+    difficulties,
+    reviewers_phase,
+)
 from tests.tiny import assert_trees_close
 
 

@@ -7,15 +7,15 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file
 
+from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.captioning.new_images import NewImages
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.inference.captioner import RegionCaptioner
-from dgcn_jax.inference.new_images import NewImages
+from dgcn_jax.pretrained.extractor import Extractor
+from dgcn_jax.pretrained.tunable import TunableResNet
 from dgcn_jax.training.checkpoints import Progress
-from dgcn_jax.training.fine_tune import fine_tune_phase
 from dgcn_jax.training.loop import Outcome
-from dgcn_jax.vision.extractor import Extractor
-from dgcn_jax.vision.tunable import TunableResNet
+from dgcn_jax.training.phases.fine_tune import fine_tune_phase
 from tests.tiny import TINY_FLAGS
 from tests.training.phases import PAPERS, assert_runs_on_accelerators, tiny_setup
 
@@ -131,7 +131,7 @@ def test_the_step_computes_in_bfloat16_and_reads_no_stored_features(prepared, mo
 
 @pytest.mark.slow
 def test_resnet_50_is_tuned_on_real_photos(dgcn, real_data, tmp_path):
-    from dgcn_jax.vision.weights import Checkpoint
+    from dgcn_jax.pretrained.weights import Checkpoint
 
     photos = sorted((real_data / "coco/images").iterdir())[:30]
     (tmp_path / "photos").mkdir()

@@ -5,7 +5,7 @@ from pycocoevalcap.cider.cider import Cider
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.scores import Scorer
-from dgcn_jax.training.reward import build_table, cider_reward
+from dgcn_jax.training.phases.reward import build_table, cider_reward
 
 END = 1
 reward = jax.jit(cider_reward)

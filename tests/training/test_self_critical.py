@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from dgcn_jax.data.batches import pack_text
-from dgcn_jax.inference.search import roll_out
+from dgcn_jax.decoding.search import roll_out
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.text.vocabulary import DANGLING_WORDS
-from dgcn_jax.training.self_critical import self_critical_loss, self_critical_phase
+from dgcn_jax.training.phases.self_critical import self_critical_loss, self_critical_phase
 from dgcn_jax.types import END, PAD, UNKNOWN
 from tests.tiny import SEED
 from tests.training.phases import PAPERS, tiny_setup

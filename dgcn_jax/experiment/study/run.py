@@ -9,7 +9,7 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.comparison import Scored
 from dgcn_jax.experiment.study.rows import Row
 from dgcn_jax.experiment.study.runs import Runs
-from dgcn_jax.inference.finished_run import FinishedRun
+from dgcn_jax.saved.finished_run import FinishedRun
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json, write_text
 
 FORMAT_VERSION = 1

@@ -16,8 +16,8 @@ from dgcn_jax.experiment.study.rows import Row
 from dgcn_jax.runtime.workdir import changed_settings, is_finished
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.training.checks import check_against_data
-from dgcn_jax.training.cross_review import REVIEWS, difficulties
 from dgcn_jax.training.data import TrainingData
+from dgcn_jax.training.phases.cross_review import REVIEWS, difficulties
 
 log = logging.getLogger(__name__)
 

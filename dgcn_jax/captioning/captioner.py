@@ -1,0 +1,204 @@
+"""A trained model, or an ensemble of them, that captions images which it has never seen."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dgcn_jax.captioning.description import Description, check_count
+from dgcn_jax.data.batches import Lookup
+from dgcn_jax.data.source import Source
+from dgcn_jax.decoding.generator import Generator, Inputs
+from dgcn_jax.decoding.options import SearchOptions
+from dgcn_jax.decoding.reranking import Choice, Chooser
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.models.model import Architecture, Sizes
+from dgcn_jax.records import ExtractorSpec, Regions
+from dgcn_jax.runtime.chunks import chunks
+from dgcn_jax.runtime.mesh import compute_type
+from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.seen_images import SeenImages
+
+Key = TypeVar("Key")
+
+
+def _architecture(model: TrainedModel) -> Architecture:
+    sizes = Sizes(
+        model.feature_width, model.regions, len(model.vocabulary), bool(model.bank.sentences)
+    )
+    return Architecture(model.config, sizes, compute_type(model.precision))
+
+
+def _refuse_misfits(models: Sequence[TrainedModel], folders: Sequence[str | Path]) -> None:
+    first = models[0]
+    for model, folder in zip(models[1:], folders[1:], strict=True):
+        kinds = [
+            (m.features_from.identity, m.source.embeds, m.feature_width) for m in (first, model)
+        ]
+        if kinds[0] != kinds[1]:
+            raise DgcnError(
+                f"{folders[0]} takes features from {first.features_from}, and {folder} from "
+                f"{model.features_from}. An ensemble's models must take the same."
+            )
+        if model.vocabulary.entries != first.vocabulary.entries:
+            raise DgcnError(
+                f"{folders[0]} and {folder} have different vocabularies. Train an ensemble's "
+                "models on the same data, with the same config.data."
+            )
+
+
+class RegionCaptioner:
+    def __init__(
+        self,
+        models: Sequence[TrainedModel],
+        generator: Generator | None = None,
+        options: SearchOptions | None = None,
+    ) -> None:
+        """The first model's settings hold. A `generator` that has run them saves compiling."""
+        self.models, self.model = models, (model := models[0])
+        self.generator = generator or Generator(list(map(_architecture, models)))
+        self.options = options or SearchOptions.of(model.decode)
+        for one, architecture in zip(models, self.generator.architectures, strict=True):
+            shapes = {name: x.shape for name, x in one.params.items()}
+            lacks_captions = one.config.word_neighbours_used and one.bank.captions is None
+            if shapes != architecture.shapes or lacks_captions:
+                raise DgcnError(
+                    "The model's weights do not fit its config and vocabulary. "
+                    "Copy its folder whole."
+                )
+        self._chooser = Chooser(
+            self.generator, model.vocabulary, model.limit, self.options, model.frequencies
+        )
+        self._params = [self.generator.place(one.params, n) for n, one in enumerate(models)]
+
+    @classmethod
+    def load(
+        cls, *folders: str | Path, allow_import: bool = False, **search: Any
+    ) -> "RegionCaptioner":
+        """Of local folders. `search` has fields of `SearchOptions`; None leaves the model's own."""
+        if not folders:
+            raise DgcnError("Give at least one model.")
+        models = [TrainedModel.load(Path(one)) for one in folders]
+        for model, folder in zip(models, folders, strict=True):
+            if model.config.imports and not allow_import:
+                raise DgcnError(
+                    f"{folder} needs {' and '.join(model.config.imports)}, and importing runs "
+                    "code. If you trust it, give --allow-import or, in Python, allow_import=True."
+                )
+        _refuse_misfits(models, folders)
+        return cls(models, options=SearchOptions.of(models[0].decode, **search))
+
+    @property
+    def how(self) -> str:
+        """For the line above its scores."""
+        members = f"; ensemble of {len(self.models)}" if self.models[1:] else ""
+        return f"{self.model.label}; {self.options}{members}"
+
+    @property
+    def features_from(self) -> Source:
+        return self.model.features_from
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.model.source, self.model.features_from]
+
+    @property
+    def seen(self) -> list[SeenImages]:
+        return [model.seen for model in self.models]
+
+    def sentences(self) -> list[list[str]]:
+        return [words for model in self.models for words in model.sentences()]
+
+    def extractor(self, weights: Path | None) -> ExtractorSpec:
+        return self.model.extractor(weights)
+
+    def using(self, **search: Any) -> "RegionCaptioner":
+        return RegionCaptioner(
+            self.models, self.generator, SearchOptions.of(self.options, **search)
+        )
+
+    def check(self, regions: Regions) -> Regions:
+        """Raises unless every model can take these features."""
+        for model in self.models:
+            config, (count, width) = model.config, regions.features.shape
+            if width != model.feature_width:
+                raise DgcnError(
+                    f"The features are {width} wide, and the model takes {model.feature_width}, "
+                    f"from {model.source}."
+                )
+            if regions.boxes is None and config.needs_boxes:
+                raise DgcnError(
+                    "The model needs boxes. Give them with --boxes or, in Python, as `Regions`."
+                )
+            embeds = model.bank.sentences or (config.image_embedding and model.source.embeds)
+            if regions.embedding is None and embeds:
+                raise DgcnError(
+                    f"The model needs each image's embedding too, from {model.source}. Give it "
+                    "photos, data that was prepared with that extractor, or `Regions.embedding`. "
+                    "To caption feature files, train with --config.model.image_embedding=False."
+                )
+            flattened = (config.encoder, config.edges) == ("gated_graph", "flattened")
+            if (flattened and count > model.regions) or (
+                config.needs_grid and count != model.regions
+            ):
+                raise DgcnError(f"There are {count} regions, and the model takes {model.regions}.")
+        # A model that learned from the mean of the regions goes on with that.
+        return regions if self.model.source.embeds else dataclasses.replace(regions, embedding=None)
+
+    def describe(
+        self, images: Iterable[tuple[Key, Regions]], count: int = 1
+    ) -> Iterator[tuple[Key, Description]]:
+        """Streams each image's caption, with up to `count` - 1 alternatives, in order."""
+        check_count(count)
+        slots = 0
+        for part in chunks(images, self.options.batch_images):
+            slots = slots or self.generator.mesh.slots(len(part))
+            inputs, _, nodes = self._batch([found for _, found in part], slots)
+            choices, unfamiliar = self._chooser(inputs, count), self.model.bank.unfamiliar(nodes)
+            for (key, _), ranked, is_far in zip(part, choices, unfamiliar, strict=True):
+                yield key, self._description(ranked, count, is_far)
+
+    def _description(self, ranked: list[Choice], count: int, is_far: bool | None) -> Description:
+        (tokens, confidence), tokenizer = ranked[0], self.model.vocabulary
+        texts = dict.fromkeys(
+            tokenizer.text(one.tokens) for one in ranked[: None if count > 1 else 1]
+        )
+        caption, *others = texts
+        known = self.model.frequencies
+        copied = known.holds(tokenizer.official_ids(tokens)) if known else None
+        finished = self._chooser.is_finished(tokens)
+        return Description(
+            caption, confidence, finished, is_far, tuple(others[: count - 1]), copied
+        )
+
+    def n_best(self, image: Regions, count: int) -> list[tuple[str, float, bool]]:
+        """By beam search: each with its score, and whether it ended within the limit."""
+        check_count(count)
+        (found,) = self._chooser.beams(self.batch([image], self.generator.mesh.slots(1))[0], count)
+        text, penalty = self.model.vocabulary.text, self.options.length_penalty
+        return [
+            (text(tokens), total / len(tokens) ** penalty, self._chooser.is_finished(tokens))
+            for tokens, total in found
+        ]
+
+    def batch(self, images: Sequence[Regions], slots: int) -> tuple[Inputs, np.ndarray]:
+        """Also gives each image's neighbours in the first model's graph, as rows of its bank."""
+        return self._batch(images, slots)[:2]
+
+    def _batch(
+        self, images: Sequence[Regions], slots: int
+    ) -> tuple[Inputs, np.ndarray, np.ndarray]:
+        """And last, each image's own node in that graph."""
+        images, inputs, graphs = list(map(self.check, images)), [], []
+        most = max(len(image.features) for image in images)
+        for model, params in zip(self.models, self._params, strict=True):
+            lookup = Lookup(model.config, model.bank, len(model.vocabulary))
+            nodes = np.stack(list(map(lookup.node, images)))
+            rows = model.bank.nearest(nodes, lookup.neighbours)
+            # Whole multiples of the training size keep the shapes, and so the compilations, few.
+            regions = -(-most // model.regions) * model.regions
+            inputs.append((params, lookup.images(images, rows, slots, regions, search=True)))
+            graphs.append((rows[:, : model.config.neighbours_used], nodes))
+        return inputs, *graphs[0]

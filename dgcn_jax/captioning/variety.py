@@ -1,0 +1,82 @@
+"""What the usual scores do not show of a set of captions."""
+
+import collections
+import itertools
+from collections.abc import Sequence
+
+from dgcn_jax.captioning.description import Description
+from dgcn_jax.text.tokenizer import tokenize
+from dgcn_jax.text.vocabulary import DANGLING_WORDS
+
+LEAST_CAPTIONS, SAME_SHARE, DISTINCT_SHARE = 10, 0.5, 0.05
+"""Among at least so many, captions are nearly all alike if one takes more than the first share, or
+if those that differ are fewer than both the second and `LEAST_CAPTIONS`."""
+REPEATING_SHARE, WINDOW = 0.25, 8
+REMEDY = (
+    "Add sentences with `dgcn prepare --sentences FILE`, start from a trained model with "
+    "--config.init_from, or caption more photos."
+)
+
+NAMES = {
+    "distinct": "distinct",
+    "copied": "copied from training",
+    "unfinished": "cut at the limit",
+    "unfamiliar": "of unfamiliar images",
+}
+
+
+class Variety:
+    """Counts captions as they come, and keeps only their hashes."""
+
+    def __init__(self) -> None:
+        self._captions: collections.Counter[int] = collections.Counter()
+        self._counts: dict[str, int] = collections.defaultdict(int)
+
+    def add(self, one: Description) -> None:
+        words = tuple(tokenize(one.caption))
+        self._captions[hash(words)] += 1
+        marks = {
+            "dangling": bool(words) and words[-1] in DANGLING_WORDS,
+            "repeating": _repeats(words),
+            "copied": one.copied,
+            "unfinished": not one.finished,
+            "unfamiliar": one.unfamiliar,
+        }
+        for name, mark in marks.items():
+            if mark is not None:
+                self._counts[name] += mark
+
+    @property
+    def total(self) -> int:
+        return self._captions.total()
+
+    def shares(self) -> dict[str, float]:
+        """In percent."""
+        counts = {**self._counts, "distinct": len(self._captions)}
+        return {name: 100 * count / self.total for name, count in counts.items()}
+
+    def warnings(self) -> list[str]:
+        distinct, commonest = len(self._captions), max(self._captions.values(), default=0)
+        few = distinct < min(DISTINCT_SHARE * self.total, LEAST_CAPTIONS)
+        found = []
+        if self.total >= LEAST_CAPTIONS and (few or commonest > SAME_SHARE * self.total):
+            found.append(
+                f"Nearly all captions are the same: {distinct:,} distinct among {self.total:,}, "
+                f"and one is given {commonest:,} times. {REMEDY}"
+            )
+        if (repeating := self._counts["repeating"]) > REPEATING_SHARE * self.total:
+            found.append(f"{repeating:,} of {self.total:,} captions repeat their words. {REMEDY}")
+        return found
+
+
+def _repeats(words: Sequence[str]) -> bool:
+    """A word twice running, or a stretch in which half the words have just been used."""
+    if any(a == b and len(a) > 1 for a, b in itertools.pairwise(words)):
+        return True
+    windows = (words[n : n + WINDOW] for n in range(len(words) - WINDOW + 1))
+    return any(2 * len(set(window)) <= WINDOW for window in windows)
+
+
+def format_shares(shares: dict[str, float]) -> str:
+    parts = (f"{shares[name]:.0f}% {words}" for name, words in NAMES.items() if name in shares)
+    return f"Captions: {', '.join(parts)}"

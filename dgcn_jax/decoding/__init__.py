@@ -1,0 +1,1 @@
+"""Search, rules and reranking, over a step function."""

@@ -1,0 +1,152 @@
+"""Batches of images to candidate captions: a model and a search, compiled together.
+
+A search runs on one host's devices, so that hosts never wait for each other between words.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from dgcn_jax.decoding.ensemble import ensemble
+from dgcn_jax.decoding.neighbour_words import with_neighbour_words
+from dgcn_jax.decoding.rules import Rules, with_rules
+from dgcn_jax.decoding.search import beam_search, roll_out
+from dgcn_jax.models.dropout import no_dropout
+from dgcn_jax.models.model import Architecture
+from dgcn_jax.runtime.mesh import Mesh, compiler_options, computing_in
+from dgcn_jax.types import END, PAD, Batch, Images, Params, SearchState, Step, Tokens
+
+Inputs = Sequence[tuple[Params, Images]]
+"""For each model: its weights, and the same images as it takes them."""
+Found = tuple[Int[Array, "images captions length"], Float[Array, "images captions"]]
+
+
+class Candidate(NamedTuple):
+    tokens: Tokens
+    """With END, if the caption reached it."""
+    log_probability: float
+
+
+class Generator:
+    def __init__(self, architectures: Sequence[Architecture]) -> None:
+        """Several `architectures` make an ensemble."""
+        self.architectures, self.mesh = architectures, Mesh(local=True)
+        jit = functools.partial(
+            jax.jit, out_shardings=self.mesh.replicated, compiler_options=compiler_options()
+        )
+        widest = max((one.dtype for one in architectures), key=lambda dtype: dtype.itemsize)
+        self._search = jit(computing_in(widest, self._run_search), static_argnums=(2, 3, 4, 5))
+        self._best = jit(computing_in(widest, self._run_best), static_argnums=(1, 2))
+        self._sample = jit(computing_in(widest, self._run_sampling), static_argnums=(2, 3))
+        self.inspect = jit(computing_in(widest, self._inspect))
+        """For given captions: the first model's attention, the regions attended, and the edges."""
+
+    def place(self, params: Params, member: int = 0) -> Params:
+        """A model's weights on this host's devices."""
+        names = self.architectures[member].shapes
+        return self.mesh.replicate({name: params[name] for name in names})
+
+    def _placed(self, inputs: Inputs) -> Inputs:
+        return [(params, self.mesh.split(images)) for params, images in inputs]
+
+    def _start(
+        self, inputs: Inputs, rules: Rules | None, length: int, beams: int
+    ) -> tuple[Step, SearchState]:
+        members = []
+        for architecture, (params, images) in zip(self.architectures, inputs, strict=True):
+            model = architecture.bind(params)
+            own = model.decoder.start(model.encode(images), beams, length)
+            members.append(
+                with_neighbour_words(*own, images.retrieved) if images.retrieved else own
+            )
+        return with_rules(*ensemble(members), rules, length) if rules else ensemble(members)
+
+    def _run_search(
+        self, inputs: Inputs, rules: Rules | None, length: int, beam: int, penalty: float, kept: int
+    ) -> Found:
+        step, state = self._start(inputs, rules, length, beam)
+        if beam == 1:
+            return roll_out(step, state, length)
+        return beam_search(step, state, length, penalty, kept)
+
+    def _run_best(self, inputs: Inputs, length: int, beam: int) -> Int[Array, "images length"]:
+        """The scores are left out, and so not computed. A last token but END becomes PAD."""
+        rows = self._run_search(inputs, None, length, beam, 0.0, 1)[0][:, 0]
+        return rows.at[:, -1].set(jnp.where(rows[:, -1] == END, END, PAD))
+
+    def _run_sampling(
+        self,
+        inputs: Inputs,
+        rules: Rules | None,
+        length: int,
+        count: int,
+        seed: int,
+        streams: Array,
+        temperature: float,
+        top_p: float | None,
+    ) -> Found:
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), streams)
+        step, state = self._start(inputs, rules, length, count)
+        return roll_out(step, state, length, keys, temperature, top_p)
+
+    def _inspect(self, params: Params, batch: Batch) -> tuple[Array, Array, Array | None]:
+        model = self.architectures[0].bind(params)
+        memory = model.encode(batch.images)
+        attention = model.decoder(memory, batch.text, no_dropout).attention
+        edges = getattr(model.encoder, "edges", lambda _: None)
+        return attention, memory.mask, edges(model.standardised(batch.images))
+
+    def best(self, inputs: Inputs, length: int, beam: int = 1) -> Int[Array, "slots length"]:
+        """A caption for each slot, without waiting for it. `length` counts END."""
+        return self._best(self._placed(inputs), length, beam)
+
+    def beams(
+        self,
+        inputs: Inputs,
+        rules: Rules | None,
+        length: int,
+        beam: int,
+        length_penalty: float = 0.0,
+        count: int = 1,
+    ) -> list[list[Candidate]]:
+        """Each image's best captions, with those that ended first. A beam of 1 is greedy."""
+        beam = max(beam, count)
+        penalty = length_penalty if beam > 1 else 0.0
+        found = self._search(self._placed(inputs), rules, length, beam, penalty, count)
+        return _candidates(inputs, found, penalty)
+
+    def samples(
+        self,
+        inputs: Inputs,
+        rules: Rules | None,
+        length: int,
+        count: int,
+        seed: int,
+        streams: UInt32[np.ndarray, " slots"],
+        temperature: float = 1.0,
+        top_p: float = 1.0,
+    ) -> list[list[Candidate]]:
+        """An image's random numbers come from `seed` and its stream, and not from its batch."""
+        how = seed, streams, temperature, top_p if top_p < 1 else None
+        return _candidates(inputs, self._sample(self._placed(inputs), rules, length, count, *how))
+
+
+def used_slots(inputs: Inputs) -> np.ndarray:
+    return np.flatnonzero(np.asarray(inputs[0][1].mask).any(axis=1))
+
+
+def _candidates(inputs: Inputs, found: Found, penalty: float = 0.0) -> list[list[Candidate]]:
+    def candidate(row: Tokens, score: float) -> Candidate:
+        tokens = row[row != PAD] if END in row else row[:-1]  # The last position holds no word.
+        return Candidate(tokens, float(score) * len(tokens) ** penalty)
+
+    rows, scores = jax.device_get(found)
+    return [
+        [candidate(*one) for one in zip(rows[slot], scores[slot], strict=True) if one[1] != -np.inf]
+        for slot in used_slots(inputs)
+    ]

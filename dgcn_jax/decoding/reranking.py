@@ -1,0 +1,104 @@
+"""The three searches: each finds candidates for a batch, ranks them, and says how sure it is."""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dgcn_jax.decoding.consensus import Frequencies, confidence_of
+from dgcn_jax.decoding.generator import Candidate, Generator, Inputs, used_slots
+from dgcn_jax.decoding.options import SearchOptions
+from dgcn_jax.decoding.rules import Rules
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.text.lengths import Limit
+from dgcn_jax.text.protocol import Tokenizer
+from dgcn_jax.types import END, Tokens
+
+CANDIDATES, CANDIDATE_TEMPERATURE = 16, 0.5
+"""Consensus chooses among this many beams, and as many samples from this sharper model."""
+NEIGHBOURS_SHARE = 0.6
+"""Of the evidence that it weighs them against. The rest is the model's plain samples."""
+
+
+class Choice(NamedTuple):
+    tokens: Tokens
+    confidence: float
+
+
+class Chooser:
+    def __init__(
+        self,
+        generator: Generator,
+        tokenizer: Tokenizer,
+        limit: Limit,
+        options: SearchOptions,
+        frequencies: Frequencies | None,
+    ) -> None:
+        if options.search == "consensus" and frequencies is None:
+            raise DgcnError(
+                "Consensus needs the model's frequencies.safetensors, which the first release did "
+                "not write. Run its `dgcn train` again to export it anew, or give --search beam."
+            )
+        self._generator, self._tokenizer = generator, tokenizer
+        self._options, self._frequencies = options, frequencies
+        self._rules, self._length = Rules.of(options, tokenizer, limit)
+
+    def __call__(self, inputs: Inputs, count: int) -> Iterator[list[Choice]]:
+        """For each image, its caption and then other candidates, of which `count` are wanted."""
+        if self._options.search == "consensus":
+            return self._consensus(inputs, count)
+        search = self._samples if self._options.search == "sample" else self.beams
+        return (
+            [Choice(tokens, math.exp(total / len(tokens))) for tokens, total in found]
+            for found in search(inputs, count)
+        )
+
+    def is_finished(self, tokens: Tokens) -> bool:
+        """At the user's limit on words, the end is forced."""
+        most = self._options.max_words or math.inf
+        return bool(END in tokens and self._tokenizer.starts_word[tokens].sum() < most)
+
+    def beams(self, inputs: Inputs, count: int) -> list[list[Candidate]]:
+        search = self._options.beam, self._options.length_penalty, count
+        return self._generator.beams(inputs, self._rules, self._length, *search)
+
+    def _samples(self, inputs: Inputs, count: int) -> list[list[Candidate]]:
+        """Each image has its own random numbers, or all would take their odd turns together."""
+        streams = np.array([zlib.crc32(one.tobytes()) for one in inputs[0][1].features], np.uint32)
+        how = self._options.seed, streams, self._options.temperature, self._options.top_p
+        return self._generator.samples(inputs, self._rules, self._length, count, *how)
+
+    def _consensus(self, inputs: Inputs, count: int) -> Iterator[list[Choice]]:
+        """Ranks by agreement with the model's samples and the neighbours' captions."""
+        assert self._frequencies is not None
+        options, as_words = self._options, self._tokenizer.official_ids
+        search, wide = (inputs, self._rules, self._length), max(count, CANDIDATES)
+
+        def draw(stream: int, temperature: float) -> list[list[Candidate]]:
+            """Few at a time, since a transformer's beams attend over each other's places."""
+            streams = np.full(len(inputs[0][1].mask), stream, np.uint32)
+            return self._generator.samples(*search, CANDIDATES, options.seed, streams, temperature)
+
+        beams = self._generator.beams(*search, wide, 1.0, wide)
+        # A sample that may not end goes on past its full stop, where a beam plans for the length.
+        sharp = [[]] * len(beams) if options.min_words else draw(0, CANDIDATE_TEMPERATURE)
+        plain = [draw(1 + n, 1.0) for n in range(-(-options.samples // CANDIDATES))]
+        retrieved = next((images.retrieved for _, images in inputs if images.retrieved), None)
+        for image, slot in enumerate(used_slots(inputs)):
+            evidence = [one.tokens for part in plain for one in part[image]][: options.samples]
+            weights = [(1 - NEIGHBOURS_SHARE) / options.samples] * options.samples
+            if retrieved:
+                evidence += [*retrieved.captions[slot]]
+                weights += [*NEIGHBOURS_SHARE * retrieved.weights[slot]]
+            candidates = [one.tokens for one in (*beams[image], *sharp[image])]
+            agreement = self._frequencies.agreement(
+                list(map(as_words, candidates)), list(map(as_words, evidence)), np.array(weights)
+            )
+            yield self._ranked(candidates, agreement)
+
+    def _ranked(self, candidates: Sequence[Tokens], agreement: np.ndarray) -> list[Choice]:
+        """Of equals, the first. A caption that ran into the limit wins only if all did."""
+        order = np.lexsort((-agreement, ~np.array(list(map(self.is_finished, candidates)))))
+        return [Choice(candidates[n], confidence_of(agreement[n])) for n in order]

@@ -1,0 +1,1 @@
+"""Scores of a model on a split, and of a results file against references."""

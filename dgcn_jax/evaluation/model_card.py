@@ -1,0 +1,203 @@
+"""The text of a model's card, in the model hub's form. It names no photo and no local folder."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+
+import huggingface_hub
+
+import dgcn_jax
+from dgcn_jax.captioning.variety import format_shares
+from dgcn_jax.data.source import Source
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.evaluation.split import Evaluation
+from dgcn_jax.records import SPLITS, ExtractorSpec
+from dgcn_jax.retrieval.bank import MOST_CAPTIONS
+from dgcn_jax.runtime.messages import one_field
+from dgcn_jax.saved.export import SEEN, TrainedModel, without_image_names
+from dgcn_jax.saved.seen_images import SKETCH
+
+TASK = "image-to-text"
+_GUESSES = (
+    "It can name things that are not in the photo, and it repeats the habits and biases of the "
+    "text that it was made from. Have a person read its captions before anyone relies on them."
+)
+
+
+def _literal(text: str) -> str:
+    """A user's text as a code span, in which neither Markdown nor HTML has a meaning."""
+    text = one_field(text).encode(errors="backslashreplace").decode()
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _is_local(spec: ExtractorSpec) -> bool:
+    return PurePath(spec.weights).is_absolute()
+
+
+def _features(source: Source) -> str:
+    if spec := source.extractor:
+        weights = "weights from a local folder" if _is_local(spec) else _literal(spec.weights)
+        layout = f"{spec.grid} x {spec.grid} grid" if spec.grid else f"{spec.regions} regions"
+        return f"{spec.name} ({weights}, {spec.input_size} pixels, {layout})"
+    files = ", ".join(map(_literal, without_image_names(source).files[:5]))
+    return f"imported files ({files})" if source.kind == "imported" else str(source)
+
+
+def _use(source: Source, holds_extractor: bool = False, imports: Sequence[str] = ()) -> list[str]:
+    spec, flags, arguments, notes = source.extractor, "", "", []
+    if spec and _is_local(spec) and not holds_extractor:
+        flags, arguments = " --weights DIR", ', weights="DIR"'
+        notes += ["`DIR` holds the extractor's weights, which are not in this folder."]
+    if imports:
+        flags, arguments = f"{flags} --allow-import", f"{arguments}, allow_import=True"
+        notes += [f"It imports {' and '.join(map(_literal, imports))}, which runs that code."]
+    if spec is None:
+        notes += ["It reads no photos: it takes features like those that it was trained on."]
+    given, image = ("photo.jpg", '"photo.jpg"') if spec else ("--features FILE", "regions")
+    return [
+        " ".join(["`MODEL` is this folder, or its `OWNER/NAME` on the model hub.", *notes]),
+        f"```sh\ndgcn caption --model MODEL{flags} {given}\n```",
+        "```python\nfrom dgcn_jax import Captioner\n\n"
+        f'Captioner.load("MODEL"{arguments}).caption({image})\n```',
+    ]
+
+
+def _bullets(items: Mapping[str, object]) -> str:
+    """Those of the texts that apply."""
+    return "\n".join(f"- {text}" for text, applies in items.items() if applies)
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
+
+
+def _card(
+    title: str,
+    summary: str,
+    sections: Mapping[str, Sequence[str]],
+    results: Sequence[huggingface_hub.EvalResult] = (),
+) -> str:
+    metadata = huggingface_hub.ModelCardData(
+        library_name="dgcn_jax",
+        pipeline_tag=TASK,
+        tags=["image-captioning", "jax"],
+        model_name=title if results else None,
+        eval_results=list(results) or None,
+    )
+    made = f"Made with dgcn_jax {dgcn_jax.__version__}."
+    parts = [f"---\n{metadata.to_yaml()}\n---", f"# {title}", f"{summary} {made}"]
+    for heading, paragraphs in sections.items():
+        parts += [f"## {heading}", *paragraphs]
+    return "\n\n".join(parts) + "\n\n"
+
+
+def bank_card(spec: ExtractorSpec, sentences: int) -> str:
+    source = Source("photos", spec)
+    limits = "It writes nothing new: a photo that none of its sentences fits still gets one."
+    holds = {
+        "`sentences.json`: every sentence, word for word.": True,
+        "`bank.safetensors`: each sentence's vector.": True,
+        "`frequencies.safetensors`: hashes of the sentences, and of phrases that they share.": True,
+    }
+    sections = {
+        "Use": _use(source),
+        "Data": [f"{sentences:,} sentences, and no photos."],
+        "Scores": ["None were measured. `dgcn evaluate` scores it on captioned photos."],
+        "Limits": [_bullets({limits: True, _GUESSES: True})],
+        "What this folder holds of the data": [_bullets(holds)],
+    }
+    summary = (
+        "It captions a photo with the sentence that its nearest sentences most agree with, by "
+        f"features from {_features(source)}. It was not trained."
+    )
+    return _card("Image captioner from a bank of sentences", summary, sections)
+
+
+def trained_card(model: TrainedModel, dataset: Dataset, scores: Mapping[str, Evaluation]) -> str:
+    """`scores` has the model's for each held-out split of the `dataset` that it was trained on."""
+    config, is_scenes = model.config, dataset.source.kind == "scenes"
+    summary = (
+        f"Its encoder is {_literal(config.encoder)} and its decoder {_literal(config.decoder)}, "
+        f"with {sum(x.size for x in model.params.values()):,} weights, as the {model.phase} stage "
+        f"left them. It takes features from {_features(model.source)}"
+        f"{', fine-tuned' if model.tuned else ''}."
+    )
+    limits = {
+        "It knows only images like those that it was trained on, and still captions others.": True,
+        "It was trained on drawn shapes, and is of no use for photos.": is_scenes,
+        _GUESSES: True,
+        f"Its captions end at {model.limit.words} words.": True,
+    }
+    limits |= {f"On {split}: {text}": True for split in scores for text in scores[split].warnings}
+    sections = {
+        "Use": _use(model.source, bool(model.tuned), config.imports),
+        "Data": _data(model, dataset),
+        "Scores": _scores(model, scores),
+        "Limits": [_bullets(limits)],
+        "What this folder holds of the data": _holds(model),
+    }
+    results = [
+        huggingface_hub.EvalResult(
+            task_type=TASK,
+            dataset_type="custom",
+            dataset_name="Built-in scenes" if is_scenes else "The author's data",
+            dataset_split=split,
+            metric_type=name.lower(),
+            metric_name=name,
+            metric_value=round(value, 1),
+        )
+        for split, found in scores.items()
+        for name, value in found.scores.corpus.items()
+    ]
+    return _card("Image captioner", summary, sections, results)
+
+
+def _data(model: TrainedModel, dataset: Dataset) -> list[str]:
+    counts = {s: [len(dataset.examples[i].captions) for i in dataset.split(s)] for s in SPLITS}
+    rows = [(split, f"{len(n):,}", f"{sum(n):,}") for split, n in counts.items() if n]
+    parts = [_table(("Split", "Images", "Captions"), rows)] if rows else []
+    if model.bank.sentences:
+        parts += [
+            f"It learned from {len(model.bank.sentences.vectors):,} sentences without photos."
+        ]
+    if inherited := len(model.seen.ids) - model.seen.own:
+        parts += [f"The models that it started from saw up to {inherited:,} other images."]
+    return [*parts, f"The data set's fingerprint is `{dataset.fingerprint}`."]
+
+
+def _scores(model: TrainedModel, scores: Mapping[str, Evaluation]) -> list[str]:
+    if not scores:
+        return ["No images were held out, so nothing has checked this model."]
+    columns = [(found.scores.corpus, found.scores.intervals()) for found in scores.values()]
+    rows = [
+        [name, *("{:.1f} ({:.1f} to {:.1f})".format(at[name], *span[name]) for at, span in columns)]
+        for name in columns[0][0]
+        if all(name in span for _, span in columns)
+    ]
+    chosen = " Training makes its choices by val, so test is the fairer." * (len(scores) > 1)
+    return [
+        f"Times 100, with 95% intervals, by {model.decode}.{chosen} "
+        "Scores on other data cannot be compared with these.",
+        _table(["Score", *scores], rows),
+        "\n".join(f"- On {split}. {format_shares(one.checks)}" for split, one in scores.items()),
+    ]
+
+
+def _holds(model: TrainedModel) -> list[str]:
+    bank = model.bank
+    items = {
+        f"`{SEEN}`: for each of {len(model.seen.ids):,} training images, a hash of its name and "
+        f"{SKETCH} sums of its features. Whoever has an image, or guesses its name, can tell that "
+        "it was used.": len(model.seen.ids),
+        "`bank.safetensors`: a vector of each training image's features, which tells what it "
+        "shows.": len(bank.vectors),
+        f"`bank.safetensors`: **the training captions**, up to {MOST_CAPTIONS} of each image, as "
+        "tokens that anyone can read back.": bank.captions is not None and len(bank.captions),
+        "`bank.safetensors`: **the sentences**, as such tokens and as vectors.": bank.sentences,
+        f"`vocabulary.json`: {model.vocabulary.kind} of the training text, names included.": True,
+        "`frequencies.safetensors`: a hash of each training caption, and the phrases of up to four "
+        "words that several images share.": model.frequencies,
+        "The weights, from which the model may repeat a training caption word for word.": True,
+    }
+    return ["No photos, and none of their names.", _bullets(items)]

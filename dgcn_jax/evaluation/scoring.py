@@ -1,0 +1,126 @@
+"""From results files and reference captions to scores."""
+
+import dataclasses
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.metrics.scores import Scorer, Scores
+from dgcn_jax.readers.captions.reading import CaptionOptions, log_skipped, read_captions
+from dgcn_jax.readers.captions.results import read_result_captions
+from dgcn_jax.readers.matching import match_results
+from dgcn_jax.records import CaptionedImage
+from dgcn_jax.storage.files import write_csv
+from dgcn_jax.text.tokenizer import tokenize
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Results:
+    """One results file, matched to its images and in the order of the references."""
+
+    path: Path
+    images: list[CaptionedImage]
+    captions: list[str]
+
+
+def read_references(paths: Sequence[Path], options: CaptionOptions) -> list[CaptionedImage]:
+    """From caption files, and from data sets that `dgcn prepare` made."""
+    for path in paths:
+        if (path / "config.json").is_file() and (path / "checkpoints").is_dir():
+            raise DgcnError(f"{path} is a run. Give its data set, or its references-*.json.")
+    prepared = list(filter(_is_prepared, paths))
+    images = [image for folder in prepared for image in _prepared_references(folder)]
+    if files := [path for path in paths if path not in prepared]:
+        found, skipped = read_captions(files, options)
+        log_skipped(skipped)
+        images += found
+    return list(dict.fromkeys(images)) if prepared else images
+
+
+def _is_prepared(path: Path) -> bool:
+    """A folder of sidecars may have a `dataset.json` of the user's own."""
+    return (path / "dataset.json").is_file() and any(path.glob("tables/images-*.json"))
+
+
+def _prepared_references(folder: Path) -> list[CaptionedImage]:
+    from dgcn_jax.data.store import Dataset  # Slow to import, and files do not need it.
+
+    if not (examples := Dataset(folder).examples):
+        raise DgcnError(f"{folder} holds sentences alone, and so no references.")
+    return [CaptionedImage(e.id, tuple(e.captions), e.key, e.split) for e in examples]
+
+
+def read_results(
+    path: Path, references: Sequence[CaptionedImage], options: CaptionOptions
+) -> Results:
+    """Each caption in the file must be of a different image of `references`."""
+    names, captions = zip(*read_result_captions(path, options), strict=True)
+    counts = Counter(images := match_results(names, references, path))
+    if repeated := [image for image, count in counts.items() if count > 1]:
+        raise DgcnError(
+            f"{path} has more than one caption for {len(repeated):,} of its {len(counts):,} "
+            f"images, such as {repeated[0].id!r}. Keep one for each image."
+        )
+    if len(images) < len(references):
+        log.info(
+            f"{path} covers {len(images):,} of the {len(references):,} images that "
+            "have references. The scores are of that subset."
+        )
+    if empty := sum(not tokenize(caption) for caption in captions):
+        log.info(f"Captions without a word in {path}, which score zero: {empty:,}.")
+    written = dict(zip(images, captions, strict=True))
+    ordered = [image for image in references if image in written]
+    return Results(path, ordered, [written[image] for image in ordered])
+
+
+def score_results(
+    files: Sequence[Results],
+    documents: Sequence[CaptionedImage],
+    meteor: str,
+    timeout: float | None,
+) -> list[Scores]:
+    """Of files for the same images. Any `documents` give CIDEr's document frequencies."""
+    _check_paired(files[0], files[-1])
+    if len(documents or files[0].images) == 1:
+        log.info(
+            "CIDEr is degenerate on a single image: every n-gram is in all documents, so it is 0. "
+            "Name a file with many images' captions in --frequencies-from."
+        )
+    references = [image.captions for image in files[0].images]
+    scorer = Scorer(references, [image.captions for image in documents] or None)
+    if meteor == "none":
+        return [scorer.score(file.captions) for file in files]
+    official = meteor == "both"
+    found = [
+        scorer.score_with_meteor(f.captions, official=official, timeout=timeout) for f in files
+    ]
+    for file, scores in zip(files, found, strict=True):
+        for name, reason in scores.absent.items():
+            log.info(f"{name} is left out for {file.path}: {reason}")
+    return found
+
+
+def _check_paired(first: Results, second: Results) -> None:
+    ours, theirs = ({image.id for image in results.images} for results in (first, second))
+    if ours != theirs:
+        raise DgcnError(
+            f"A paired comparison needs the same images in both files, but {len(ours - theirs):,} "
+            f"are only in {first.path} and {len(theirs - ours):,} only in {second.path}."
+        )
+
+
+def write_per_image(path: Path, results: Results, scores: Scores) -> None:
+    """A CSV table with each image's id, caption and scores."""
+    entries = zip(results.images, results.captions, *scores.per_image.values(), strict=True)
+    rows = [
+        [image.id, " ".join(caption.split()), *(f"{value:.4f}" for value in values)]
+        for image, caption, *values in entries
+    ]
+    try:
+        write_csv(path, [["image_id", "caption", *scores.per_image], *rows])
+    except OSError as error:
+        raise DgcnError(f"{path} cannot be written: {error.strerror}.") from None

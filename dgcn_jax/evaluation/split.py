@@ -1,0 +1,99 @@
+"""A model's captions and scores on one split of a data set."""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from dgcn_jax.captioning.description import Description
+from dgcn_jax.captioning.loading import AnyCaptioner
+from dgcn_jax.captioning.variety import Variety
+from dgcn_jax.data.scenes import states_true_relation
+from dgcn_jax.data.store import Dataset, Example
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.evaluation.stored_regions import regions_for
+from dgcn_jax.metrics.scores import Scorer, Scores
+from dgcn_jax.records import SPLITS
+from dgcn_jax.runtime import hosts
+from dgcn_jax.saved.seen_images import overlap_warnings, sentence_warnings
+from dgcn_jax.storage.files import write_json
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    examples: Sequence[Example]
+    captions: Sequence[str]
+    scores: Scores
+    checks: dict[str, float]
+    """Shares of the captions, in percent, that the usual scores do not show."""
+    warnings: Sequence[str]
+    how: str
+    baselines: dict[str, float] = dataclasses.field(default_factory=dict)
+    """The CIDEr of what needs no model, for a run's own data."""
+
+
+def evaluate(
+    captioner: AnyCaptioner,
+    dataset: Dataset,
+    split: str,
+    meteor: str,
+    results: Path | None = None,
+) -> Evaluation:
+    """Writes the captions to the COCO results file `results`, if given, before it scores them."""
+    if dataset.source.identity not in [source.identity for source in captioner.sources]:
+        raise DgcnError(
+            f"The model takes features from {captioner.sources[0]}, "
+            f"and {dataset.folder} holds features from {dataset.source}."
+        )
+    indices = dataset.split(split)
+    if not len(indices):
+        present = " or ".join(name for name in SPLITS if len(dataset.split(name)))
+        remedy = f"Give --split {present}." if present else "Prepare it with captioned photos."
+        raise DgcnError(f"{dataset.folder} has no {split} split. {remedy}")
+    examples = [dataset.examples[index] for index in indices]
+    overlap = []
+    if split != "train":
+        overlap += overlap_warnings(captioner.seen, captioner.sources[0], dataset, split)
+        overlap += sentence_warnings(captioner.sentences(), dataset, split)
+    own = hosts.share(indices)
+    stream = captioner.describe(regions_for(captioner.features_from, dataset, own))
+    bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)
+    described = hosts.collect([vars(one) for _, one in bar])
+    captions, variety = [one["caption"] for one in described], Variety()
+    for one in described:
+        variety.add(Description(**one))
+    if results:
+        pairs = zip(examples, captions, strict=True)
+        write_json(results, [{"image_id": e.id, "caption": caption} for e, caption in pairs])
+
+    documents = None
+    if len(indices) == 1:
+        documents = [dataset.examples[index].captions for index in dataset.split("train")] or None
+        remedy = ", so its document frequencies are the training split's" if documents else ""
+        log.warning(f"CIDEr is degenerate on the one {split} image{remedy}.")
+    scorer = Scorer([example.captions for example in examples], documents)
+    scores = (
+        scorer.score(captions)
+        if meteor == "none"
+        else scorer.score_with_meteor(captions, official=meteor == "both")
+    )
+
+    checks = variety.shares()
+    if dataset.source.kind == "scenes":
+        regions, plain = map(dataset.regions, indices), map(str.lower, captions)
+        checks["true_relation"] = (
+            100 * sum(map(states_true_relation, plain, regions)) / len(indices)
+        )
+    warnings = [*overlap, *variety.warnings()]
+    return Evaluation(examples, captions, scores, checks, warnings, captioner.how)
+
+
+def explain_absent_scores(evaluations: Iterable[Evaluation]) -> None:
+    """Gives each reason once, however many splits and stages it holds for."""
+    reasons = (pair for found in evaluations for pair in found.scores.absent.items())
+    for name, reason in dict.fromkeys(reasons):
+        log.info(f"No {name}: {reason}")

@@ -1,1 +1,0 @@
-"""The saved model, search, batched decoding, attention maps and evaluation."""

@@ -1,0 +1,1 @@
+"""From that memory to words."""

@@ -1,0 +1,1 @@
+"""From an image's regions to the memory that a decoder attends."""

@@ -1,0 +1,111 @@
+"""SigLIP's layers with 8-bit products, run by ONNX Runtime. XLA's are no faster than float32.
+
+Each token and each output has its own scale. A few channels are far larger than the rest, so both
+factors are first mixed by a Hadamard matrix, which leaves their product as it was (QuaRot, Ashkboos
+et al., 2024).
+"""
+
+import functools
+import importlib.util
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from dgcn_jax.pretrained.weights import Checkpoint
+
+MIXED_CHANNELS = 32
+LARGEST_WEIGHT = 63
+"""Without VNNI, a processor sums pairs of products in 16 bits, which larger weights overflow."""
+_ORT = "com.microsoft"
+
+
+def can_run() -> bool:
+    installed = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+    return installed and jax.default_backend() == "cpu"
+
+
+class _Graph:
+    """Values are named by strings, and arrays become constants."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def __call__(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
+        import onnx
+
+        name = f"{operator}{len(self._nodes)}"
+        names = [x if isinstance(x, str) else f"{name}.{n}" for n, x in enumerate(inputs)]
+        self._constants += [
+            onnx.numpy_helper.from_array(x, own)
+            for x, own in zip(inputs, names, strict=True)
+            if not isinstance(x, str)
+        ]
+        self._nodes.append(onnx.helper.make_node(operator, names, [name], **attributes))
+        return name
+
+    def linear(self, x: str, *names: str) -> list[str]:
+        """Several layers of one input."""
+        width = self._checkpoint[f"{names[0]}.weight"].shape[1]
+        size = math.gcd(width, MIXED_CHANNELS)
+        shared_bits = np.bitwise_count(np.arange(size)[:, None] & np.arange(size))
+        mix = (np.where(shared_bits % 2, -1, 1) / size**0.5).astype(np.float32)
+        blocks = self("MatMul", self("Reshape", x, np.array([0, -1, size])), mix)
+        x = self("Reshape", blocks, np.array([0, -1, width]))
+        largest = self("ReduceMax", self("Abs", x), np.array([-1]))
+        largest = self("Max", largest, np.array(1e-9, np.float32))
+        x, outputs = self("Div", x, largest), []
+        for name in names:
+            kernel = (self._checkpoint[f"{name}.weight"].reshape(-1, size) @ mix).reshape(-1, width)
+            step = np.maximum(np.abs(kernel).max(axis=1) / LARGEST_WEIGHT, 1e-12)
+            kernel = np.rint(kernel / step[:, None]).astype(np.int8).T
+            product = self("DynamicQuantizeMatMul", x, kernel, step, domain=_ORT)
+            bias = self._checkpoint[f"{name}.bias"]
+            outputs.append(self("Add", self("Mul", product, largest), bias))
+        return outputs
+
+    def norm(self, x: str, name: str, epsilon: float) -> str:
+        weights = (self._checkpoint[f"{name}.{part}"] for part in ("weight", "bias"))
+        return self("LayerNormalization", x, *weights, epsilon=epsilon)
+
+    def session(self, start: str, end: str) -> Any:
+        import onnxruntime
+        from onnx import TensorProto, helper
+
+        ends = ([helper.make_tensor_value_info(x, TensorProto.FLOAT, None)] for x in (start, end))
+        graph = helper.make_graph(self._nodes, "layers", *ends, self._constants)
+        versions = [helper.make_opsetid("", 18), helper.make_opsetid(_ORT, 1)]
+        model = helper.make_model(graph, opset_imports=versions, ir_version=9)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def eight_bit_layers(
+    checkpoint: Checkpoint, names: Sequence[str], heads: int, epsilon: float
+) -> Callable[[Array], np.ndarray]:
+    """From and to [photos, patches, width]. Each photo goes alone, on a thread of its own."""
+    graph, x = _Graph(checkpoint), "patches"
+    for name in names:
+        parts = (f"{name}.self_attn.{part}_proj" for part in "qkv")
+        heard = graph.linear(graph.norm(x, f"{name}.layer_norm1", epsilon), *parts)
+        attended = graph("MultiHeadAttention", *heard, num_heads=heads, domain=_ORT)
+        x = graph("Add", x, *graph.linear(attended, f"{name}.self_attn.out_proj"))
+        wide = graph.linear(graph.norm(x, f"{name}.layer_norm2", epsilon), f"{name}.mlp.fc1")
+        hidden = graph("FastGelu", *wide, domain=_ORT)
+        x = graph("Add", x, *graph.linear(hidden, f"{name}.mlp.fc2"))
+    session, threads = graph.session("patches", x), ThreadPoolExecutor(os.cpu_count(), "siglip")
+
+    def run(photos: Array) -> np.ndarray:
+        inputs = [{"patches": one} for one in np.asarray(photos)[:, None]]
+        outputs = threads.map(functools.partial(session.run, None), inputs)
+        return np.concatenate([one for (one,) in outputs])
+
+    return run

@@ -1,0 +1,107 @@
+"""The extractors on offer and their settings. Light enough to import for `--help`."""
+
+import dataclasses
+import logging
+import os.path
+from pathlib import Path
+from typing import Any
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.records import ExtractorSpec
+
+log = logging.getLogger(__name__)
+
+EXTRACTORS = {
+    spec.name: spec
+    for spec in (
+        ExtractorSpec("siglip-pooled", "google/siglip-base-patch16-224", input_size=224, grid=6),
+        ExtractorSpec("siglip-8bit", "google/siglip-base-patch16-224", input_size=224, grid=6),
+        ExtractorSpec("siglip", "google/siglip-base-patch16-224", input_size=224, grid=6),
+        ExtractorSpec("siglip-global", "google/siglip-base-patch16-224", input_size=224, grid=6),
+        ExtractorSpec("resnet50", "microsoft/resnet-50", input_size=224, grid=6),
+        ExtractorSpec("resnet101", "microsoft/resnet-101", input_size=224, grid=6),
+        ExtractorSpec("detr", "facebook/detr-resnet-50", input_size=800, regions=36),
+    )
+}
+"""Each extractor with its default settings."""
+
+DEFAULT_EXTRACTOR = "siglip-pooled"
+RESNET_CROP = 224 / 256
+"""The share of a photo's shorter side that a ResNet sees, unless its checkpoint names another."""
+
+_RANGES = {"input_size": (32, 1600), "grid": (1, 32), "regions": (1, 100)}
+
+
+def choose_spec(
+    stored: ExtractorSpec | None, name: str | None = None, **settings: Any
+) -> ExtractorSpec:
+    """What the user leaves out is as the data set has it, or else today's default."""
+    if stored is None or name not in (None, stored.name):
+        spec = make_spec(name or DEFAULT_EXTRACTOR, **settings)
+        return spec if name else _fastest_form(spec)
+    spec = make_spec(stored.name, stored, **settings)
+    if (
+        name is None
+        and not stored.embeds
+        or dataclasses.replace(spec, revision=None) != make_spec(spec.name, **settings)
+    ):
+        log.info(
+            f"This data set goes on with the extractor that it began with, {stored.name}, and its "
+            "settings. For today's default, give a new --out."
+        )
+    return spec
+
+
+def _fastest_form(spec: ExtractorSpec) -> ExtractorSpec:
+    """Of the default extractor. Only for its own weights do we know that 8 bits do no harm."""
+    if spec.weights != EXTRACTORS[spec.name].weights:
+        return spec
+
+    import jax
+
+    from dgcn_jax.pretrained import siglip_8bit
+    from dgcn_jax.runtime import bfloat16
+
+    if jax.default_backend() != "cpu" or bfloat16.on_device():
+        return spec
+    if siglip_8bit.can_run():
+        return dataclasses.replace(spec, name="siglip-8bit")
+    log.info("On this processor, installing dgcn_jax[cpu] would speed up extraction.")
+    return spec
+
+
+def make_spec(
+    name: str,
+    base: ExtractorSpec | None = None,
+    *,
+    weights: str | Path | None = None,
+    grid: int | None = None,
+    input_size: int | None = None,
+    regions: int | None = None,
+) -> ExtractorSpec:
+    """The extractor `name`, with `base`'s or the default settings. Opens no checkpoint."""
+    if name not in EXTRACTORS:
+        raise DgcnError(f"--extractor {name!r} is unknown. Choose from {', '.join(EXTRACTORS)}.")
+    spec, default = base or EXTRACTORS[name], EXTRACTORS[name]
+    for field, value in {"input_size": input_size, "grid": grid, "regions": regions}.items():
+        if value is None:
+            continue
+        flag, (low, high) = f"--{field.replace('_', '-')}", _RANGES[field]
+        if getattr(default, field) is None:
+            other = "--regions" if default.regions else "--grid"
+            raise DgcnError(f"{flag} does not apply to {name}, whose regions are set by {other}.")
+        if not low <= value <= high:
+            raise DgcnError(f"{flag} must be from {low} to {high}, not {value}.")
+        spec = dataclasses.replace(spec, **{field: value})  # type: ignore[arg-type]
+    if weights is not None:
+        if not str(weights).strip():
+            raise DgcnError("--weights is empty. Give a model hub name or a folder.")
+        folder = os.path.expanduser(weights)  # noqa: PTH111 (pathlib raises on an unknown user)
+        source = Path(folder).resolve() if os.path.isdir(folder) else weights  # noqa: PTH112
+        spec = spec.with_weights(source)
+    if name.startswith("siglip") and spec.weights == default.weights and spec.input_size != 224:
+        raise DgcnError(
+            f"--input-size {spec.input_size} does not fit {spec.weights}, which takes 224. "
+            "Leave it out, or give --weights that were trained at that size."
+        )
+    return spec

@@ -1,0 +1,119 @@
+"""The captioned images in a user's files."""
+
+import dataclasses
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.captions import coco
+from dgcn_jax.readers.captions.containers import read_file
+from dgcn_jax.readers.captions.mentions import Mention, mentions
+from dgcn_jax.readers.captions.merging import merge
+from dgcn_jax.readers.captions.options import CaptionOptions
+from dgcn_jax.readers.folders import Photos, find_files
+from dgcn_jax.readers.names import PHOTO_SUFFIXES, SPLIT_NAMES
+from dgcn_jax.readers.user_json import read_user_json
+from dgcn_jax.records import CaptionedImage, ImageId, Skipped
+
+log = logging.getLogger(__name__)
+
+_DEFAULTS = CaptionOptions()
+_HUB_SHARD = re.compile(r"([a-z]+)-\d{5}-of-\d{5}.*\.parquet")
+
+
+def read_captions(
+    paths: Sequence[Path], options: CaptionOptions = _DEFAULTS, photos: Photos | None = None
+) -> tuple[list[CaptionedImage], list[Skipped]]:
+    """The images that have captions, in the order of the files, and all that was left out.
+
+    Sidecars take their names from `photos`, and photos inside a file are added to them.
+    """
+    photos, folders = photos or Photos(), _own_folders(paths)
+    splits = {} if options.split_column == "" else _hub_splits(paths)
+    images, skipped = merge(
+        _placed(read_file(path, options, photos), folders.get(path), splits.get(path))
+        for path in paths
+    )
+    if not images:
+        raise nothing_in(paths, "captions", skipped)
+    return images, skipped
+
+
+def read_image_ids(path: Path) -> list[CaptionedImage]:
+    """The images, without captions, of one of COCO's `image_info` or caption files."""
+    document = read_user_json(path)
+    if not isinstance(document, dict) or not document.get("images"):
+        raise DgcnError(f"{path} has no list of `images`, as COCO's image_info files do.")
+    images: dict[object, CaptionedImage] = {}
+    for row in mentions(coco.images(document, path), _DEFAULTS):
+        if isinstance(row, Mention) and images.setdefault(row.image.id, row.image) != row.image:
+            raise DgcnError(f"{row.origin} has the id {row.image.id} of an earlier image.")
+    return list(images.values())
+
+
+def photos_beside(paths: Sequence[Path]) -> dict[str, Path]:
+    """The photos in those of `paths` that are folders of sidecars."""
+    folders = _own_folders(paths)
+    return {
+        (folders.get(path, Path()) / name).as_posix(): file
+        for path in filter(Path.is_dir, paths)
+        for name, file in find_files(path, PHOTO_SUFFIXES).items()
+    }
+
+
+def nothing_in(paths: Sequence[Path], what: str, skipped: Sequence[Skipped]) -> DgcnError:
+    example = f" First skipped: {skipped[0].item}, {skipped[0].reason}." if skipped else ""
+    return DgcnError(f"There are no {what} in {', '.join(map(str, paths))}.{example}")
+
+
+def log_skipped(skipped: Sequence[Skipped]) -> None:
+    for reason, count in Counter(one.reason for one in skipped).items():
+        first = next(one.item for one in skipped if one.reason == reason)
+        log.info(f"Skipped {count:,} ({reason}), starting with {first}.")
+
+
+def _own_folders(paths: Sequence[Path]) -> dict[Path, Path]:
+    """Where `train/metadata.csv` and `test/metadata.csv`, or folders of photos, lie to each other.
+
+    Each names photos from its own folder, so the same name in two of them is two photos.
+    """
+    folders = {}
+    for path in paths if len(paths) > 1 else ():
+        if path.is_dir() and find_files(path, PHOTO_SUFFIXES):
+            folders[path] = path.resolve()
+        elif Path(path.name.removesuffix(".gz")).stem == "metadata":
+            folders[path] = path.parent.resolve()
+    if len(set(folders.values())) < 2:
+        return {}
+    root = os.path.commonpath(list(folders.values()))
+    return {path: folder.relative_to(root) for path, folder in folders.items()}
+
+
+def _hub_splits(paths: Sequence[Path]) -> dict[Path, str]:
+    """The hub calls a data set without splits `train`, so one name alone says nothing."""
+    names = {path: found[1] for path in paths if (found := _HUB_SHARD.fullmatch(path.name))}
+    splits = {path: SPLIT_NAMES[name] for path, name in names.items() if name in SPLIT_NAMES}
+    return splits if len(set(splits.values())) > 1 else {}
+
+
+def _placed(
+    file: Iterable[Mention | Skipped], folder: Path | None, split: str | None
+) -> Iterator[Mention | Skipped]:
+    """With the names and the default split that the file's place among the others gives."""
+
+    def below(name: ImageId) -> str:
+        return Path(folder or "", str(name)).as_posix()
+
+    for row in file:
+        if folder and isinstance(row, Mention) and row.image.id == row.image.file_name:
+            name, own = below(row.image.id), row.image.split
+            own = own or SPLIT_NAMES.get(folder.name.casefold())
+            image = dataclasses.replace(row.image, id=name, file_name=name, split=own)
+            row = Mention(row.origin, image, row.beside and below(row.beside))
+        if split and isinstance(row, Mention) and not row.image.split:
+            row = dataclasses.replace(row, image=dataclasses.replace(row.image, split=split))
+        yield row

@@ -1,0 +1,1 @@
+"""Users' files of region features."""

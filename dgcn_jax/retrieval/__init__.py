@@ -1,0 +1,1 @@
+"""The nearest training images and sentences."""

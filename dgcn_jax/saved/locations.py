@@ -1,0 +1,54 @@
+"""From what a user calls a model to its folder: a run, a model's folder, or a name on the hub."""
+
+import logging
+import re
+from pathlib import Path
+
+import huggingface_hub
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained.weights import FILES
+from dgcn_jax.saved.model_folder import read_model_header
+from dgcn_jax.storage.cloud import peek
+
+log = logging.getLogger(__name__)
+
+_HUB_NAME = re.compile(r"(hf://)?(?P<repo>(?P<owner>\w[\w-]*)/\w[\w.-]*)(@(?P<at>\S+))?", re.ASCII)
+_OF_VERSION_1 = ("vocabulary.json", "training-ids.json", "weights.safetensors", "bank.safetensors")
+
+
+def model_location(given: str) -> str:
+    """A local or gs:// folder. A model on the hub is fetched into the hub's cache.
+
+    A path that begins with a folder that is here is never sent to the hub, though mistyped.
+    """
+    name = _HUB_NAME.fullmatch(given)
+    if name and (name[1] or not Path(name["owner"]).exists()):
+        return str(_download(name["repo"], name["at"]))
+    if given.startswith("hf://"):
+        raise DgcnError(f"{given} is not a model. On the hub, one is named hf://OWNER/NAME.")
+    is_run = not peek(given, "model.json") and peek(given, "model/model.json")
+    return f"{given.rstrip('/')}/model" if is_run else given
+
+
+def _download(repo: str, revision: str | None) -> Path:
+    """Only the files that the header lists, all of one commit, which names their folder."""
+    log.info(f"Looking for {repo} on the model hub.")
+    folder = _fetch(repo, "model.json", revision)
+    header = read_model_header(folder, check_files=False)
+    tuned = [f"{header['tuned']}/{name}" for name in FILES] if header.get("tuned") else []
+    for name in header.get("files", [*_OF_VERSION_1, *tuned]):
+        _fetch(repo, name, folder.name)
+    log.info(f"Using {repo}@{folder.name}.")
+    return folder
+
+
+def _fetch(repo: str, name: str, revision: str | None) -> Path:
+    try:
+        return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision)).parent
+    except Exception as error:  # The hub's client lets its HTTP library's errors through.
+        raise DgcnError(
+            f"{repo} is not a model: there is no such folder, and the model hub did not deliver "
+            f"its {name} ({type(error).__name__}). Check the path or the name and, for a private "
+            "model, run `hf auth login`."
+        ) from error

@@ -1,0 +1,1 @@
+"""Each phase of training: its loss, optimiser, plan and first weights."""

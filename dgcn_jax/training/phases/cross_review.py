@@ -1,0 +1,105 @@
+"""Eq. 11-13: M reviewers, each trained on one fold, rate how hard the other folds' pairs are."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from dgcn_jax.records import PhaseId
+from dgcn_jax.runtime import hosts
+from dgcn_jax.runtime.chunks import chunks
+from dgcn_jax.runtime.mesh import Mesh
+from dgcn_jax.storage.arrays import read_arrays, write_arrays
+from dgcn_jax.storage.files import Workdir, write_csv
+from dgcn_jax.training.cross_entropy import cross_entropy
+from dgcn_jax.training.data import fit_batch
+from dgcn_jax.training.loop import run_phase
+from dgcn_jax.training.metric_writer import Callback
+from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.phases.rating import review, seen_by
+from dgcn_jax.training.setup import FOLDS, REVIEW, Setup
+from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
+
+log = logging.getLogger(__name__)
+
+REVIEWS = "checkpoints/reviews.safetensors"
+WARMUP_SHARE = 0.15
+FLAT_SPREAD = 0.01
+
+
+def assign_folds(setup: Setup) -> Int[np.ndarray, " pairs"]:
+    """Each pair's fold. Images are dealt, so that all of an image's captions share a fold."""
+    random = np.random.default_rng([setup.config.seed, FOLDS])
+    of_image = random.permutation(len(setup.data.images)) % setup.config.curriculum.folds
+    return of_image[np.searchsorted(setup.data.images, setup.data.pairs.image)]
+
+
+def _stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
+
+
+def reviewers_phase(setup: Setup, folds: Int[np.ndarray, " pairs"], group: Sequence[int]) -> Phase:
+    """Eq. 11 for the reviewers in `group`, under one vmap. No reviewer depends on the grouping."""
+    config, pairs, mesh = setup.config, setup.data.pairs, Mesh(setup.config.devices, len(group))
+    sets = [pairs.slots(np.flatnonzero(folds == fold)) for fold in range(config.curriculum.folds)]
+    wanted = config.curriculum.review_batch_images
+    size = fit_batch("curriculum.review_batch_images", wanted, max(map(len, sets)))
+    plan = setup.plan(sets, size, REVIEW, config.train.shapes)
+    steps = plan.steps_per_pass * config.curriculum.review_epochs
+    stored = [seen_by(setup, folds, reviewer) for reviewer in group]
+
+    def batch(step: int) -> tuple[Any, int]:
+        slots, width = plan[step]
+        own = ((mesh.own_slots(slots[group[m]], size), stored[m]) for m in mesh.own_models())
+        stacked = _stack([setup.batch(*part, plan.lanes, width, seen) for part, seen in own])
+        return mesh.split(stacked), sum(len(slots[reviewer]) for reviewer in group)
+
+    rate = warm_up_and_decay(config.train.learning_rate, WARMUP_SHARE * steps, steps)
+    first, last = group[0] + 1, group[-1] + 1
+    return Phase(
+        name=PhaseId("reviewers", (first, last)),
+        spans=[Span(f"Reviewers {first}-{last}", steps)],
+        batch=batch,
+        params=_stack([setup.first_params(1 + reviewer) for reviewer in group]),
+        loss=cross_entropy(setup.architecture, config.train),
+        optimiser=make_optimiser(config.train, rate),
+        mesh=mesh,
+        seed=_stack([setup.seed(REVIEW, reviewer) for reviewer in group]),
+    )
+
+
+def difficulties(
+    setup: Setup, workdir: Workdir, callback: Callback | None = None
+) -> Float[np.ndarray, " pairs"]:
+    """Eq. 13. Finished reviews are read back, and the result is also written as a table."""
+    config, folds, stored = setup.config.curriculum, assign_folds(setup), workdir.path / REVIEWS
+    none = {"errors": np.full((config.folds, len(folds)), np.nan, np.float32)}
+    errors = hosts.from_leader(read_arrays(stored) if stored.exists() else none)["errors"].copy()
+    waiting = np.flatnonzero(np.isnan(errors).all(axis=1)).tolist()
+    for group in chunks(waiting, config.reviewers_at_once or config.folds):
+        trained = run_phase(reviewers_phase(setup, folds, group), workdir, setup.config, callback)
+        errors[group] = review(setup, folds, group, trained.params)
+        write_arrays(stored, {"errors": errors})
+        for folder in stored.parent.glob("reviewers-*"):  # M models take gigabytes.
+            shutil.rmtree(folder)
+        workdir.publish()
+
+    difficulty = np.asarray(np.nanmean(errors, axis=0, dtype=np.float64))
+    ids = [setup.data.dataset.examples[image].id for image in setup.data.pairs.image]
+    rows = zip(
+        ids, (folds + 1).tolist(), difficulty.round(6).tolist(), setup.data.captions, strict=True
+    )
+    write_csv(
+        workdir.path / "difficulty.csv", [("image_id", "fold", "difficulty", "caption"), *rows]
+    )
+    log.info(f"Difficulty: mean {difficulty.mean():.3f}, spread {difficulty.std():.3f}.")
+    if difficulty.std() < FLAT_SPREAD:
+        log.warning(
+            "The difficulties are nearly constant: the reviewers have not learned, so the "
+            "curriculum's order means little. Raise --config.curriculum.review_epochs."
+        )
+    return difficulty

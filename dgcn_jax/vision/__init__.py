@@ -1,1 +1,0 @@
-"""Pretrained extractors, which turn photos into regions."""

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+from dgcn_jax.pretrained import sentence_vectors as module
+from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
+from dgcn_jax.pretrained.siglip_text import token_ids
+from dgcn_jax.pretrained.weights import Checkpoint
+
+SENTENCES = [f"A w{n % 7} by the w{n // 7}." for n in range(30)]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "cache_folder", lambda: tmp_path)
+    return tmp_path
+
+
+def theirs(weights, ids):
+    model = hf.SiglipTextModel.from_pretrained(weights)
+    with torch.no_grad():
+        return torch.nn.functional.normalize(model(torch.tensor(ids)).pooler_output).numpy()
+
+
+def test_the_tower_agrees_with_transformers(tiny):
+    texts, ids = ["A w0.", "the " * 20], [[3, 7, 1, 1, 1, 1, 1, 1], [4] * 7 + [1]]
+    ours = sentence_vectors(str(tiny["siglip"]), texts)
+    np.testing.assert_allclose(ours, theirs(tiny["siglip"], ids), atol=1e-3)
+    assert abs(ours[0] - ours[1]).max() > 0.01
+
+
+@pytest.mark.slow
+def test_the_published_tower_agrees_with_transformers():
+    name, texts = "google/siglip-base-patch16-224", ['A DOG, "running".', "Two cafés " * 40]
+    tokenizer = hf.PreTrainedTokenizerFast(
+        tokenizer_file=str(Checkpoint(name).file("tokenizer.json")), pad_token="</s>"
+    )
+    ids = tokenizer(texts, padding="max_length", truncation=True, max_length=64).input_ids
+    assert token_ids(Checkpoint(name), texts).tolist() == ids
+    np.testing.assert_allclose(sentence_vectors(name, texts), theirs(name, ids), atol=5e-4)
+
+
+def test_each_sentence_is_embedded_once_and_a_damaged_part_again(tiny, cache, monkeypatch):
+    counts, embedded, weights = [], module._embedded, str(tiny["siglip"])
+    monkeypatch.setattr(module, "PART", 10)
+    monkeypatch.setattr(
+        module, "_embedded", lambda *args: counts.append(len(args[1])) or embedded(*args)
+    )
+    first = sentence_vectors(weights, [*SENTENCES[:20], SENTENCES[0].upper()])
+    whole = sentence_vectors(weights, SENTENCES)
+    np.testing.assert_array_equal(first, whole[[*range(20), 0]])
+    part = next(cache.rglob("*.safetensors"))
+    part.write_bytes(part.read_bytes()[:-4] + b"\xff" * 4)
+    for _ in range(2):
+        np.testing.assert_allclose(sentence_vectors(weights, SENTENCES), whole, atol=1e-3)
+    assert counts == [20, 10, 10]

@@ -1,0 +1,80 @@
+import subprocess
+import sys
+
+import pytest
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained import specs
+from dgcn_jax.pretrained.specs import choose_spec, make_spec
+from dgcn_jax.records import ExtractorSpec
+
+
+def test_defaults_fill_what_is_left_out():
+    assert make_spec("resnet101", grid=10) == ExtractorSpec(
+        "resnet101", "microsoft/resnet-101", input_size=224, grid=10
+    )
+    assert make_spec("detr", weights="someone/detector") == ExtractorSpec(
+        "detr", "someone/detector", input_size=800, regions=36
+    )
+
+
+@pytest.mark.parametrize("given", ["mine", "./mine/", "~/mine"])
+def test_a_local_folder_becomes_absolute(tmp_path, monkeypatch, given):
+    (tmp_path / "mine").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert make_spec("resnet50", weights=given).weights == str(tmp_path.resolve() / "mine")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("vgg", {}, "--extractor 'vgg'.*siglip"),
+        ("detr", {"grid": 6}, "--grid does not apply"),
+        ("siglip", {"regions": 36}, "--regions does not apply"),
+        ("detr", {"regions": 101}, "--regions must be"),
+        ("resnet50", {"grid": 0}, "--grid must be"),
+        ("resnet50", {"input_size": 8}, "--input-size must be"),
+        ("siglip", {"input_size": 384}, "--input-size 384 does not fit"),
+        ("siglip", {"weights": ""}, "--weights is empty"),
+    ],
+)
+def test_impossible_settings_are_refused_by_name(name, settings, message):
+    with pytest.raises(DgcnError, match=message):
+        make_spec(name, **settings)
+
+
+def test_imports_nothing_heavy():
+    code = "import sys, dgcn_jax.pretrained.specs; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"jax", "numpy", "PIL", "huggingface_hub"} & set(modules)
+
+
+def test_a_data_set_keeps_its_extractor_and_says_so_where_todays_differs(monkeypatch):
+    said, stored = [], make_spec("resnet50", grid=3)
+    monkeypatch.setattr(specs.log, "info", said.append)
+    assert choose_spec(stored, "resnet50", grid=3) == stored
+    assert choose_spec(stored, "detr") == make_spec("detr")
+    assert choose_spec(today := choose_spec(None)) == today
+    assert not said
+    for given in ({}, {"grid": 3}, {"name": "resnet50"}):
+        assert choose_spec(stored, **given) == stored
+    assert len(said) == 3
+
+
+@pytest.mark.parametrize(
+    ("native", "installed", "given", "name"),
+    [
+        (False, True, {}, "siglip-8bit"),
+        (True, True, {}, "siglip-pooled"),
+        (False, False, {}, "siglip-pooled"),
+        (False, True, {"name": "siglip-pooled"}, "siglip-pooled"),
+        (False, True, {"weights": "other/weights"}, "siglip-pooled"),
+    ],
+)
+def test_the_default_takes_8_bits_only_where_they_pay(monkeypatch, native, installed, given, name):
+    monkeypatch.setattr("jax.default_backend", lambda: "cpu")
+    monkeypatch.setattr("dgcn_jax.runtime.bfloat16.on_device", lambda: native)
+    monkeypatch.setattr("dgcn_jax.pretrained.siglip_8bit.can_run", lambda: installed)
+    assert specs.choose_spec(None, **given).name == name
+    assert specs.choose_spec(make_spec("siglip-pooled")).name == "siglip-pooled"

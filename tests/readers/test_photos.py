@@ -1,0 +1,135 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.photos import MAX_PIXELS, MAX_SIDE, as_shown, find_photos, open_photo
+
+
+def encoded(image, kind, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def png_claiming(width, height):
+    """A one-pixel PNG whose header gives another size."""
+    data = encoded(Image.new("L", (1, 1)), "PNG")
+    header = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+def test_finds_photos_and_passes_over_system_files(tmp_path):
+    photos = ["A.JPG", "b/c/d.png", "b/été 1.Jpeg", "folder.jpg/e.webp", "phone.HEIC"]
+    others = [".DS_Store", "._A.JPG", "__MACOSX/b/x.jpg", ".thumbnails/t.png", "Thumbs.db", "a.txt"]
+    for name in reversed(photos + others):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert list(find_photos(tmp_path).items()) == [(name, tmp_path / name) for name in photos]
+
+
+def test_follows_links_but_not_in_circles(tmp_path):
+    for name in ("photos", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "elsewhere" / "a.jpg").touch()
+    (tmp_path / "photos" / "train").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "photos")
+    assert list(find_photos(tmp_path / "photos")) == ["train/a.jpg"]
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(DgcnError, match="absent"):
+        find_photos(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    ("mode", "stored", "kind", "shown"),
+    [
+        ("L", 90, "JPEG", (90, 90, 90)),
+        ("1", 1, "PNG", (255, 255, 255)),
+        ("LA", (0, 0), "PNG", (255, 255, 255)),
+        ("RGBA", (200, 0, 0, 128), "PNG", (227, 127, 127)),
+        ("CMYK", (0, 255, 255, 0), "JPEG", (255, 0, 0)),
+        ("P", (10, 200, 30), "GIF", (10, 200, 30)),
+        ("I;16", 90 * 257, "PNG", (90, 90, 90)),
+        ("I;16B", 90 * 257, "TIFF", (90, 90, 90)),
+        ("I", 90 * 257, "PPM", (90, 90, 90)),
+        ("F", 0.4, "TIFF", (102, 102, 102)),
+        ("RGB", (10, 200, 30), "BMP", (10, 200, 30)),
+        ("RGB", (10, 200, 30), "WEBP", (10, 200, 30)),
+        ("RGB", (10, 200, 30), "AVIF", (10, 200, 30)),
+    ],
+)
+def test_colours_are_those_a_viewer_shows(tmp_path, mode, stored, kind, shown):
+    path = tmp_path / "any name é.jpg"
+    Image.new(mode, (16, 8), stored).save(path, kind)
+    photo = open_photo(path)
+    assert (photo.mode, photo.size) == ("RGB", (16, 8))
+    np.testing.assert_allclose(photo.getpixel((3, 3)), shown, atol=2)
+
+
+def test_a_transparent_palette_entry_is_white(tmp_path):
+    Image.new("P", (4, 4), (10, 200, 30)).save(tmp_path / "a.png", transparency=0)
+    assert open_photo(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied_once(tmp_path, picture, kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    picture(30, 20).save(tmp_path / "a", kind, exif=exif)
+    photo = open_photo(tmp_path / "a")
+    assert photo.size == ((20, 30) if orientation > 4 else (30, 20))
+    with Image.open(tmp_path / "a") as stored:
+        np.testing.assert_array_equal(photo, ImageOps.exif_transpose(stored))
+    np.testing.assert_array_equal(as_shown(photo, "a"), photo)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_damaged_exif_does_not_lose_the_photo(tmp_path, picture, kind):
+    picture(30, 20).save(tmp_path / "a", kind, exif=b"Exif\0\0not a TIFF header")
+    assert open_photo(tmp_path / "a").size == (30, 20)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"])
+def test_a_truncated_photo_is_refused(tmp_path, picture, kind):
+    data = encoded(picture(200, 200), kind)
+    (tmp_path / "cut").write_bytes(data[: len(data) // 2])
+    with pytest.raises(DgcnError, match="Cannot read the photo .*cut"):
+        open_photo(tmp_path / "cut")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "is empty"),
+        (b"<html>Not found</html>", "none of JPEG"),
+        (png_claiming(16_000, MAX_PIXELS // 16_000 + 1), f"more than {MAX_PIXELS:,} pixels"),
+        (png_claiming(16_320, 12_240), "truncated"),  # A phone's 200 megapixels are not too many.
+        (png_claiming(1, MAX_SIDE + 1), f"{MAX_SIDE:,} pixels"),
+    ],
+    ids=["missing", "empty", "text", "huge", "large", "long"],
+)
+def test_refusals_name_the_file_and_the_cause(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "bad.png").write_bytes(content)
+    with pytest.raises(DgcnError, match=f"bad.png: .*{cause}"):
+        open_photo(tmp_path / "bad.png")
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_phones_heic_is_upright(tmp_path, orientation):
+    stored, exif = Image.new("RGB", (64, 32), "blue"), Image.Exif()
+    stored.paste("red", (0, 0, 32, 32))
+    exif[0x0112] = orientation
+    stored.save(tmp_path / "a.HEIC", exif=exif.tobytes())
+    photo = open_photo(tmp_path / "a.HEIC")
+    assert photo.size == ((64, 32) if orientation == 1 else (32, 64))
+    np.testing.assert_allclose(photo.getpixel((24, 8)), (255, 0, 0), atol=8)

@@ -74,6 +74,8 @@ class CaptionedImage:
     """Other ids under which feature or results files may know the image."""
     group: str | None = None
     """Shared by the photos of one record, which stay together when a split is drawn."""
+    unchecked: bool = False
+    """Its captions are a model's, and nobody has checked them. It is never held out."""
 
 
 @dataclasses.dataclass(frozen=True)

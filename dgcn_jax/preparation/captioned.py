@@ -1,12 +1,10 @@
-"""The captioned images of a data set that is being prepared, and the split that each is in."""
+"""The captioned images of a data set that is being prepared."""
 
-import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.preparation.split_history import SplitHistory
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import name_of
@@ -63,57 +61,3 @@ def without_wordless(
     if not kept:
         raise DgcnError(f"No caption has a word in it. The first is {images[0].captions[0]!r}.")
     return kept
-
-
-def assign_splits(
-    images: dict[str, CaptionedImage],
-    options: SplitOptions,
-    skipped: list[Skipped],
-    notes: list[str],
-    history: SplitHistory | None = None,
-) -> dict[str, CaptionedImage]:
-    """Keeps the files' own splits, and draws those that are missing and wanted from training.
-
-    The `history` of a data set that was prepared before holds images in place, and is added to.
-    """
-    history = history or SplitHistory()
-    given = {image.split for image in images.values() if image.split}
-    fractions = {"val": options.val_fraction, "test": options.test_fraction}
-    if given:
-        asked = {split for split, share in fractions.items() if share is not None}
-        if twice := given & asked:
-            split = min(twice)
-            raise DgcnError(f"The captions have a {split} split, so leave out --{split}-fraction.")
-        asked |= {split for split, share in history.fractions.items() if share} - given
-        fractions = {split: share for split, share in fractions.items() if split in asked}
-        skipped += [Skipped("in no split", key) for key in sorted(images) if not images[key].split]
-        splits = {key: image.split for key, image in images.items() if image.split}
-    else:
-        splits = dict.fromkeys(images, "train")
-    groups = {key: images[key].group or key for key in splits if splits[key] == "train"}
-    drawn = history.draw(groups, fractions, options.seed)
-    splits |= drawn
-    if names := " and ".join(split for split in fractions if split in drawn.values()):
-        notes.append(f"The captions give no {names} split: made a seeded split by image (--seed).")
-    notes += _changes(history.splits, splits)
-    if "val" not in splits.values():
-        is_wanted = history.fractions.get("val", 0) != 0
-        remedy = "New images, or a new --seed, fill it" if is_wanted else "--val-fraction makes one"
-        notes.append(f"With no val split, training cannot stop early. {remedy}.")
-    history.splits |= splits
-    return {key: dataclasses.replace(images[key], split=split) for key, split in splits.items()}
-
-
-def _changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    if not before:
-        return []
-    known = [(before[key], split) for key, split in now.items() if key in before]
-    moves = collections.Counter((old, new) for old, new in known if old != new)
-    kept, added = len(known) - moves.total(), len(now) - len(known)
-    notes = [f"{kept:,} images keep their split, and {added:,} are new."]
-    if moves:
-        ways = (f"{count:,} from {old} to {new}" for (old, new), count in sorted(moves.items()))
-        notes.append(f"{moves.total():,} images moved to another split: {', '.join(ways)}.")
-    if any(old == "train" for old, _ in moves):
-        notes.append("A model that was trained on the earlier split will score too high on this.")
-    return notes

@@ -15,9 +15,9 @@ from dgcn_jax.data.shards import Stored
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import holds_features, holds_sentences, stored_source, writing
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import (
     SplitOptions,
-    assign_splits,
     read_with_splits,
     without_wordless,
 )

@@ -26,6 +26,7 @@ from dgcn_jax.saved.model_folder import (
 from dgcn_jax.saved.seen_images import SeenImages
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.files import read_json, write_json
+from dgcn_jax.storage.seals import json_digest
 from dgcn_jax.text.banned import matcher
 from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.tokenizer import tokenize
@@ -59,6 +60,7 @@ class BankCaptioner:
         self._texts: list[str] = read_json(folder / "sentences.json")
         self._bank = SentenceBank(read_arrays(folder / "bank.safetensors")["sentence_vectors"])
         self._frequencies = Frequencies(read_arrays(folder / "frequencies.safetensors"))
+        self.identity = json_digest(self._texts)
         self._among: np.ndarray | None = None
 
     @property

@@ -1,6 +1,7 @@
 """A trained model, or an ensemble of them, that captions images which it has never seen."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,8 +19,9 @@ from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import compute_type
-from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.seen_images import SeenImages
+from dgcn_jax.storage.seals import json_digest
 
 Key = TypeVar("Key")
 
@@ -95,6 +97,11 @@ class RegionCaptioner:
         """For the line above its scores."""
         members = f"; ensemble of {len(self.models)}" if self.models[1:] else ""
         return f"{self.model.label}; {self.options}{members}"
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Tells this model from any other, wherever it lies."""
+        return json_digest([weights_digest(model.params) for model in self.models])
 
     @property
     def features_from(self) -> Source:

@@ -23,7 +23,7 @@ from dgcn_jax.experiment.results import Result, Run, score_phases
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of, holding, kept_subwords, record, refuse_other_run
 from dgcn_jax.saved.card_file import write_card
-from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.locations import model_location
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
@@ -38,7 +38,7 @@ from dgcn_jax.training.phases.self_critical import self_critical_phase
 from dgcn_jax.training.phases.sentences import sentence_phase
 from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.training.setup import Setup
-from dgcn_jax.training.warm_start import refuse_misfit, seen_by_run, warn_of_overlap, weights_digest
+from dgcn_jax.training.warm_start import refuse_misfit, seen_by_run, warn_of_overlap
 
 log = logging.getLogger(__name__)
 

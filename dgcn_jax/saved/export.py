@@ -6,6 +6,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dgcn_jax.config.schema import DecodeConfig, ModelConfig, build
 from dgcn_jax.data.source import Source
 from dgcn_jax.decoding.consensus import Frequencies
@@ -21,6 +23,7 @@ from dgcn_jax.saved.model_folder import (
 )
 from dgcn_jax.saved.seen_images import SeenImages
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
+from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import read_json, write_json
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
@@ -154,6 +157,10 @@ class TrainedModel:
             tuned=header["tuned"] and folder.resolve() / header["tuned"],
             frequencies=Frequencies(read_arrays(counted)) if counted.exists() else None,
         )
+
+
+def weights_digest(params: Params) -> str:
+    return digest(*(np.ascontiguousarray(params[name]).data for name in sorted(params)))[:16]
 
 
 def without_image_names(source: Source) -> Source:

@@ -10,7 +10,6 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.saved.seen_images import SeenImages, overlap_warnings, sentence_warnings
-from dgcn_jax.storage.digests import digest
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import Params
 
@@ -61,10 +60,6 @@ def seen_by_run(dataset: Dataset, start: TrainedModel | None) -> SeenImages:
         return own
     # The features that a tuned ResNet gives cannot be compared with those from before.
     return own.after(start.seen.without_sketches() if start.tuned else start.seen)
-
-
-def weights_digest(params: Params) -> str:
-    return digest(*(np.ascontiguousarray(params[name]).data for name in sorted(params)))[:16]
 
 
 def extended(old: Tokenizer, new: Tokenizer) -> Tokenizer:

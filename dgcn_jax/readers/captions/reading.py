@@ -26,7 +26,10 @@ _HUB_SHARD = re.compile(r"([a-z]+)-\d{5}-of-\d{5}.*\.parquet")
 
 
 def read_captions(
-    paths: Sequence[Path], options: CaptionOptions = _DEFAULTS, photos: Photos | None = None
+    paths: Sequence[Path],
+    options: CaptionOptions = _DEFAULTS,
+    photos: Photos | None = None,
+    notes: list[str] | None = None,
 ) -> tuple[list[CaptionedImage], list[Skipped]]:
     """The images that have captions, in the order of the files, and all that was left out.
 
@@ -40,6 +43,8 @@ def read_captions(
     )
     if not images:
         raise nothing_in(paths, "captions", skipped)
+    if notes is not None:
+        notes.append(f"Read {', '.join(map(str, paths))}.")
     return images, skipped
 
 

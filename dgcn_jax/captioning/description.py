@@ -1,9 +1,20 @@
 """What captioning gives for one image."""
 
 import dataclasses
+from collections.abc import Iterable
+from typing import Self
 
 from dgcn_jax.config.schema import MOST_BEAMS
 from dgcn_jax.errors import DgcnError
+
+
+@dataclasses.dataclass(frozen=True)
+class Caption:
+    text: str
+    score: float
+    """Its confidence, as in `Description`."""
+    finished: bool = True
+    """False if it ran into the limit on words."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +28,23 @@ class Description:
     """Whether the image is far from all that the model knows. None if it has no bank to tell by."""
     alternatives: tuple[str, ...]
     copied: bool | None
-    """Whether a training image has this very caption. None for the first release's models."""
+    """Whether a training image has this very caption. None if the model cannot tell."""
+    ranked: tuple[Caption, ...] = dataclasses.field(default=(), repr=False)
+    """The caption and then its alternatives, each with its confidence."""
+
+    @classmethod
+    def of(
+        cls, candidates: Iterable[Caption], count: int, unfamiliar: bool | None, copied: bool | None
+    ) -> Self:
+        """From the first `count` of the `candidates` that differ."""
+        distinct: dict[str, Caption] = {}
+        for candidate in candidates:
+            distinct.setdefault(candidate.text, candidate)
+            if len(distinct) == count:
+                break
+        best, *others = ranked = tuple(distinct.values())
+        alternatives = tuple(other.text for other in others)
+        return cls(best.text, best.score, best.finished, unfamiliar, alternatives, copied, ranked)
 
 
 def check_count(count: int) -> None:

@@ -20,6 +20,8 @@ class SplitOptions:
     test_fraction: float | None = None
     seed: int | None = None
     """It and the fractions, if None, are as the data set has them, or else the defaults."""
+    train_on_unchecked: bool = False
+    """Whether a model's captions that nobody has checked are trained on. None is ever held out."""
 
     def __post_init__(self) -> None:
         shares = [self.val_fraction or 0, self.test_fraction or 0]

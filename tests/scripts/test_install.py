@@ -2,13 +2,14 @@ import re
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 from jax._src.hardware_utils import _TPU_PCI_DEVICE_IDS
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-ROOT = Path(__file__).parents[2]
+from tests.installing import ROOT, Environment
+
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PYTHONS = list(SpecifierSet(PROJECT["requires-python"]).filter(f"3.{n}" for n in range(30)))
 TPU_8 = ("0x007c", "0x0083")
@@ -25,6 +26,23 @@ def test_run_sh_knows_the_tpus_that_jax_does():
 
 def test_run_sh_names_the_declared_pythons():
     assert f"needs Python {PYTHONS[0]} to {PYTHONS[-1]}." in (ROOT / "run.sh").read_text()
+
+
+def test_no_dependency_is_open_to_its_next_breaking_release():
+    needed = map(Requirement, [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["cpu"]])
+    by_date = {"gcsfs", "regex"}
+    assert {one.name for one in needed if "9999" in one.specifier} == by_date
+
+
+def test_installed_without_the_pins_it_is_whole_and_trains(tmp_path):
+    environment = Environment(tmp_path, sys.executable)
+    environment.install(environment.source)
+    (installed,) = tmp_path.glob("venv/lib/*/site-packages/dgcn_jax")
+    for folder, built in (("dgcn_jax", installed), ("configs", installed / "configs")):
+        source = environment.source / folder
+        files = [file.relative_to(source) for file in source.rglob("[!.]*") if file.is_file()]
+        assert [file for file in files if not (built / file).is_file()] == []
+    environment.assert_trains()
 
 
 @pytest.mark.slow

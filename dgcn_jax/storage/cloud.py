@@ -2,37 +2,33 @@
 
 A bucket replaces one file atomically, but not a folder. So while a folder that is only of use
 whole (a checkpoint, a model, a data set) is written or deleted, it holds the file `.incomplete`.
-Folders that a user uploaded have no such mark and count as whole.
 """
 
 import contextlib
-import itertools
 import logging
-import os
 import re
-import shutil
 import threading
+import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.storage.cloud_bucket import BucketFolder, Listing, Unreachable, is_copy
-from dgcn_jax.storage.cloud_outage import KEPT, Uploads, patiently
+from dgcn_jax.storage.bucket import BucketFolder, Listing, Unreachable
 from dgcn_jax.storage.digests import digest
-from dgcn_jax.storage.files import cache_folder, user_path
+from dgcn_jax.storage.files import cache_folder, locked, read_json, user_path, write_json
 
-OWNER = ".owner"
-INCOMPLETE = ".incomplete"
-HEADERS = {"config.json", "dataset.json"}
-_LOCAL_ONLY = re.compile(r"^\.|\.orbax-checkpoint-tmp|/\.[^/]*\.partial(/|$)")
-_UNIT = re.compile(r"checkpoints/[^/]+/[^/]+/|model[^/]*/")
-_APPENDED_TO = ("metrics.jsonl", "tensorboard/")
-_VOUCH_FOR_OTHERS = ("features/index-", "results.json")
+log = logging.getLogger(__name__)
 
-Stamps = dict[str, tuple[int, ...]]
+OWNER, INCOMPLETE = ".owner", ".incomplete"
+PATIENCE_MINUTES, PAUSE_SECONDS = 60, 30.0
+_NOT_COPIED = re.compile(r"^\.|/\.incomplete$|\.orbax-checkpoint-tmp|/\.[^/]*\.partial(/|$)")
+_CHECKPOINT = re.compile(r"checkpoints/[^/]+/\d+/")
+_WHOLE_OR_USELESS = re.compile(rf"{_CHECKPOINT.pattern}|model[^/]*/|(?=dataset\.json$)")
+_HEADER = re.compile(r"(config|dataset|model[^/]*/model)\.json$")
 
 
 def is_remote(location: str) -> bool:
@@ -60,161 +56,139 @@ def local_copy(location: str) -> Path:
                 f"{bucket.url} is only partly uploaded. "
                 "Wait for the command that writes it, or run that command again."
             )
-        if all(map(_LOCAL_ONLY.search, objects)):
+        if all(map(_NOT_COPIED.search, objects)):
             raise DgcnError(f"{bucket.url} is not a folder, or is empty. Check its name.")
         _pull(bucket, objects, folder)
     return folder
 
 
 @contextlib.contextmanager
-def mirrored(location: str) -> Iterator[tuple[Path, Callable[[], None]]]:
+def mirrored(location: str) -> Iterator[tuple[Path, Callable[[], Any]]]:
     """Yields a local folder to work in, and a function that publishes it to `location`.
 
-    Any thread may publish, and leaving the block does. The first publish takes a gs:// folder
-    over, and the run that had it fails at its next. So a command that is refused before it
-    changes anything disturbs nobody.
+    Any thread may publish, and leaving the block does. The first change to be published takes a
+    gs:// folder over, and the run that had it fails at its next.
     """
     if not is_remote(location):
         yield user_path(location), lambda: None
         return
     bucket = BucketFolder(location)
-    with _free_folder(_cache(bucket)) as folder:
+    folder = _cache(bucket) / "work"
+    with locked(folder.with_suffix(".lock"), f"Another run is using {bucket.url}. Wait for it."):
         mirror = _Mirror(bucket, folder)
         try:
-            with contextlib.closing(Uploads(mirror.publish)) as uploads:
-                yield folder, uploads.publish
+            yield folder, mirror.publish
         except BaseException as cause:
             try:
-                if mirror.is_in_use():
-                    mirror.publish()
-            except Exception as error:
+                mirror.publish()
+            except DgcnError as error:
                 if str(error) not in str(cause):
-                    kept = f" {KEPT}" * isinstance(error, Unreachable)
-                    logging.getLogger(__name__).warning(f"The last upload failed. {error}{kept}")
+                    log.warning(f"The last upload failed. {error}")
             raise
-        patiently(mirror.finish)
+        while not mirror.publish():
+            time.sleep(PAUSE_SECONDS)
 
 
 class _Mirror:
+    """It deletes only checkpoints, results, and objects whose local copies the run has deleted."""
+
     def __init__(self, bucket: BucketFolder, folder: Path) -> None:
-        """Copies the bucket, unless its last owner left work here that it failed to send."""
-        self._bucket, self._folder = bucket, folder
-        self._outgoing, self._unsent = map(folder.with_suffix, (".outgoing", ".unsent"))
-        self._busy, self._token = threading.RLock(), uuid.uuid4().hex.encode()
-        self._owner, self._is_owner = bucket.read(OWNER) or b"", False
-        self._seen = bucket.listing()
-        present = {name for name in self._seen if not _LOCAL_ONLY.search(name)}
-        if present and not present & HEADERS:
+        """Copies the bucket, unless its last owner left work here that an outage kept back."""
+        self._bucket, self._folder, self._unsent = bucket, folder, folder.with_suffix(".unsent")
+        self._busy, self._outage_began = threading.Lock(), 0.0
+        self._owner, self._token = self._read_owner(), uuid.uuid4().hex
+        objects = bucket.listing()
+        is_empty = all(map(_NOT_COPIED.search, objects))
+        if not (is_empty or "config.json" in objects or "dataset.json" in objects):
             raise DgcnError(f"{bucket.url} holds other files. Give a new or empty folder.")
-        if self._unsent.exists() and self._owner in self._unsent.read_bytes().split(b" "):
-            self._mark_unsent()
-            self._at_start = _scan(folder)
-            self._published = {
-                name: stamp
-                for name, stamp in self._at_start.items()
-                if name in self._seen and is_copy(folder / name, self._seen[name])
-                if name not in HEADERS  # Sending a data set's header is what clears its mark.
-            }
+        if self._unsent.exists() and self._owner in (left := read_json(self._unsent))["owners"]:
+            self._sent: dict[str, str] = left["sent"]
+            self._note_unsent()
         else:
             self._unsent.unlink(missing_ok=True)
-            _pull(bucket, self._seen, folder)
-            self._at_start = self._published = _scan(folder)
-        self._abandoned: set[str] = set()
+            _pull(bucket, objects, folder)
+            self._sent = _stamps(folder)
 
-    def is_in_use(self) -> bool:
-        return self._is_owner or _scan(self._folder) != self._at_start
-
-    def publish(self) -> None:
+    def publish(self) -> bool:
+        """Whether it succeeded. An outage is borne for a while, and the next call makes it good."""
         with self._busy:
             try:
-                self._check_owner()
-                if not self._is_owner:
+                if (local := _stamps(self._folder)) != self._sent:
                     self._take_over()
-                local, changed = self._snapshot()
-                gone = self._published.keys() - local.keys()
-                # If this attempt fails, the next one sends these again or deletes them.
-                self._published |= dict.fromkeys(changed, ())
-                self._send(changed, gone)
-                self._published |= local
-                self._retire(gone, _units(gone) - _units(changed), _units(local))
-                self._published = local
-                self._unsent.unlink(missing_ok=True)
-            except Unreachable:
-                self._mark_unsent()
-                raise
-            finally:
-                shutil.rmtree(self._outgoing, ignore_errors=True)
+                    self._send(local)
+            except Unreachable as error:
+                self._note_unsent()
+                kept = "The work is kept on this machine, where the same command goes on from it."
+                if not self._outage_began:
+                    self._outage_began = time.time()
+                    log.warning(f"{error} Trying again for {PATIENCE_MINUTES} minutes. {kept}")
+                if time.time() - self._outage_began >= 60 * PATIENCE_MINUTES:
+                    raise DgcnError(error, kept) from None
+                return False
+            self._unsent.unlink(missing_ok=True)
+            self._outage_began = 0.0
+            return True
 
-    def _mark_unsent(self) -> None:
+    def _note_unsent(self) -> None:
         """The local work stays good for as long as no other run takes the folder over."""
-        self._unsent.write_bytes(self._owner + b" " + self._token)
+        write_json(self._unsent, {"owners": [self._owner, self._token], "sent": self._sent})
 
-    def _take_over(self) -> None:
-        """This run goes on from its copy, which replaces what the last owner has sent since."""
-        self._bucket.write(OWNER, self._token)
-        self._owner = self._token
-        whole, self._abandoned = _whole(self._bucket.listing())
-        same = {n for n in whole.keys() & self._seen if whole[n]["mtime"] == self._seen[n]["mtime"]}
-        self._published = {n: self._published.get(n, ()) if n in same else () for n in whole}
-        self._is_owner = True
-
-    def finish(self) -> None:
-        """Abandoned folders keep their mark until now, in case their writer was still at work."""
-        with self._busy:
-            self.publish()
-            self._empty(self._abandoned)
-            self._bucket.delete([unit + INCOMPLETE for unit in self._abandoned])
-
-    def _snapshot(self) -> tuple[Stamps, set[str]]:
-        """Sets the changed files aside, where the run cannot delete or extend them mid-upload."""
-        while True:
-            shutil.rmtree(self._outgoing, ignore_errors=True)
-            local = _scan(self._folder)
-            changed = {name for name in local if local[name] != self._published.get(name)}
-            with contextlib.suppress(FileNotFoundError):
-                for name in changed:
-                    _set_aside(self._folder, self._outgoing, name)
-                if _scan(self._folder).keys() == local.keys():
-                    return local, changed
-
-    def _send(self, changed: set[str], gone: set[str]) -> None:
-        bucket, units = self._bucket, _units(changed)
-        late = {name for name in changed if name.startswith(_VOUCH_FOR_OTHERS)}
-        if "dataset.json" in changed:
-            bucket.write(INCOMPLETE)
-        # The header goes first: without it, a restart would take the folder for someone else's.
-        bucket.upload(self._outgoing, changed & HEADERS)
-        for unit in units:
-            bucket.write(unit + INCOMPLETE)
-        self._empty(units & self._abandoned)
-        bucket.upload(self._outgoing, changed - HEADERS - late)
-        self._check_owner()
-        bucket.delete([name for name in gone if name.startswith(tuple(units))])
-        for unit in sorted(units, key=lambda unit: (len(unit), unit), reverse=True):  # Newest first
-            bucket.delete([unit + INCOMPLETE])
-        self._abandoned -= units
-        for name in sorted(late):
-            bucket.upload(self._outgoing, [name])
-        if "dataset.json" in changed:
-            bucket.delete([INCOMPLETE])
-
-    def _retire(self, gone: set[str], units: set[str], still_local: set[str]) -> None:
-        for unit in units:
-            self._bucket.write(unit + INCOMPLETE)
-        self._bucket.delete(gone)
-        self._bucket.delete([unit + INCOMPLETE for unit in units - still_local])
-
-    def _empty(self, units: set[str]) -> None:
-        if units:
-            inside = [name for name in self._bucket.listing() if name.startswith(tuple(units))]
-            self._bucket.delete([name for name in inside if not name.endswith(INCOMPLETE)])
+    def _read_owner(self) -> str:
+        return (self._bucket.read(OWNER) or b"").decode(errors="replace")
 
     def _check_owner(self) -> None:
-        if (self._bucket.read(OWNER) or b"") not in (self._owner, self._token):
+        if self._read_owner() not in (self._owner, self._token):
             raise DgcnError(
                 f"A newer run has taken over {self._bucket.url}, so this one stops. "
                 "Give each run its own folder."
             )
+
+    def _take_over(self) -> None:
+        """Checkpoints and results that this run's copy lacks are the last owner's, and must go."""
+        self._check_owner()
+        if self._owner != self._token:
+            self._bucket.write(OWNER, self._token.encode())
+            self._sent = {
+                name: self._sent.get(name, "")
+                for name in self._bucket.listing()
+                if name in self._sent or _CHECKPOINT.match(name) or name == "results.json"
+            }
+            self._owner = self._token
+
+    def _send(self, local: dict[str, str]) -> None:
+        """In an order that leaves a folder to resume from, wherever a kill stops it."""
+        bucket, folder = self._bucket, self._folder
+        changed = {name for name in local if local[name] != self._sent.get(name)}
+        gone = self._sent.keys() - local.keys()
+        self._sent |= dict.fromkeys(changed, "")  # If this fails, the next sends or deletes them.
+        headers = set(filter(_HEADER.match, changed))
+        growing = {name for name in changed if name.startswith(("metrics.jsonl", "tensorboard/"))}
+        indexes = {name for name in changed if name.startswith("features/index-")}
+        results = changed & {"results.json"}
+        bucket.delete(gone & {"results.json"})  # It vouches for the rest: first to go, last to come
+        with self._marked(changed) as marked:
+            bucket.upload(folder, headers)  # Or a restart would take the folder for another's.
+            bucket.upload(folder, changed - headers - growing - indexes - results)
+            bucket.upload(folder, indexes)
+            for name in growing:
+                bucket.write(name, (folder / name).read_bytes())
+            self._check_owner()
+            replaced = {name for name in gone if name.startswith(marked)}
+            bucket.delete([name for name in replaced if not name.endswith(INCOMPLETE)])
+        bucket.upload(folder, results)
+        self._sent |= local
+        with self._marked(gone - replaced):
+            bucket.delete([name for name in gone - replaced if not name.endswith(INCOMPLETE)])
+        self._sent = local
+
+    @contextlib.contextmanager
+    def _marked(self, names: set[str]) -> Iterator[tuple[str, ...]]:
+        """Yields the folders that are incomplete while these files change, or if that fails."""
+        folders = {match[0] for match in map(_WHOLE_OR_USELESS.match, names) if match}
+        for folder in folders:
+            self._bucket.write(folder + INCOMPLETE)
+        yield tuple(folders)
+        self._bucket.delete([folder + INCOMPLETE for folder in folders])
 
 
 def _cache(bucket: BucketFolder) -> Path:
@@ -224,34 +198,14 @@ def _cache(bucket: BucketFolder) -> Path:
     return folder
 
 
-@contextlib.contextmanager
-def _free_folder(cache: Path) -> Iterator[Path]:
-    """Holds a working copy. A run that is being taken over on this machine keeps its own."""
-    for number in itertools.count():
-        lock = filelock.FileLock(cache / f"work-{number}.lock", blocking=False)
-        with contextlib.suppress(filelock.Timeout):
-            lock.acquire()
-            break
-    try:
-        yield cache / f"work-{number}"
-    finally:
-        lock.release()
-
-
-def _whole(objects: Listing) -> tuple[Listing, set[str]]:
-    """The objects that are of use, and the incomplete units."""
-    incomplete = _units(name for name in objects if name.endswith(f"/{INCOMPLETE}"))
+def _pull(bucket: BucketFolder, objects: Listing, folder: Path) -> None:
+    """Makes `folder` equal to the bucket's, less the incomplete checkpoints."""
     wanted = {
         name: info
         for name, info in objects.items()
-        if not _LOCAL_ONLY.search(name) and not name.startswith(tuple(incomplete))
+        if not _NOT_COPIED.search(name)
+        if not ((step := _CHECKPOINT.match(name)) and step[0] + INCOMPLETE in objects)
     }
-    return wanted, incomplete
-
-
-def _pull(bucket: BucketFolder, objects: Listing, folder: Path) -> None:
-    """Makes `folder` equal to the bucket's, less the incomplete units."""
-    wanted, _ = _whole(objects)
     folder.mkdir(exist_ok=True)
     for path in sorted(folder.rglob("*"), reverse=True):  # A folder comes after its contents.
         name = path.relative_to(folder).as_posix()
@@ -264,28 +218,13 @@ def _pull(bucket: BucketFolder, objects: Listing, folder: Path) -> None:
     bucket.download(folder, wanted)
 
 
-def _scan(folder: Path) -> Stamps:
-    stamps: Stamps = {}
-    for parent, folders, files in os.walk(folder):
-        prefix = f"{Path(parent).relative_to(folder).as_posix()}/".removeprefix("./")
-        folders[:] = [name for name in folders if not _LOCAL_ONLY.search(prefix + name)]
-        for name in files:
-            if not _LOCAL_ONLY.search(prefix + name):
-                with contextlib.suppress(FileNotFoundError):
-                    status = Path(parent, name).stat()
-                    stamps[prefix + name] = status.st_size, status.st_mtime_ns, status.st_ino
+def _stamps(folder: Path) -> dict[str, str]:
+    """By name, a text that changes with the file."""
+    stamps = {}
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder).as_posix()
+        with contextlib.suppress(FileNotFoundError):
+            if not _NOT_COPIED.search(name) and path.is_file():
+                status = path.stat()
+                stamps[name] = f"{status.st_size} {status.st_mtime_ns} {status.st_ino}"
     return stamps
-
-
-def _set_aside(folder: Path, outgoing: Path, name: str) -> None:
-    (outgoing / name).parent.mkdir(parents=True, exist_ok=True)
-    if not name.startswith(_APPENDED_TO):
-        with contextlib.suppress(OSError):  # Not every file system has hard links.
-            (outgoing / name).hardlink_to(folder / name)
-            return
-    shutil.copyfile(folder / name, outgoing / name)
-
-
-def _units(names: Iterable[str]) -> set[str]:
-    """The checkpoint and model folders that these files lie in, each with its final slash."""
-    return {match[0] for match in map(_UNIT.match, names) if match}

@@ -81,26 +81,31 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def exclusive(folder: Path, header: str, flag: str) -> Iterator[None]:
-    """Holds an output folder for this process. The system frees the lock if the process is killed.
+def locked(lock_file: Path, busy_message: str) -> Iterator[None]:
+    """The system frees the lock if the process is killed."""
+    import filelock  # Slow to import, and help should not wait.
 
-    The folder must be new, empty, or one that has our file `header`, so that nothing of the
-    user's is overwritten.
-    """
-    import filelock  # Slow to import, and --help should not wait.
-
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / header).exists() and any(f.name[0] != "." for f in folder.iterdir()):
-        raise DgcnError(f"{folder} holds other files. Give a new or empty folder as {flag}.")
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
     try:
-        lock.acquire()
+        held = filelock.FileLock(lock_file, blocking=False).acquire()
     except filelock.Timeout:
-        raise DgcnError(f"Another run is using {folder}. Wait, or give another {flag}.") from None
-    try:
+        raise DgcnError(busy_message) from None
+    with held:
         yield
-    finally:
-        lock.release()
+
+
+def exclusive(folder: Path, header: str, option: str) -> contextlib.AbstractContextManager[None]:
+    """Holds an output folder, which the user gave as `option`, for this process.
+
+    It must be new, empty, or one that has our file `header`, so that nothing of the user's is
+    overwritten.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    option = option.lstrip("-")
+    if not (folder / header).exists() and any(f.name[0] != "." for f in folder.iterdir()):
+        raise DgcnError(f"{folder} holds other files. Give a new or empty folder as `{option}`.")
+    return locked(
+        folder / ".lock", f"Another run is using {folder}. Wait, or give another `{option}`."
+    )
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

@@ -1,29 +1,8 @@
-"""JSON objects that vouch for themselves, by a checksum among their keys."""
+"""The earlier names of `checksums`, until their callers have moved."""
 
-import json
-from collections.abc import Collection, Mapping
-from typing import Any
+from dgcn_jax.storage.checksums import CHECKSUM as SEAL
+from dgcn_jax.storage.checksums import checksum_holds as seal_holds
+from dgcn_jax.storage.checksums import json_digest
+from dgcn_jax.storage.checksums import with_checksum as sealed
 
-from dgcn_jax.storage.digests import digest
-
-SEAL = "checksum"
-
-
-def json_digest(value: Any) -> str:
-    return digest(json.dumps(value).encode())[:16]
-
-
-def _content(header: Mapping[str, Any], editable: Collection[str]) -> dict[str, Any]:
-    return {key: value for key, value in header.items() if key != SEAL and key not in editable}
-
-
-def sealed(header: Mapping[str, Any], editable: Collection[str] = ()) -> dict[str, Any]:
-    """With the checksum of all but the `editable` keys, in whatever order an editor leaves them."""
-    text = json.dumps(_content(header, editable), sort_keys=True)
-    return {**header, SEAL: digest(text.encode())}
-
-
-def seal_holds(header: Mapping[str, Any], editable: Collection[str] = ()) -> bool:
-    """A data set's header may have the short checksum that also names its tables."""
-    short = json_digest(_content(header, editable))
-    return header.get(SEAL) in (sealed(header, editable)[SEAL], short)
+__all__ = ["SEAL", "json_digest", "seal_holds", "sealed"]

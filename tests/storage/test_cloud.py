@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.storage import cloud_outage
+from dgcn_jax.storage import cloud
 from dgcn_jax.storage.cloud import is_remote, local_copy, mirrored
 
 DATA = {
@@ -160,6 +159,7 @@ def test_a_kill_at_any_point_of_a_publish_leaves_whole_checkpoints(bucket, stora
     for storage.objects in states:
         with mirrored(f"{bucket}/run") as (path, _):
             seen.add([header | files for files in whole].index(read(path)))
+            write(path, header)
             if not (path / "checkpoints/train/10").exists():
                 write(path, checkpoint(10, run="b"))
         assert visible(storage, "run/") == read(path)
@@ -186,10 +186,9 @@ def test_a_kill_never_mixes_two_models(bucket, storage):
 
 def test_a_partly_uploaded_data_set_is_not_read_but_can_be_finished(bucket, storage):
     with mirrored(f"{bucket}/data") as (path, publish):
-        publish()
         write(path, DATA)
         states = states_while(storage, publish)
-    for storage.objects in states[1:-1]:
+    for storage.objects in states[3:-1]:
         with pytest.raises(DgcnError, match="partly uploaded"):
             local_copy(f"{bucket}/data")
         with mirrored(f"{bucket}/data") as (path, _):
@@ -200,30 +199,27 @@ def test_a_partly_uploaded_data_set_is_not_read_but_can_be_finished(bucket, stor
         assert read(local_copy(f"{bucket}/data")) == DATA
 
 
-def test_the_run_may_delete_and_append_during_a_publish(bucket, storage):
-    files = {"config.json": b"{}", "metrics.jsonl": b"1\n"} | checkpoint(1)
+def test_what_the_run_appends_during_a_publish_comes_with_the_next(bucket, storage):
+    def append(action, name):
+        if (action, name) == ("put", "run/metrics.jsonl"):
+            write(path, {"metrics.jsonl": b"1\n2\n"})
+
     with mirrored(f"{bucket}/run") as (path, publish):
-
-        def meddle(action, name):
-            if (action, name) == ("put", "run/config.json"):
-                shutil.rmtree(path / "checkpoints")
-                write(path, checkpoint(2) | {"metrics.jsonl": b"1\n2\n"})
-
-        write(path, files)
-        storage.refuse = meddle
-        background = threading.Thread(target=publish)
-        background.start()
-        background.join()
-        assert visible(storage, "run/") == files
-    assert visible(storage, "run/") == read(path) != files
+        write(path, {"config.json": b"{}", "metrics.jsonl": b"1\n"})
+        storage.refuse = append
+        publish()
+        assert storage.files()["run/metrics.jsonl"] == b"1\n"
+    assert storage.files()["run/metrics.jsonl"] == b"1\n2\n"
 
 
-def test_a_checkpoint_caught_half_deleted_is_not_restored(bucket, storage):
-    store(storage, "run/", {"config.json": b"{}"} | checkpoint(1))
+def test_the_users_objects_outlive_a_start_and_a_broken_upload(bucket, storage):
+    before, during = {"notes.txt": b"a", "model/LICENSE": b"b"}, {"checkpoints/why.txt": b"c"}
+    store(storage, "run/", before | {"config.json": b"{}", "model/.incomplete": b""})
     with mirrored(f"{bucket}/run") as (path, _):
-        (path / "checkpoints/train/1/_METADATA").unlink()
-    with mirrored(f"{bucket}/run") as (path, _):
-        assert read(path).keys() == {"config.json"}
+        store(storage, "run/", during | {"notes.txt": b"edited"})
+        write(path, {"model/weights": b"w"})
+    ours = {"config.json": b"{}", "model/weights": b"w"}
+    assert visible(storage, "run/") == before | during | {"notes.txt": b"edited"} | ours
 
 
 def test_a_failed_publish_is_made_good_by_the_next(bucket, storage):
@@ -237,12 +233,25 @@ def test_a_failed_publish_is_made_good_by_the_next(bucket, storage):
     assert visible(storage, "run/") == {"config.json": b"{}"} | checkpoint(2)
 
 
-def test_the_newest_run_takes_over_and_the_older_changes_nothing(bucket, storage):
+@pytest.fixture
+def elsewhere(monkeypatch, tmp_path):
+    """`mirrored`, from now on as on another machine."""
+
+    def start(location):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        return mirrored(location)
+
+    return start
+
+
+def test_the_newest_run_takes_over_and_the_older_changes_nothing(bucket, storage, elsewhere):
     with pytest.raises(DgcnError, match="taken over"), mirrored(f"{bucket}/run") as (old, publish):
         write(old, {"config.json": b"old"})
         publish()
-        with mirrored(f"{bucket}/run") as (new, _):
-            assert new != old and read(new) == read(old)
+        with pytest.raises(DgcnError, match="Another run is using"), mirrored(f"{bucket}/run"):
+            pass
+        with elsewhere(f"{bucket}/run") as (new, _):
+            assert read(new) == read(old)
             write(new, {"config.json": b"new"})
         write(old, checkpoint(1))
         before = storage.files()
@@ -299,12 +308,12 @@ with mirrored("{bucket}/run") as (path, publish):
         assert read(path) == {"config.json": b"saved"}
 
 
-def test_a_refused_command_leaves_the_running_one_its_folder(bucket, storage):
+def test_a_refused_command_leaves_the_running_one_its_folder(bucket, storage, elsewhere):
     with mirrored(f"{bucket}/run") as (path, publish):
         write(path, {"config.json": b"{}"})
         publish()
         before = storage.files()
-        with pytest.raises(DgcnError, match="another run"), mirrored(f"{bucket}/run"):
+        with pytest.raises(DgcnError, match="another run"), elsewhere(f"{bucket}/run"):
             raise DgcnError("It belongs to another run.")
         assert storage.files() == before
         write(path, checkpoint(1))
@@ -312,10 +321,11 @@ def test_a_refused_command_leaves_the_running_one_its_folder(bucket, storage):
 
 
 def test_what_the_older_run_sent_during_a_start_is_not_mixed_in(bucket, storage):
-    files = {"config.json": b"{}", "metrics.jsonl": b"1\n"} | checkpoint(1)
+    files = {"config.json": b"{}"} | checkpoint(1)
     store(storage, "run/", files)
-    with mirrored(f"{bucket}/run"):
-        store(storage, "run/", {"metrics.jsonl": b"1\n2\n"} | checkpoint(2))
+    with mirrored(f"{bucket}/run") as (path, _):
+        store(storage, "run/", {"results.json": b"{}"} | checkpoint(2))
+        write(path, {"config.json": b"{}"})
         del storage.objects["run/checkpoints/train/1/_METADATA"]
     assert visible(storage, "run/") == files
 
@@ -328,7 +338,7 @@ def outage(storage, monkeypatch):
         pass
 
     monkeypatch.setattr("gcsfs.retry.asyncio", types.SimpleNamespace(sleep=at_once))
-    monkeypatch.setattr(cloud_outage, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(cloud, "PAUSE_SECONDS", 0.01)
     return lambda is_on: setattr(storage, "refuse", lambda *_: is_on and 503)
 
 
@@ -339,11 +349,10 @@ def test_a_run_goes_on_through_an_outage_and_uploads_after_it(bucket, storage, o
         for step in (1, 2):
             write(path, checkpoint(step))
             publish()
-        assert not storage.files() and "trying again for 60 minutes" in caplog.text
-        sent = threading.Event()
-        storage.refuse = lambda _, name: sent.set() if "train/2/" in name else None
-        assert sent.wait(60)
-    assert visible(storage, "run/") == read(path)
+        assert not storage.files() and "Trying again for 60 minutes" in caplog.text
+        outage(False)
+        publish()
+        assert visible(storage, "run/") == read(path)
 
 
 def test_the_last_upload_waits_for_an_outage_to_end(bucket, storage, outage):
@@ -358,16 +367,14 @@ def test_the_last_upload_waits_for_an_outage_to_end(bucket, storage, outage):
 def test_a_run_that_gave_up_restarts_from_its_local_work(
     bucket, storage, outage, monkeypatch, is_taken_over
 ):
-    monkeypatch.setattr(cloud_outage, "PATIENCE_MINUTES", 0)
+    monkeypatch.setattr(cloud, "PATIENCE_MINUTES", 0)
     first = {"config.json": b"{}"} | checkpoint(1)
     with pytest.raises(DgcnError, match="kept on"), mirrored(f"{bucket}/run") as (path, publish):
         write(path, first)
         publish()
         outage(True)
         write(path, checkpoint(2))
-        for _ in range(6000):
-            publish()
-            threading.Event().wait(0.01)
+        publish()
     outage(False)
     if is_taken_over:
         storage.put("run/.owner", b"another")

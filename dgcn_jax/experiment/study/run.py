@@ -29,9 +29,9 @@ def run_study(
     Seeds count up from the config's.
     """
     if seeds < 1:
-        raise DgcnError("--seeds must be 1 or more.")
+        raise DgcnError("`seeds` must be 1 or more.")
     folder = stem.parent
-    with exclusive(folder, "study.json", "--workdir"):
+    with exclusive(folder, "study.json", "workdir"):
         if (folder / "study.json").exists():
             read_versioned(folder / "study.json", FORMAT_VERSION)
         runs = Runs(settings, folder)

@@ -1,0 +1,29 @@
+"""JSON objects that vouch for themselves, by a checksum among their keys."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from dgcn_jax.storage.digests import digest
+
+CHECKSUM = "checksum"
+
+
+def json_digest(value: Any) -> str:
+    return digest(json.dumps(value).encode())[:16]
+
+
+def _content(header: Mapping[str, Any], editable: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in header.items() if key != CHECKSUM and key not in editable}
+
+
+def with_checksum(header: Mapping[str, Any], editable: Collection[str] = ()) -> dict[str, Any]:
+    """With the checksum of all but the `editable` keys, in whatever order an editor leaves them."""
+    text = json.dumps(_content(header, editable), sort_keys=True)
+    return {**header, CHECKSUM: digest(text.encode())}
+
+
+def checksum_holds(header: Mapping[str, Any], editable: Collection[str] = ()) -> bool:
+    """A data set's header may have the short checksum that also names its tables."""
+    short = json_digest(_content(header, editable))
+    return header.get(CHECKSUM) in (with_checksum(header, editable)[CHECKSUM], short)

@@ -8,15 +8,23 @@ from pathlib import Path, PurePosixPath
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.digests import digest
 
+_RAW = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
+UNSUPPORTED_SUFFIXES = (".jxl", ".jxr", ".exr", *_RAW)
+"""Of photos that we cannot decode. They are found all the same, so that they can be named."""
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
-    """Those with one of `suffixes`, sorted by their path below `folder`. Links are followed."""
+    """Those with one of `suffixes`, sorted by their path below `folder`. Links are followed.
+
+    A camera's raw file is left out where the same photo lies beside it in another format.
+    """
     try:
         paths = [path for path in _walk(folder, frozenset()) if path.suffix.lower() in suffixes]
     except OSError as error:
         raise DgcnError(f"Cannot list the files in {error.filename}: {error.strerror}.") from error
+    developed = {path.with_suffix("") for path in paths if path.suffix.lower() not in _RAW}
+    paths = [p for p in paths if p.suffix.lower() not in _RAW or p.with_suffix("") not in developed]
     return dict(sorted((path.relative_to(folder).as_posix(), path) for path in paths))
 
 

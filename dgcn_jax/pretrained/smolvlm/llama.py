@@ -1,0 +1,167 @@
+"""Llama's layers (Touvron et al., 2023), frozen, with low-rank adapters (Hu et al., 2022).
+
+Attributes have the checkpoint's names. Each array holds all layers along its first axis.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from dgcn_jax.models.layers import masked_softmax
+from dgcn_jax.models.linear import project
+
+Hidden = Float[Array, "images tokens width"]
+Cache = Float[Array, "*layers 2 images key_heads tokens depth"]
+"""Keys and values."""
+
+
+class LlamaConfig(NamedTuple):
+    layers: int
+    width: int
+    feedforward: int
+    heads: int
+    key_heads: int
+    depth: int
+    """The width of a head."""
+    rotary_base: float
+    epsilon: float
+
+    @classmethod
+    def of(cls, text_config: dict[str, Any]) -> Self:
+        """Raises ValueError for a variant that these layers do not compute."""
+        # Version 5 of `transformers` saves the rotary settings in a dictionary of their own.
+        config = text_config | (text_config.get("rope_parameters") or {})
+        usual = {"model_type": "llama", "hidden_act": "silu", "rope_type": "default"}
+        usual |= dict.fromkeys(["rope_scaling", "attention_bias", "mlp_bias"], "")
+        for name, value in usual.items():
+            if (config.get(name) or value) != value:
+                raise ValueError(f"its {name} is {config[name]}")
+        width, heads = config["hidden_size"], config["num_attention_heads"]
+        return cls(
+            layers=config["num_hidden_layers"],
+            width=width,
+            feedforward=config["intermediate_size"],
+            heads=heads,
+            key_heads=config.get("num_key_value_heads") or heads,
+            depth=config.get("head_dim") or width // heads,
+            rotary_base=config["rope_theta"],
+            epsilon=config["rms_norm_eps"],
+        )
+
+
+class Frozen(nnx.Variable):
+    """An array that comes with the base model, and is never trained or saved."""
+
+    @classmethod
+    def blank(cls, *shape: int, dtype: type = np.float32) -> Self:
+        """It takes no memory, and holds the place of what is read from the checkpoint."""
+        return cls(np.broadcast_to(dtype(0), shape))
+
+
+class RmsNorm(nnx.Module):
+    def __init__(self, config: LlamaConfig, *layers: int) -> None:
+        self.weight, self.epsilon = Frozen.blank(*layers, config.width), config.epsilon
+
+    def __call__(self, x: Hidden) -> Hidden:
+        exact = x.astype(jnp.float32)
+        exact *= jax.lax.rsqrt(jnp.square(exact).mean(axis=-1, keepdims=True) + self.epsilon)
+        return self.weight[...] * exact.astype(x.dtype)
+
+
+class _Projection(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, layers: int, rank: int, rngs: nnx.Rngs) -> None:
+        def each_layer(draw: nnx.Initializer) -> nnx.Initializer:
+            return lambda key, shape, dtype=jnp.float32: draw(key, (layers, *shape), dtype)
+
+        first = each_layer(nnx.initializers.he_uniform(batch_axis=0))
+        second = each_layer(nnx.initializers.zeros)
+        self.weight = Frozen.blank(layers, outputs, inputs)
+        self.adapter = (
+            nnx.LoRA(inputs, rank, outputs, a_initializer=first, b_initializer=second, rngs=rngs)
+            if rank
+            else None
+        )
+
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
+        base = project(x, self.weight[...])
+        return base if self.adapter is None else base + self.adapter(x).astype(base.dtype)
+
+
+class _Attention(nnx.Module):
+    """Each head of keys and values serves a group of query heads."""
+
+    def __init__(self, config: LlamaConfig, rank: int, rngs: nnx.Rngs) -> None:
+        self.key_heads, self.depth = config.key_heads, config.depth
+        queries, keys = config.heads * config.depth, config.key_heads * config.depth
+        self.q_proj = _Projection(config.width, queries, config.layers, rank, rngs)
+        self.k_proj = _Projection(config.width, keys, config.layers, rank, rngs)
+        self.v_proj = _Projection(config.width, keys, config.layers, rank, rngs)
+        self.o_proj = _Projection(queries, config.width, config.layers, rank, rngs)
+
+    def _split(self, x: Array) -> Float[Array, "images key_heads group tokens depth"]:
+        return jnp.moveaxis(x.reshape(*x.shape[:2], self.key_heads, -1, self.depth), 1, 3)
+
+    def __call__(
+        self, x: Hidden, rotation: tuple[Array, Array], visible: Array, past: Cache | None
+    ) -> tuple[Hidden, Cache, Float[Array, "images tokens seen"]]:
+        queries, keys = (_rotated(self._split(f(x)), *rotation) for f in (self.q_proj, self.k_proj))
+        own = jnp.stack([keys, self._split(self.v_proj(x))])[:, :, :, 0]
+        keys, values = (
+            own[n] if past is None else jnp.concatenate([past[n], own[n]], axis=2) for n in (0, 1)
+        )
+        scores = jnp.einsum("ikgtd,iksd->ikgts", queries * self.depth**-0.5, keys)
+        weights = masked_softmax(scores, visible[:, None, None])
+        attended = jnp.einsum("ikgts,iksd->itkgd", weights, values)
+        return self.o_proj(attended.reshape(*x.shape[:2], -1)), own, weights.mean(axis=(1, 2))
+
+
+def _rotated(x: Float[Array, "... depth"], cosine: Array, sine: Array) -> Array:
+    first, second = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([first * cosine - second * sine, second * cosine + first * sine], -1)
+
+
+class _Mlp(nnx.Module):
+    def __init__(self, config: LlamaConfig, rank: int, rngs: nnx.Rngs) -> None:
+        self.gate_proj = _Projection(config.width, config.feedforward, config.layers, rank, rngs)
+        self.up_proj = _Projection(config.width, config.feedforward, config.layers, rank, rngs)
+        self.down_proj = _Projection(config.feedforward, config.width, config.layers, rank, rngs)
+
+    def __call__(self, x: Hidden) -> Hidden:
+        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+
+
+class Layers(nnx.Module):
+    def __init__(self, config: LlamaConfig, rank: int, rngs: nnx.Rngs) -> None:
+        self.depth, self.rotary_base = config.depth, config.rotary_base
+        self.input_layernorm = RmsNorm(config, config.layers)
+        self.self_attn = _Attention(config, rank, rngs)
+        self.post_attention_layernorm = RmsNorm(config, config.layers)
+        self.mlp = _Mlp(config, rank, rngs)
+
+    def __call__(
+        self,
+        x: Hidden,
+        position: Int[Array, "images tokens"],
+        visible: Bool[Array, "images tokens seen"],
+        past: Cache | None = None,
+    ) -> tuple[Hidden, Cache, Float[Array, "images tokens seen"]]:
+        """Also gives these tokens' keys and values, and the mean attention of all heads and layers.
+
+        `seen` runs over the tokens of `past`, and then over these.
+        """
+        speeds = self.rotary_base ** -(np.arange(0, self.depth, 2) / self.depth)
+        angle = position[:, None, None, :, None] * speeds.astype(np.float32)
+        rotation = jnp.cos(angle).astype(x.dtype), jnp.sin(angle).astype(x.dtype)
+
+        def one_layer(x: Hidden, own: tuple[Layers, Cache | None]) -> tuple[Hidden, tuple]:
+            layer, past = own
+            attended, *rest = layer.self_attn(layer.input_layernorm(x), rotation, visible, past)
+            x += attended
+            return x + layer.mlp(layer.post_attention_layernorm(x)), tuple(rest)
+
+        x, (cache, weights) = jax.lax.scan(one_layer, x, (self, past))
+        return x, cache, weights.mean(axis=0)

@@ -1,0 +1,97 @@
+"""Pixels, visual tokens, ids, logits and greedy captions, against those of `transformers`."""
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from dgcn_jax.decoding.search import roll_out
+from dgcn_jax.models.dropout import no_dropout
+from dgcn_jax.pretrained import siglip_8bit
+from dgcn_jax.pretrained.networks import GridNetwork
+from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION, Base
+from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, tile
+from dgcn_jax.pretrained.weights import Checkpoint
+from dgcn_jax.readers.photos import open_photo
+from dgcn_jax.types import END, PAD, START, UNKNOWN, Memory, PackedCaptions
+from tests.pretrained.smolvlm.fixtures import GRID, SIDE, TEMPLATE, WIDTH, bound
+
+REQUEST, LENGTH = "Describe it in 12 words.", 12
+
+
+def visual_tokens(checkpoint, photo, eight_bit=False):
+    backbone = VisualTokens(checkpoint, eight_bit)
+    view = tile(photo, backbone.longest, backbone.input_size, backbone.resample)
+    network = GridNetwork(checkpoint, backbone, backbone.grid)
+    return np.asarray(network(view.pixels[None], None).features)
+
+
+def assert_agrees(checkpoint, photo, tolerance):
+    """Gives the caption."""
+    import torch
+    import transformers as hf
+
+    folder, base = checkpoint.folder, Base(checkpoint)
+    features, rows = visual_tokens(checkpoint, photo), base.tokenizer.checkpoint_ids
+    model = hf.Idefics3ForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    images = hf.Idefics3ImageProcessorPil.from_pretrained(folder, do_image_splitting=False)
+    processor = hf.Idefics3Processor(images, tokenizer, image_seq_len=features.shape[1])
+    inputs = processor(text=TEMPLATE.format(REQUEST), images=[photo], return_tensors="pt")
+    (before, after), ids = base.tokenizer.prompt(REQUEST), inputs.input_ids[0].tolist()
+    image = [model.config.image_token_id] * features.shape[1]
+    assert [*rows[before], *image, *rows[after]] == ids
+
+    written = rows[: len(base.tokenizer)]
+    theirs = model.generate(
+        **inputs,
+        max_new_tokens=LENGTH,
+        do_sample=False,
+        eos_token_id=int(rows[END]),
+        begin_suppress_tokens=[int(rows[END])],
+        suppress_tokens=sorted({*range(len(tokenizer))} - {rows[END], *written[UNKNOWN + 1 :]}),
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    decoder = bound(base.decoder(2, nnx.Rngs(0)), base.weights() | base.prompt(REQUEST))
+    memory = Memory(features, np.ones(features.shape[:2], bool))
+    greedy = jax.jit(lambda decoder: roll_out(*decoder.start(memory, 1, LENGTH), LENGTH)[0])
+    caption = np.asarray(greedy(decoder))[0, 0]
+    caption = caption[caption != PAD]
+    assert rows[caption].tolist() == theirs.sequences[0, len(ids) :].tolist()
+
+    parts = [START, *caption[:-1]], caption, [1] * len(caption), range(len(caption))
+    text = PackedCaptions(*(np.array([part]) for part in parts))
+    logits = jax.jit(lambda decoder: decoder(memory, text, no_dropout).logits[0])(decoder)
+    np.testing.assert_allclose(logits, torch.cat(theirs.logits)[:, written], atol=tolerance)
+    return base.tokenizer.text(caption)
+
+
+def test_a_tiny_checkpoint_gives_the_same_logits_and_greedy_caption(tiny_smolvlm, picture):
+    assert assert_agrees(Checkpoint(str(tiny_smolvlm)), picture(90, 61), tolerance=1e-4)
+
+
+@pytest.mark.slow
+def test_the_published_checkpoint_gives_the_same_logits_and_greedy_caption(real_data):
+    photo = open_photo(real_data / "flickr8k/images/3425127583_611200619a.jpg")
+    assert len(assert_agrees(Checkpoint(NAME, REVISION), photo, tolerance=2e-3).split()) > 3
+
+
+@pytest.mark.parametrize("size", [(90, 61), (333, 500), (64, 64), (700, 2), (1, 300)])
+def test_a_tile_has_the_processors_pixels(tiny_smolvlm, picture, size):
+    import transformers as hf
+
+    plain = dict.fromkeys(["do_image_splitting", "do_rescale", "do_normalize"], False)
+    processor = hf.Idefics3ImageProcessorPil.from_pretrained(tiny_smolvlm, **plain)
+    view = tile(picture(*size), 4 * SIDE, SIDE, processor.resample)
+    theirs = processor([picture(*size)]).pixel_values[0][0]
+    np.testing.assert_array_equal(view.pixels, theirs.transpose(1, 2, 0))
+    assert (view.size, view.area) == (size, (0, 0, *size))
+
+
+@pytest.mark.skipif(not siglip_8bit.can_run(), reason="needs ONNX Runtime and a CPU")
+def test_the_eight_bit_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
+    checkpoint, photo = Checkpoint(str(tiny_smolvlm)), picture(90, 61)
+    exact, rounded = (visual_tokens(checkpoint, photo, eight_bit) for eight_bit in (False, True))
+    assert rounded.shape == (1, GRID**2, WIDTH)
+    assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03

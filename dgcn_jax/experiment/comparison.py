@@ -13,8 +13,8 @@ from dgcn_jax.config.variants import Table
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.grouping import Groups, differing_settings, grouped
-from dgcn_jax.experiment.intervals import PerImage, difference, estimate
 from dgcn_jax.experiment.tables import Comparison, Grid
+from dgcn_jax.metrics.intervals import PerImage, difference, score_interval
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.saved.finished_run import FinishedRun, References
 from dgcn_jax.storage.cloud import local_copy
@@ -114,8 +114,8 @@ class Scored:
             )
             self._scored_anew |= not holds
             corpus.append(stored if holds else scores.corpus)
-            by_image.append(100 * scores.measures[self._metric].pseudo_values())
-        return _Row(runs, corpus, np.array(by_image))
+            by_image.append(scores.pseudo_values(self._metric))
+        return _Row(runs, corpus, np.concatenate(by_image))
 
     @functools.cached_property
     def _metrics(self) -> list[str]:
@@ -133,11 +133,10 @@ class Scored:
             values = [scores[name] for scores in row.scores]
             record[name] = float(np.mean(values))
             record[f"{name} sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
-        own = estimate(row.by_image)
-        record[f"{self._metric} low"] = max(own.mean - own.margin, 0.0)  # No score is below 0.
-        record[f"{self._metric} high"] = own.mean + own.margin
+        low, high = score_interval(self._metric, row.by_image)
+        record |= {f"{self._metric} low": low, f"{self._metric} high": high}
         gain = difference(row.by_image, baseline.by_image, row.seeds == baseline.seeds)
-        against = [gain.mean, gain.mean - gain.margin, gain.mean + gain.margin, gain.within_noise]
+        against = [gain.value, *gain.interval, gain.p_value >= 0.05]
         return record | dict(zip(_GAIN, [None] * 4 if row is baseline else against, strict=True))
 
     def _cells(self, record: dict[str, Any], baseline: str) -> dict[str, str]:
@@ -198,7 +197,7 @@ class Scored:
         caption = self._caption()
         if paper:
             caption = f"{paper.title}. {caption} The last column is not ours: {paper.source}."
-        grids = [Grid(caption, [list(cells), *lines], last_apart=bool(paper))]
+        grids = [Grid(caption, [list(cells), *lines])]
         if shown and not beside:
             rows = ([field, *map(str, values)] for field, values in shown.items())
             grids.append(Grid("The settings that differ.", [["Setting", *self._rows], *rows]))

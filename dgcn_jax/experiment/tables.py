@@ -3,24 +3,25 @@
 import dataclasses
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.runtime.messages import one_field
 from dgcn_jax.storage.files import csv_text
 
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    # After the \\ that ends a row, these would be read as its options.
-    "[": "{[}",
-    "*": "{*}",
+# After the \\ that ends a row, [ and * would be read as its options.
+_LATEX = str.maketrans(
+    LATEX_ESCAPE_RULES | {"|": r"\textbar{}", "±": r"$\pm$", "[": "{[}", "*": "{*}"}
+)
+_MARKDOWN = re.compile(r"[\\`*<>\[\]|&~$]|(?<![^\W_])_|_(?![^\W_])")
+"""An underscore between letters marks nothing up."""
+_FORMATS: dict[str, tuple[str, Callable[[str], str]]] = {
+    "text": ("simple", str),
+    "markdown": ("github", lambda text: _MARKDOWN.sub(r"\\\g<0>", text)),
+    "latex": ("latex_raw", lambda text: text.translate(_LATEX)),
 }
 
 
@@ -28,46 +29,19 @@ class Grid(NamedTuple):
     caption: str
     lines: Sequence[Sequence[str]]
     """The header, and then the rows."""
-    last_apart: bool = False
-    """Whether the last column is set off from the others."""
 
 
-def _plain(grid: Grid) -> str:
-    lines = [list(map(one_field, cells)) for cells in grid.lines]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    rows = ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in lines)
-    caption = textwrap.fill(
-        one_field(grid.caption), 100, break_long_words=False, break_on_hyphens=False
-    )
-    return "\n".join([caption, "", *rows, ""])
-
-
-def _markdown(grid: Grid) -> str:
-    def escaped(text: str) -> str:
-        """An underscore between letters marks nothing up."""
-        marks = r"[\\`*<>\[\]|&~$]|(?<![^\W_])_|_(?![^\W_])"
-        return re.sub(marks, r"\\\g<0>", one_field(text))
-
-    lines = [f"| {' | '.join(map(escaped, cells))} |" for cells in grid.lines]
-    lines.insert(1, "|---" * len(grid.lines[0]) + "|")
-    return "\n".join([escaped(grid.caption), "", *lines, ""])
-
-
-def _latex(grid: Grid) -> str:
-    def escaped(text: str) -> str:
-        marks = r"[\\~^<>|±\[*&%$#_{}]"
-        return re.sub(marks, lambda m: _LATEX.get(m[0], "\\" + m[0]), one_field(text))
-
-    header, *body = (" & ".join(map(escaped, cells)) + r" \\" for cells in grid.lines)
-    columns = "l" + "r" * (len(grid.lines[0]) - 2) + "|" * grid.last_apart + "r"
-    top = [r"\begin{table*}", r"\centering\small", rf"\caption{{{escaped(grid.caption)}}}"]
-    top.append(rf"\begin{{tabular}}{{{columns}}}")
-    end = [r"\hline", r"\end{tabular}", r"\end{table*}", ""]
-    return "\n".join([*top, r"\hline", header, r"\hline", *body, *end])
-
-
-_WRITERS = {"text": _plain, "markdown": _markdown, "latex": _latex}
+def _formatted(grid: Grid, format: str) -> str:
+    style, escaped = _FORMATS[format]
+    lines = [[escaped(one_field(cell)) for cell in cells] for cells in grid.lines]
+    table = tabulate(lines, "firstrow", style, disable_numparse=True)
+    caption = escaped(one_field(grid.caption))
+    if format == "latex":
+        top = [r"\begin{table*}", r"\centering\small", rf"\caption{{{caption}}}"]
+        return "\n".join([*top, table, r"\end{table*}", ""])
+    if format == "text":
+        caption = textwrap.fill(caption, 100, break_long_words=False, break_on_hyphens=False)
+    return f"{caption}\n\n{table}\n"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -82,9 +56,9 @@ class Comparison:
         """As "text", "markdown", "csv" or "latex"."""
         if format == "csv":
             return csv_text([self.rows[0], *(row.values() for row in self.rows)])
-        if format not in _WRITERS:
-            raise DgcnError(f"There is no format {format!r}. Use {', '.join(_WRITERS)} or csv.")
-        return "\n".join(map(_WRITERS[format], self._grids))
+        if format not in _FORMATS:
+            raise DgcnError(f"There is no format {format!r}. Use {', '.join(_FORMATS)} or csv.")
+        return "\n".join(_formatted(grid, format) for grid in self._grids)
 
     def __repr__(self) -> str:
         return self.table()

@@ -1,11 +1,9 @@
-"""A metric as statistics that add up over images, which is what lets it be resampled."""
+"""A metric as statistics that add up over images, so that each can be left out in turn."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
-
-RESAMPLES = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,17 +24,5 @@ class Measure:
         For a mean they are the images' own scores. BLEU is no mean, and needs them to be paired.
         """
         total, others = self.statistics.sum(axis=0), len(self.statistics) - 1
-        without = self.formula(total - self.statistics)
+        without = self.formula(total - self.statistics) if others else np.zeros(1)
         return self.formula(total) + others * (without.mean() - without)
-
-
-def bootstrap(measures: Sequence[Measure], seed: int) -> np.ndarray:
-    """[measures, RESAMPLES]: scores on images drawn with replacement, the same for each measure."""
-    statistics = np.concatenate([measure.statistics for measure in measures], axis=1)
-    images = len(statistics)
-    random = np.random.default_rng(seed)
-    draws = (random.integers(images, size=images) for _ in range(RESAMPLES))
-    sums = np.stack([np.bincount(drawn, minlength=images) @ statistics for drawn in draws])
-    ends = np.cumsum([measure.statistics.shape[1] for measure in measures])
-    parts = np.split(sums, ends[:-1], axis=1)
-    return np.stack([measure.formula(part) for measure, part in zip(measures, parts, strict=True)])

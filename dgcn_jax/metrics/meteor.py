@@ -1,7 +1,7 @@
 """The official METEOR 1.5 (Denkowski and Lavie, 2014), from the Java program in `pycocoevalcap`.
 
 Java aligns each caption and reports counts. Turning counts into a score is done here, so that one
-run of it, under one time limit, also serves per-image scores and the bootstrap.
+run of it, under one time limit, also serves per-image scores and intervals.
 """
 
 import importlib.util

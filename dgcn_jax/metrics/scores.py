@@ -9,22 +9,16 @@ import numpy as np
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.bleu import bleu, bleu_statistics
 from dgcn_jax.metrics.cider import Cider
-from dgcn_jax.metrics.measure import RESAMPLES, Measure, bootstrap
+from dgcn_jax.metrics.intervals import Estimate, PerImage, difference, score_interval
+from dgcn_jax.metrics.measure import Measure
 from dgcn_jax.metrics.meteor import official_meteor
 from dgcn_jax.metrics.meteor_nltk import nltk_meteor
 from dgcn_jax.metrics.ngrams import ORDERS, References, Sentences
 from dgcn_jax.metrics.rouge import rouge_l
 from dgcn_jax.text.tokenizer import tokenize
 
-
-@dataclasses.dataclass(frozen=True)
-class Difference:
-    """One system's score minus another's, on the same images."""
-
-    value: float
-    interval: tuple[float, float]
-    p_value: float
-    """Two-sided: how often resampling alone moves the difference by as much as its size."""
+Difference = Estimate
+"""One system's score minus another's, on the same images."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,28 +41,23 @@ class Scores:
             for name, measure in self.measures.items()
         }
 
-    def intervals(self, seed: int = 0) -> dict[str, tuple[float, float]]:
-        """95% bootstrap intervals over images. CIDEr's document frequencies stay fixed."""
-        return {name: _central(scores) for name, scores in self._resampled(seed).items()}
+    def pseudo_values(self, metric: str) -> PerImage:
+        """As those of one seed."""
+        return 100 * self.measures[metric].pseudo_values()[None]
 
-    def compare(self, other: "Scores", seed: int = 0) -> dict[str, Difference]:
-        """These scores minus `other`'s, by a paired bootstrap. Both are of the same images."""
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """95% intervals over images. CIDEr's document frequencies stay fixed."""
+        return {name: score_interval(name, self.pseudo_values(name)) for name in self.measures}
+
+    def compare(self, other: "Scores") -> dict[str, Difference]:
+        """These scores minus `other`'s, paired by image."""
         if len(self.per_image["CIDEr"]) != len(other.per_image["CIDEr"]):
             raise DgcnError("A paired comparison needs two sets of scores for the same images.")
-        ours, theirs = self._resampled(seed), other._resampled(seed)
-        differences = {}
-        for name in (name for name in ours if name in theirs):
-            value = self.corpus[name] - other.corpus[name]
-            resampled = ours[name] - theirs[name]
-            # The margin keeps rounding from deciding a tie.
-            as_large = int(np.sum(np.abs(resampled - value) >= abs(value) - 1e-9))
-            p_value = (as_large + 1) / (RESAMPLES + 1)
-            differences[name] = Difference(value, _central(resampled), p_value)
-        return differences
-
-    def _resampled(self, seed: int) -> dict[str, np.ndarray]:
-        scores = 100 * bootstrap(list(self.measures.values()), seed)
-        return dict(zip(self.measures, scores, strict=True))
+        return {
+            name: difference(self.pseudo_values(name), other.pseudo_values(name), same_seeds=True)
+            for name in self.measures
+            if name in other.measures
+        }
 
 
 class Scorer:
@@ -146,8 +135,3 @@ def _tokenize_groups(groups: Sequence[Sequence[str]]) -> list[list[list[str]]]:
         if isinstance(captions, str) or not len(captions):
             raise DgcnError(f"Image {image} needs a list of one or more reference captions.")
     return [[tokenize(caption) for caption in captions] for captions in groups]
-
-
-def _central(values: np.ndarray) -> tuple[float, float]:
-    low, high = np.percentile(values, [2.5, 97.5])
-    return float(low), float(high)

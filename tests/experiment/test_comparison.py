@@ -13,8 +13,8 @@ import dgcn_jax
 from dgcn_jax.config.schema import Config
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Example
-from dgcn_jax.experiment.intervals import difference, estimate
 from dgcn_jax.experiment.tables import Comparison, Grid
+from dgcn_jax.metrics.intervals import estimate
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.saved.finished_run import write_references
 from dgcn_jax.storage.cloud import mirrored
@@ -92,9 +92,7 @@ def test_seeds_of_one_setting_share_a_row_and_are_paired_with_the_baselines(dgcn
     gain = estimate(
         np.array([cider(captions_of(n, 6, 40)) - cider(captions_of(n, 4, 40)) for n in range(3)])
     )
-    assert (second["gain"], second["gain high"]) == pytest.approx(
-        (gain.mean, gain.mean + gain.margin)
-    )
+    assert (second["gain"], second["gain high"]) == pytest.approx((gain.value, gain.interval[1]))
     assert (first["gain"], second["within noise"]) == (None, False)
 
     printed = list(csv.DictReader(io.StringIO(dgcn("compare", *runs, "--format=csv").out)))
@@ -102,22 +100,13 @@ def test_seeds_of_one_setting_share_a_row_and_are_paired_with_the_baselines(dgcn
     assert f"{second['CIDEr']:.1f} ± {second['CIDEr sd']:.1f} (" in dgcn("compare", *runs).out
 
 
-def test_bleu_gets_an_interval_like_the_bootstraps():
+def test_one_seed_gets_the_intervals_that_scoring_gives():
     finished("a"), finished("b", right=5, width=64)
     row = dgcn_jax.compare(["a", "b"], metric="BLEU-4").rows[1]
     ours, theirs = (Scorer(REFERENCES[:40]).score(captions_of(0, n, 40)) for n in (5, 4))
-    expected = ours.compare(theirs)["BLEU-4"]
-    assert row["gain"] == pytest.approx(expected.value)
-    width = expected.interval[1] - expected.interval[0]
-    assert row["gain high"] - row["gain low"] == pytest.approx(width, rel=0.15)
-
-
-def test_rows_with_other_seeds_get_an_interval_that_covers():
-    random, covered = np.random.default_rng(0), []
-    for _ in range(400):
-        a, b = (random.normal(0, 1, (n, 1)) + random.normal(0, 3, 100) for n in (3, 5))
-        covered.append(difference(a, b, same_seeds=False).within_noise)
-    assert 0.92 < np.mean(covered) < 0.99
+    gain = ours.compare(theirs)["BLEU-4"].interval
+    assert (row["gain low"], row["gain high"]) == pytest.approx(gain)
+    assert (row["BLEU-4 low"], row["BLEU-4 high"]) == pytest.approx(ours.intervals()["BLEU-4"])
 
 
 def test_runs_before_and_after_the_data_grew_are_scored_on_the_images_that_they_share(dgcn):
@@ -142,14 +131,14 @@ def test_a_run_in_a_bucket_is_read_where_it_lies(bucket):
     assert dgcn_jax.compare(["near", f"{bucket}/far/"]).rows[1]["CIDEr"] == scores["CIDEr"]
 
 
-def test_the_first_releases_runs_compare_also_once_their_data_has_grown_or_moved(dgcn, monkeypatch):
+def test_format_1_runs_compare_also_once_their_data_has_grown_or_moved(dgcn, monkeypatch):
     with tarfile.open(Path(__file__).parents[1] / "commands/stored/format-1.tar.xz") as archive:
         archive.extractall("old", filter="data")
     runs = "old/dual_gcn", "old/context_attention"
     stored = [json.loads(Path(run, "results.json").read_text())["test"]["CIDEr"] for run in runs]
     found = dgcn_jax.compare(runs)
     assert [row["CIDEr"] for row in found.rows] == stored
-    assert "| model.encoder | dual_gcn | gated_graph |" in found.table("markdown")
+    assert "| model.encoder | dual_gcn | gated_graph |" in " ".join(found.table("markdown").split())
     write_scenes(Path("old/data"), 80)
     assert dgcn_jax.compare(runs).rows == found.rows
     shutil.move("old/data", "moved")
@@ -181,6 +170,8 @@ def test_a_users_text_stays_text():
     table = Comparison([{"run": name}], [Grid(name, [["Run", "x"], [name, "1 ± 2"]])]).table
     assert list(csv.reader(io.StringIO(table("csv")))) == [["run"], ["'" + name]]
     assert r"| =\[a\]\|\<b\>\_50%\\n\* | 1 ± 2 |" in table("markdown").splitlines()
-    latex = r"={[}a]\textbar{}\textless{}b\textgreater{}\_50\%\textbackslash{}n{*} & 1 $\pm$ 2 \\"
-    assert latex in table("latex").splitlines()
+    latex = (
+        r"={[}a]\textbar{}\ensuremath{<}b\ensuremath{>}\_50\%\textbackslash{}n{*} & 1 $\pm$ 2 \\"
+    )
+    assert latex in table("latex")
     assert len(table("text").splitlines()) == 5

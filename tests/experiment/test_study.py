@@ -3,9 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import stats
 
-from dgcn_jax.experiment.intervals import estimate
 from dgcn_jax.experiment.study import runs
 from dgcn_jax.experiment.study.rows import plan_rows
 from tests.commands.processes import FLAGS
@@ -42,7 +40,7 @@ def test_a_study_shares_its_work_resumes_and_writes_three_formats(dgcn, tmp_path
     assert "reviewers" in (tmp_path / "reviews/M3/seed-0/metrics.jsonl").read_text()
 
     monkeypatch.setattr(runs, "finish", None)
-    assert "| K6 |" in dgcn(*flags, "--table=4", "--rows=K6").out
+    assert "| K6 " in dgcn(*flags, "--table=4", "--rows=K6").out
     monkeypatch.undo()
     assert (
         "another run"
@@ -55,7 +53,7 @@ def test_rows_of_ones_own_train_as_they_say_and_compare_gives_their_table(dgcn, 
     rows = "--row", "plain", "--row", "short & sweet", "data.max_words=4", "decode.beam=2"
     flags = *STUDY, "--config.curriculum.schedule=none", f"--workdir={tmp_path}", "--seeds=2"
     dgcn(*flags, *rows)
-    assert r"short \& sweet & 4 & 2 &" in (tmp_path / "table.tex").read_text()
+    assert r"short \& sweet & 4 & 2 &" in " ".join((tmp_path / "table.tex").read_text().split())
     plain, short = sorted(tmp_path.glob("runs/*"))
     limits = [
         json.loads((row / "seed-1/results.json").read_text())["how"] for row in (plain, short)
@@ -113,19 +111,3 @@ def test_a_sweep_multiplies_the_rows_and_each_gets_a_plain_folder():
 def test_a_study_is_refused_before_any_run(dgcn, tmp_path, flags, cause):
     assert cause in dgcn(*STUDY, f"--workdir={tmp_path}", *flags.split(), fails=True).err
     assert not (tmp_path / "runs").exists()
-
-
-def test_with_one_seed_the_interval_is_students():
-    values = np.random.default_rng(0).normal(1, 3, (1, 40))
-    found = estimate(values)
-    expected = stats.ttest_1samp(values[0], 0).confidence_interval()
-    assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("between_seeds", [0, 0.3, 3])
-def test_the_interval_covers_images_and_seeds(between_seeds):
-    random, covered = np.random.default_rng(0), []
-    for _ in range(600):
-        values = random.normal(0, 3, 100) + random.normal(0, between_seeds, (3, 1))
-        covered.append(estimate(values + random.normal(0, 1, (3, 100))).within_noise)
-    assert 0.92 < np.mean(covered) < 0.99

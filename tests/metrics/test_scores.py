@@ -6,6 +6,7 @@ from nltk.translate import bleu_score
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
+from scipy import stats
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.bleu import bleu_by_reference
@@ -92,19 +93,16 @@ def mean_scores(values):
     return Scores({"CIDEr": Measure.mean_of(values)})
 
 
-def test_the_interval_of_a_mean_is_the_textbook_one():
-    values = np.random.default_rng(0).normal(1, 0.5, 900)
-    margin = 1.96 * 100 * values.std() / 30
-    scores = mean_scores(values)
+def test_the_interval_of_a_mean_is_students_within_the_possible_scores():
+    values = np.random.default_rng(0).normal(1, 0.5, 30)
+    expected = stats.ttest_1samp(100 * values, 0).confidence_interval()
 
-    low, high = scores.intervals()["CIDEr"]
-
-    assert low == pytest.approx(100 * values.mean() - margin, abs=0.1 * margin)
-    assert high == pytest.approx(100 * values.mean() + margin, abs=0.1 * margin)
-    assert scores.intervals() == scores.intervals() != scores.intervals(seed=1)
+    assert mean_scores(values).intervals()["CIDEr"] == pytest.approx(expected)
+    assert mean_scores([0, 9]).intervals()["CIDEr"] == (0, 1000)
+    assert mean_scores([0.5]).intervals()["CIDEr"] == (50, 50)
 
 
-def test_bleus_interval_resamples_counts_and_not_scores_of_images():
+def test_bleus_interval_is_of_counts_and_not_scores_of_images():
     # Half the images have no 4-gram, which halves the mean of the scores but not the corpus's.
     captions = ["a b c d e", "f g"] * 50
     scores = Scorer([[caption] for caption in captions]).score(captions)

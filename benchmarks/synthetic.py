@@ -2,7 +2,6 @@
 
 import itertools
 import string
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +56,3 @@ def write_dataset(folder: Path, images: int, words: int, regions: int = 36) -> D
         writer.shards.finish()
         writer.commit([(row, writer.shards.stored[str(row.id)]) for row in rows])
     return Dataset(folder)
-
-
-if __name__ == "__main__":
-    write_dataset(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))

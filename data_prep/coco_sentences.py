@@ -9,10 +9,11 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from data_prep.command import short_errors
-from data_prep.sources import coco_annotations
+from data_prep.sources import COCO, Source
 from dgcn_jax.storage.files import user_path
 
-CAPTIONS = coco_annotations("captions_val2017.json", "annotations_trainval2017.zip")
+_ARCHIVE = "annotations_trainval2017.zip"
+CAPTIONS = Source(("captions_val2017.json",), (_ARCHIVE,), f"{COCO}/annotations/{_ARCHIVE}")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -8,7 +8,7 @@ from data_prep.download import download
 from data_prep.unpack import unpack
 from dgcn_jax.errors import DgcnError
 
-_COCO = "http://images.cocodataset.org"
+COCO = "http://images.cocodataset.org"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,8 +59,4 @@ def karpathy_split(data_set: str) -> Source:
 
 
 def coco_photos(part: str) -> Source:
-    return Source((f"{part}/*.jpg",), (f"{part}.zip",), f"{_COCO}/zips/{part}.zip")
-
-
-def coco_annotations(file: str, archive: str) -> Source:
-    return Source((file,), (archive,), f"{_COCO}/annotations/{archive}")
+    return Source((f"{part}/*.jpg",), (f"{part}.zip",), f"{COCO}/zips/{part}.zip")

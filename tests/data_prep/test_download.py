@@ -3,28 +3,28 @@ import pytest
 from data_prep.download import download
 from dgcn_jax.errors import DgcnError
 
-BODY = bytes(range(250))
+BODY = bytes(range(256)) * 2**13
 
 
 @pytest.mark.parametrize("resumes", [True, False])
 def test_a_broken_download_is_continued(server, tmp_path, resumes):
-    server.files["a.zip"], server.resumes, server.hang_up_after = BODY, resumes, 100
+    server.files["a.zip"], server.resumes, server.hang_up_after = BODY, resumes, 2**20 + 9
     target = tmp_path / "raw" / "a.zip"
-    with pytest.raises(DgcnError, match="100 of 250 bytes. Run the command again"):
+    with pytest.raises(DgcnError, match="Connection broken.* Run the command again"):
         download(f"{server.url}/a.zip", target)
     assert not target.exists()
     server.hang_up_after = None
     download(f"{server.url}/a.zip", target)
-    assert server.requests[-1] == ("/a.zip", "bytes=100-")
+    assert server.requests[-1] == ("/a.zip", f"bytes={2**20}-")
     assert [path.read_bytes() for path in target.parent.iterdir()] == [BODY]
 
 
-@pytest.mark.parametrize(("partial", "requests"), [(BODY, 1), (BODY * 2, 2)], ids=["whole", "long"])
-def test_a_partial_file_with_nothing_left_to_get(server, tmp_path, partial, requests):
+def test_a_partial_file_that_is_too_long_starts_over_and_a_browsers_stays(server, tmp_path):
     server.files["a.zip"] = BODY
-    (tmp_path / "a.zip.part").write_bytes(partial)
+    (tmp_path / "a.zip.dgcn-part").write_bytes(BODY * 2)
+    (tmp_path / "a.zip.part").write_bytes(b"theirs")
     download(f"{server.url}/a.zip", tmp_path / "a.zip")
-    assert ((tmp_path / "a.zip").read_bytes(), len(server.requests)) == (BODY, requests)
+    assert [path.read_bytes() for path in sorted(tmp_path.iterdir())] == [BODY, b"theirs"]
 
 
 @pytest.mark.parametrize("status", [400, 403, 404, 409, 410, 429, 503])

@@ -19,7 +19,7 @@ def run_name(location: str) -> str:
 
 
 def duration(lines: Sequence[Mapping[str, Any]]) -> str:
-    """Over every start of the run. The first release's lines of `metrics.jsonl` have no time."""
+    """Over every start of the run. Format 1's lines of `metrics.jsonl` have no time."""
     timed = [line["seconds"] for line in lines if "seconds" in line]
     if not timed:
         return "not recorded"

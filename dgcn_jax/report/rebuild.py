@@ -25,7 +25,7 @@ def rebuild_report(location: str, data: str | None, allow_import: bool) -> None:
     # Read first, since to hold a folder in a bucket is to stop the run that has it.
     run = FinishedRun(location)
     if data and not (local_copy(data) / "dataset.json").is_file():
-        raise DgcnError(f"{data} is not a data set. Give the run's as --data.")
+        raise DgcnError(f"{data} is not a data set. Give the run's as `data`.")
     dataset = Dataset(local_copy(data)) if data else run.dataset if run.config.data.dir else None
     with holding(location) as workdir:
         if dataset is None:
@@ -34,6 +34,6 @@ def rebuild_report(location: str, data: str | None, allow_import: bool) -> None:
         captioner = RegionCaptioner.load(workdir.path / "model", allow_import=allow_import)
         if dataset.fingerprint != run.fingerprint and not _is_descendant(dataset, run, captioner):
             raise DgcnError(
-                f"{dataset.folder} is not the data that this run had. Give that as --data."
+                f"{dataset.folder} is not the data that this run had. Give that as `data`."
             )
         write_report(workdir.path, dataset, captioner, location)

@@ -42,7 +42,7 @@ def connect(coordinator: str | None, hosts: int | None, index: int | None) -> No
         )
     except ValueError as error:
         raise DgcnError(
-            f"Found no other hosts ({error}) Give --coordinator, --hosts and --host-index."
+            f"Found no other hosts ({error}) Give `coordinator`, `hosts` and `host_index`."
         ) from None
     _compile_together()
     collect([])  # The devices meet now, before a long download could time their meeting out.

@@ -25,7 +25,7 @@ class Workdir(NamedTuple):
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """A shell leaves the tilde of --flag=~/folder as it is."""
+    """A shell leaves a tilde after an equals sign as it is."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib raises on an unknown user)
 
 

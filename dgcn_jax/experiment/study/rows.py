@@ -35,25 +35,25 @@ class Row:
         return name if plain == name else f"{plain}~{digest(name.encode(errors='replace'))[:8]}"
 
 
-def _assignment(text: str, flag: str, form: str) -> tuple[str, str]:
+def _assignment(text: str, option: str, form: str) -> tuple[str, str]:
     field, equals, value = text.partition("=")
     field = field.strip().removeprefix("config.")
     if not equals:
-        raise DgcnError(f"{flag} takes {form}, and got {text!r}.")
+        raise DgcnError(f"{option} takes {form}, and got {text!r}.")
     if field == "seed":
-        raise DgcnError(f"{flag} cannot set the seed. Give --seeds N, and --config.seed=FIRST.")
+        raise DgcnError(f"{option} cannot set the seed. Give `seeds=N`, and `config.seed=FIRST`.")
     if field in _SHARED:
         raise DgcnError(
-            f"{flag} cannot set {field}, which a study's rows share. Train those runs with "
+            f"{option} cannot set {field}, which a study's rows share. Train those runs with "
             "`dgcn train`, and give them to `dgcn compare`."
         )
     return field, value
 
 
-def _by_field(pairs: Sequence[tuple[str, str]], flag: str) -> dict[str, str]:
+def _by_field(pairs: Sequence[tuple[str, str]], option: str) -> dict[str, str]:
     fields = [field for field, _ in pairs]
     for field in (field for field in fields if fields.count(field) > 1):
-        raise DgcnError(f"{flag} sets {field} twice.")
+        raise DgcnError(f"{option} sets {field} twice.")
     return dict(pairs)
 
 
@@ -70,20 +70,20 @@ def _published(encoder: str, table: Table | None, number: int, chosen: Sequence[
 
 def _own(encoder: str, words: Sequence[str]) -> Row:
     name, *texts = map(str.strip, words)
-    form = "a name and then FIELD=VALUE pairs, as in --row wide model.width=256"
+    form = "a name and then FIELD=VALUE pairs, as in `row=wide model.width=256`"
     if not name or re.match(r"[a-z_]+\.[a-z_.]+=", name):
-        raise DgcnError(f"--row takes {form}, and {name!r} is no name.")
+        raise DgcnError(f"`row` takes {form}, and {name!r} is no name.")
     taken = (known for table in TABLES.get(encoder, {}).values() for known in table.published)
     if name.casefold() in map(str.casefold, taken):
-        raise DgcnError(f"{name} is a row of the paper's. Give --rows {name}, or another name.")
-    fields = _by_field([_assignment(text, "--row", form) for text in texts], f"--row {name}")
+        raise DgcnError(f"{name} is a row of the paper's. Give `rows={name}`, or another name.")
+    fields = _by_field([_assignment(text, "`row`", form) for text in texts], f"`row={name}`")
     return Row(name, None, {field: parse_field(field, text) for field, text in fields.items()})
 
 
 def _swept(encoder: str, rows: Sequence[Row], sweeps: Sequence[str]) -> list[Row]:
     """Each row with each combination of the values."""
     form = "FIELD=VALUE,VALUE with no spaces, as in model.width=128,256"
-    given = _by_field([_assignment(text, "--sweep", form) for text in sweeps], "--sweep")
+    given = _by_field([_assignment(text, "`sweep`", form) for text in sweeps], "`sweep`")
     axes = {f: [parse_field(f, x) for x in text.split(",")] for f, text in given.items()}
     if (count := len(rows) * math.prod(map(len, axes.values()))) > MOST_ROWS:
         raise DgcnError(f"That is {count:,} rows, and a study takes at most {MOST_ROWS}.")
@@ -91,7 +91,7 @@ def _swept(encoder: str, rows: Sequence[Row], sweeps: Sequence[str]) -> list[Row
     for row in rows:
         fixed = find_variant(encoder, row.variant).changes if row.variant else row.changes
         if clash := axes.keys() & fixed.keys():
-            raise DgcnError(f"--sweep cannot vary {min(clash)}, which {row.name} sets.")
+            raise DgcnError(f"`sweep` cannot vary {min(clash)}, which {row.name} sets.")
         for values in itertools.product(*axes.values()):
             changes = dict(zip(axes, values, strict=True))
             name = ", ".join(filter(None, [row.name, *(f"{f}={x}" for f, x in changes.items())]))
@@ -107,12 +107,12 @@ def plan_rows(
     own: Sequence[Sequence[str]],
     sweeps: Sequence[str],
 ) -> list[Row]:
-    """From `--table`, `--rows`, each `--row` and `--sweep`, as they were typed."""
+    """From `table`, `rows`, each `row` and `sweep`, as they were typed."""
     rows = [*_published(encoder, table, number, chosen), *(_own(encoder, one) for one in own)]
     if not rows and not sweeps:
         raise DgcnError(
-            "Give a paper's --table N, rows of your own as --row NAME FIELD=VALUE, "
-            "or --sweep FIELD=VALUE,VALUE."
+            "Give a paper's `table=N`, rows of your own as `row=NAME FIELD=VALUE`, "
+            "or `sweep=FIELD=VALUE,VALUE`."
         )
     rows = _swept(encoder, rows or [Row("")], sweeps)
     folders = [row.folder.casefold() for row in rows]

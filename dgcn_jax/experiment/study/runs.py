@@ -64,19 +64,19 @@ class Runs:
             try:
                 check_against_data(config := self._config(row), self.dataset)
             except DgcnError as error:
-                remedy = ", which --rows can leave out" * row.is_published
+                remedy = ", which `rows` can leave out" * row.is_published
                 raise DgcnError(f"Cannot run {row.name}{remedy}.", *error.args) from None
             for seed in seeds:
                 folder = self.workdir(row, seed)
                 if changes := changed_settings(folder, dataclasses.replace(config, seed=seed)):
                     raise DgcnError(
                         f"{folder} belongs to another run: {'; '.join(changes)}. "
-                        f"Give the row {row.name} a new name, or the study another --workdir."
+                        f"Give the row {row.name} a new name, or the study another `workdir`."
                     )
             if not row.variant and own.setdefault(config, row.name) != row.name:
                 raise DgcnError(
-                    f"The rows {own[config]} and {row.name} have the same settings. A --config "
-                    "flag holds for all rows: give a row's own as --row NAME FIELD=VALUE."
+                    f"The rows {own[config]} and {row.name} have the same settings. A setting of "
+                    "the config holds for all rows: give a row's own as `row=NAME FIELD=VALUE`."
                 )
 
     def _shares_reviews(self, row: Config) -> bool:

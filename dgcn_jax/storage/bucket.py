@@ -5,10 +5,11 @@ import contextlib
 import logging
 import os
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tqdm.contrib.concurrent import thread_map
+from tqdm import tqdm
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.digests import digest
@@ -85,8 +86,9 @@ class BucketFolder:
         self._each(remove, names, "Tidying")
 
     def _each(self, action: Callable[[str], None], names: Collection[str], verb: str) -> None:
-        with self._explained():
-            thread_map(action, names, max_workers=32, desc=f"{verb} {self.url}", delay=10)
+        with self._explained(), ThreadPoolExecutor(32) as pool:
+            done, title = pool.map(action, names), f"{verb} {self.url}"
+            list(tqdm(done, title, len(names), unit="file", delay=10, mininterval=2))
 
     @contextlib.contextmanager
     def _explained(self, missing: str = "") -> Iterator[None]:

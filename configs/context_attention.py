@@ -59,7 +59,13 @@ SMALL = {
         "weight_decay": 0.1,
         "unigram_bias": True,
     },
-    "self_critical": {"epochs": 2, "batch_images": 16, "learning_rate": 1e-4, "temperature": 0.5},
+    "self_critical": {
+        "epochs": 2,
+        "batch_images": 16,
+        "learning_rate": 1e-4,
+        "temperature": 0.5,
+        "repeat_penalty": 1.0,
+    },
     "decode": {"beam": 3, "length_penalty": 0.7, "no_repeat": -1},
 }
 

@@ -49,7 +49,6 @@ SMALL = {
         "dropout": 0.1,
         "residual_graphs": True,
         "image_embedding": True,
-        "word_neighbours": 16,
         "tied_embeddings": True,
     },
     "train": {
@@ -72,6 +71,7 @@ SMALL = {
         "batch_images": 16,
         "learning_rate": 2e-4,
         "temperature": 0.5,
+        "repeat_penalty": 1.0,
     },
     "decode": {"search": "consensus", "beam": 3, "length_penalty": 0.7, "no_repeat": -1},
 }

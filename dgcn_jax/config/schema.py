@@ -167,6 +167,7 @@ class SelfCriticalConfig:
     temperature: float = _number(1.0, 0.01)
     learning_rate: float = _number(1e-5, 0)
     decay_epochs: float = _number(0.0, 0)
+    repeat_penalty: float = _number(0.0, 0)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,6 +48,10 @@ class Frequencies:
             prefixes = kept.cumsum() - 1
         return cls(arrays)
 
+    def rarity(self, words: Tokens) -> Float[np.ndarray, " words"]:
+        """Each word's inverse document frequency."""
+        return self.arrays["idf-1"][find(self.arrays["keys-1"], words)]
+
     def cider(self, captions: Sequence[Tokens], candidates: int) -> Float[np.ndarray, "first all"]:
         """CIDEr-D of each of the first `candidates` captions against each of the others."""
         similarity, stored = np.zeros((candidates, len(captions) - candidates)), np.zeros(1, int)

@@ -2,8 +2,10 @@
 
 import collections
 import functools
+import itertools
 import logging
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,6 +27,8 @@ from dgcn_jax.text.vocabulary import Vocabulary, alphabetic, fitting_min_count, 
 from dgcn_jax.training import warm_start
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 SCALE_IMAGES = 512
 MIN_STEPS_PER_EPOCH = 8
@@ -92,15 +96,17 @@ class TrainingData:
         counts = np.array([len(dataset.examples[i].captions) for i in self.images], int)
         self.pairs = Pairs(np.repeat(self.images, counts), tokens)
         self.all_slots = self.pairs.slots(np.arange(len(self.pairs)))
-        self.tokens = [
-            tokens[end - n : end] for n, end in zip(counts, counts.cumsum(), strict=True)
-        ]
+        self._ends = counts.cumsum()
+        self.tokens = self.by_image(tokens)
         """Each training image's captions."""
         self.scale = self.node_scale = FeatureScale.none(dataset.feature_width)
         if len(self.images):
             sample = self.images[:: -(-len(self.images) // SCALE_IMAGES)]
             self.scale = FeatureScale.of(dataset.regions(i).features for i in sample)
             self.node_scale = FeatureScale.of([dataset.nodes(by_embedding=True)[0][sample]])
+
+    def by_image(self, of_pairs: Sequence[T]) -> list[Sequence[T]]:
+        return [of_pairs[start:end] for start, end in itertools.pairwise([0, *self._ends])]
 
     @functools.cached_property
     def frequencies(self) -> Frequencies:

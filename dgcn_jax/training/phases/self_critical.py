@@ -1,19 +1,14 @@
-"""Self-critical training: sampling, the CIDEr-D reward and the update as one compiled step.
-
-The reward is of the scores' own words. Only the host can find them in subwords, so those are
-sampled by a call of their own before the step.
-"""
+"""Self-critical training: samples are drawn on the devices, and rewarded on the host."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.lax import stop_gradient
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dgcn_jax.config.schema import SelfCriticalConfig
 from dgcn_jax.data.plan import Plan
@@ -23,41 +18,22 @@ from dgcn_jax.models.model import Architecture
 from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime.mesh import compiler_options, computing_in
 from dgcn_jax.runtime.stacking import unstacked
-from dgcn_jax.text.vocabulary import DANGLING_WORDS, Vocabulary
+from dgcn_jax.text.vocabulary import DANGLING_WORDS
 from dgcn_jax.training.cross_entropy import pick
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.phase import Phase, Span
-from dgcn_jax.training.phases.reward import Table, build_table, cider_reward
+from dgcn_jax.training.phases.reward import STOP, Reward
 from dgcn_jax.training.setup import SELF_CRITICAL, Setup
 from dgcn_jax.training.step import Loss, Metrics, make_optimiser, warm_up_and_decay
-from dgcn_jax.types import END, PAD, START, Images, Memory, PackedCaptions, Params, Tensor
-
-REFERENCE_SLACK = 30
-"""A reference is cut this far past the longest sample, where CIDEr-D's length term is 4e-6."""
-MOST_REFERENCES = 64
-"""An image with more captions is rewarded against its first ones."""
+from dgcn_jax.types import END, PAD, START, Images, PackedCaptions, Params, Tensor
 
 
-class RewardBatch(NamedTuple):
+class Samples(NamedTuple):
     images: Images
-    references: Int[Tensor, "images references length"]
-    text: PackedCaptions | None = None
-    """The samples. Without them, the step draws samples of whole words."""
-    words: Int[Tensor, "images samples length"] | None = None
-    """The samples in the references' ids."""
-
-
-def _sample(
-    architecture: Architecture,
-    params: Params,
-    memory: Memory,
-    config: SelfCriticalConfig,
-    length: int,
-    key: PRNGKeyArray,
-) -> Int[Array, "images samples length"]:
-    start = architecture.bind(params).decoder.start(memory, config.samples, length)
-    samples, _ = roll_out(*start, length, key, config.temperature)
-    return jnp.where(memory.mask.any(axis=1)[:, None, None], samples, PAD)
+    text: PackedCaptions
+    reward: Float[Tensor, "images samples"]
+    dangling: Bool[Tensor, "images samples"]
+    """Whether it ends on a word such as "a"."""
 
 
 def _pack(samples: Int[Array, "images samples length"], as_lanes: bool) -> PackedCaptions:
@@ -72,121 +48,71 @@ def _pack(samples: Int[Array, "images samples length"], as_lanes: bool) -> Packe
     return PackedCaptions(*(jnp.take_along_axis(x.reshape(images, -1), order, 1) for x in text))
 
 
-def self_critical_loss(
-    architecture: Architecture,
-    vocabulary: Vocabulary,
-    config: SelfCriticalConfig,
-    length: int,
-) -> Loss:
+def self_critical_loss(architecture: Architecture, config: SelfCriticalConfig) -> Loss:
     """REINFORCE, each sample against the mean reward of the image's other samples.
 
     The policy is the model at `config.temperature`, without dropout: the samples come from the
     very distribution whose gradient is taken.
     """
-    count, temperature = config.samples, config.temperature
-    dangling = np.array([i for w, i in vocabulary.ids.items() if w in DANGLING_WORDS], np.int32)
 
-    def loss(
-        params: Params, batch: RewardBatch, key: PRNGKeyArray, table: Table
-    ) -> tuple[Array, Metrics]:
-        model, text = architecture.bind(params), batch.text
-        memory = model.encode(batch.images)
-        used = memory.mask.any(axis=1)[:, None]
-        if text is None:
-            words = _sample(architecture, *stop_gradient((params, memory)), config, length, key)
-            text = _pack(words, architecture.takes_lanes)
-        else:
-            words = jnp.asarray(batch.words)
-        reward = cider_reward(table, words, jnp.asarray(batch.references))
-        advantage = reward - (reward.sum(axis=1, keepdims=True) - reward) / (count - 1)
-
-        logits, real = model.decoder(memory, text, no_dropout).logits, text.targets != PAD
-        logits = allowed(logits / temperature, jnp.asarray(text.position))
+    def loss(params: Params, batch: Samples, key: PRNGKeyArray) -> tuple[Array, Metrics]:
+        model, text, reward = architecture.bind(params), batch.text, jnp.asarray(batch.reward)
+        advantage = reward - (reward.sum(axis=1, keepdims=True) - reward) / (config.samples - 1)
+        logits = model.decoder(model.encode(batch.images), text, no_dropout).logits
+        logits = allowed(logits / config.temperature, jnp.asarray(text.position))
         chosen = pick(logits, text.targets) - jax.nn.logsumexp(logits, axis=-1)
+        real = text.targets != PAD
         advantage = pick(jnp.expand_dims(advantage, range(1, real.ndim)), text.caption - 1)
         value = -jnp.where(real, chosen * advantage, 0).sum() / jnp.maximum(real.sum(), 1)
 
-        last = (words > END).sum(axis=2, keepdims=True) - 1
-        last_word = jnp.take_along_axis(words, last, axis=2)[..., 0]
-        count_used = jnp.maximum(count * used.sum(), 1)
-        metrics = {
-            "tokens": real.sum(),
-            "reward": 100 * reward.sum(where=used) / count_used,
-            "dangling_share": jnp.isin(last_word, dangling).sum(where=used) / count_used,
-        }
-        return value, metrics
+        drawn = jnp.maximum(config.samples * batch.images.mask.any(axis=1).sum(), 1)
+        shares = {"reward": 100 * reward.sum(), "dangling_share": batch.dangling.sum()}
+        return value, {"tokens": real.sum(), **{name: x / drawn for name, x in shares.items()}}
 
     return loss
 
 
-def _every_word(setup: Setup) -> Vocabulary:
-    """Words that the model lacks get ids of their own, so the reward equals CIDEr-D on the text."""
-    own = setup.data.vocabulary.entries if setup.data.vocabulary.kind == "words" else []
-    rare = {word for words in setup.data.words for word in words} - set(own)
-    return Vocabulary([*own, *sorted(rare)])
-
-
-def _reference_tokens(setup: Setup, every_word: Vocabulary) -> dict[int, list[np.ndarray]]:
-    """Each training image's captions, whole and with END, which is rewarded like a word."""
-    references: dict[int, list[np.ndarray]] = {}
-    for image, words in zip(setup.data.pairs.image.tolist(), setup.data.words, strict=True):
-        references.setdefault(image, []).append(every_word.encode_words(words))
-    return references
-
-
-def _with_samples(setup: Setup, every_word: Vocabulary) -> Callable[..., RewardBatch]:
+def _sampler(setup: Setup) -> Callable[..., Samples]:
     architecture, mesh, tokenizer = setup.architecture, setup.mesh, setup.data.vocabulary
     config, shapes = setup.config.self_critical, setup.config.train.shapes
+    reward = Reward(setup.data.by_image(setup.data.words), config.repeat_penalty)
 
     @functools.partial(jax.jit, compiler_options=compiler_options())
     @functools.partial(computing_in, architecture.dtype)
     def draw(params: Params, images: Images, seed: Array, step: Array) -> tuple:
         """The samples, their rows, and the most tokens in any host's row."""
-        whole = unstacked(jax.lax.with_sharding_constraint(params, mesh.whole))
+        model = architecture.bind(unstacked(jax.lax.with_sharding_constraint(params, mesh.whole)))
         key = jax.random.fold_in(jax.random.wrap_key_data(seed), step)
-        memory = architecture.bind(whole).encode(images)
-        samples = _sample(architecture, whole, memory, config, setup.length, key)
+        start = model.decoder.start(model.encode(images), config.samples, setup.length)
+        samples, _ = roll_out(*start, setup.length, key, config.temperature)
+        samples = jnp.where(images.mask.any(axis=1)[:, None, None], samples, PAD)
         text = _pack(samples, architecture.takes_lanes)
         drawn = samples, text, (text.targets != PAD).sum(axis=-1).max()
         return jax.lax.with_sharding_constraint(drawn, (mesh.by_slot,) * 2 + (mesh.replicated,))
 
-    def as_words(tokens: np.ndarray) -> np.ndarray:
-        unseen: dict[str, int] = {}
-        ids = [
-            every_word.ids.get(word) or unseen.setdefault(word, len(every_word) + len(unseen))
-            for word in tokenizer.official(tokens)
-        ]
-        return np.array(ids + [END] * (END in tokens))
-
-    def complete(params: Params, batch: RewardBatch, seed: Array, step: Array) -> RewardBatch:
-        samples, text, needed = draw(params, batch.images, seed, step)
+    def complete(params: Params, batch: tuple[Images, np.ndarray], *key: Array) -> Samples:
+        """The batch has its images, and the places of this host's among the training images."""
+        images, places = batch
+        samples, text, needed = draw(params, images, *key)
         own, text = mesh.own_part(samples), jax.tree.map(mesh.own_part, text)
-        # Subwords leave much of the limit unused, so rows are cut to one of a few widths.
+        # Samples leave much of the limit unused, so rows are cut to one of a few widths.
         widths = (-(-2 * text.targets.shape[-1] // (2 + n)) for n in range(shapes))
         width = min(width for width in widths if width >= int(needed))
         text = PackedCaptions(*(x[..., :width] for x in text))
-        words = _pad([list(map(as_words, rows)) for rows in own], own.shape)
-        return RewardBatch(batch.images, batch.references, *mesh.split((text, words)))
+        rewards, dangling = np.zeros(own.shape[:2], np.float32), np.zeros(own.shape[:2], bool)
+        for slot, (place, rows) in enumerate(zip(places, own, strict=False)):
+            written = list(map(tokenizer.official, rows))
+            ended = [w + [STOP] * (END in row) for w, row in zip(written, rows, strict=True)]
+            rewards[slot] = reward(place, ended)
+            dangling[slot] = [not DANGLING_WORDS.isdisjoint(words[-1:]) for words in written]
+        return Samples(images, *mesh.split((text, rewards, dangling)))
 
     return complete
-
-
-def _pad(groups: Sequence[Sequence[np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:
-    padded = np.zeros(shape, np.int32)
-    for slot, captions in enumerate(groups):
-        for number, tokens in enumerate(captions[: shape[1]]):
-            padded[slot, number, : len(tokens)] = tokens[: shape[2]]
-    return padded
 
 
 def self_critical_phase(setup: Setup, params: Params, origin: tuple[int, ...]) -> Phase:
     """`origin` has the steps that led to `params`: a better start makes this another phase."""
     config, mesh, length = setup.config.self_critical, setup.mesh, setup.length
-    references = _reference_tokens(setup, every_word := _every_word(setup))
-    table = mesh.replicate(build_table(references.values()))
-    most = min(max(map(len, references.values())), MOST_REFERENCES)
-    longest = min(max(map(len, setup.data.words)) + 1, length + REFERENCE_SLACK)
-
     size = fit_batch("self_critical.batch_images", config.batch_images, len(setup.data.images))
     # One slot for each image, named by its first pair; the step packs its own rows.
     slots = list(np.searchsorted(setup.data.pairs.image, setup.data.images)[:, None])
@@ -194,14 +120,12 @@ def self_critical_phase(setup: Setup, params: Params, origin: tuple[int, ...]) -
         setup.data.pairs, [slots], size, [setup.config.seed, SELF_CRITICAL], np.array([length])
     )
 
-    def batch(step: int) -> tuple[RewardBatch, int]:
+    def batch(step: int) -> tuple[tuple[Images, np.ndarray], int]:
         (chosen,), _ = plan[step]
         own, count = mesh.own_slots(chosen, size)
-        padded = _pad(
-            [references[image] for image in setup.data.images_of(own)], (count, most, longest)
-        )
-        images = setup.stored().read(setup.data.images_of(own), count)
-        return mesh.split(RewardBatch(images, padded)), len(chosen)
+        indices = setup.data.images_of(own)
+        images = mesh.split(setup.stored().read(indices, count))
+        return (images, np.searchsorted(setup.data.images, indices)), len(chosen)
 
     rate = warm_up_and_decay(config.learning_rate, 0, config.decay_epochs * plan.steps_per_pass)
     epochs = range(1, config.epochs + 1)
@@ -210,14 +134,11 @@ def self_critical_phase(setup: Setup, params: Params, origin: tuple[int, ...]) -
         spans=[Span(f"Self-critical epoch {n}", n * plan.steps_per_pass) for n in epochs],
         batch=batch,
         params=params,
-        loss=self_critical_loss(setup.architecture, every_word, config, length),
+        loss=self_critical_loss(setup.architecture, config),
         optimiser=make_optimiser(dataclasses.replace(setup.config.train, weight_decay=0.0), rate),
         mesh=mesh,
         seed=setup.seed(SELF_CRITICAL),
         validate=setup.validate,
         patience=config.patience,
-        shared=(table,),
-        complete=None
-        if setup.data.vocabulary.kind == "words"
-        else _with_samples(setup, every_word),
+        complete=_sampler(setup),
     )

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from dgcn_jax.captioning.description import Description, check_count
+from dgcn_jax.captioning.description import Caption, Description, check_count
 from dgcn_jax.config.schema import DecodeConfig
 from dgcn_jax.data.source import Source
 from dgcn_jax.decoding.consensus import Frequencies, confidence_of
@@ -126,8 +126,7 @@ class BankCaptioner:
         check_count(count)
         for part in chunks(images, self.options.batch_images):
             for (key, _), ranked in zip(part, self._ranked([x for _, x in part]), strict=True):
-                others = tuple(text for text, _ in ranked[1:count])
-                yield key, Description(*ranked[0], True, None, others, None)
+                yield key, Description.of((Caption(*pair) for pair in ranked), count, None, None)
 
     def n_best(self, image: Regions, count: int) -> list[tuple[str, float, bool]]:
         """The score is the confidence."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dgcn_jax.captioning.description import Description, check_count
+from dgcn_jax.captioning.description import Caption, Description, check_count
 from dgcn_jax.data.batches import Lookup
 from dgcn_jax.data.source import Source
 from dgcn_jax.decoding.generator import Generator, Inputs
@@ -168,17 +168,13 @@ class RegionCaptioner:
                 yield key, self._description(ranked, count, is_far)
 
     def _description(self, ranked: list[Choice], count: int, is_far: bool | None) -> Description:
-        (tokens, confidence), tokenizer = ranked[0], self.model.vocabulary
-        texts = dict.fromkeys(
-            tokenizer.text(one.tokens) for one in ranked[: None if count > 1 else 1]
+        tokenizer, known = self.model.vocabulary, self.model.frequencies
+        copied = known.holds(tokenizer.official_ids(ranked[0].tokens)) if known else None
+        captions = (
+            Caption(tokenizer.text(tokens), confidence, self._chooser.is_finished(tokens))
+            for tokens, confidence in ranked
         )
-        caption, *others = texts
-        known = self.model.frequencies
-        copied = known.holds(tokenizer.official_ids(tokens)) if known else None
-        finished = self._chooser.is_finished(tokens)
-        return Description(
-            caption, confidence, finished, is_far, tuple(others[: count - 1]), copied
-        )
+        return Description.of(captions, count, is_far, copied)
 
     def n_best(self, image: Regions, count: int) -> list[tuple[str, float, bool]]:
         """By beam search: each with its score, and whether it ended within the limit."""

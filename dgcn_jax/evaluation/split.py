@@ -62,7 +62,7 @@ def evaluate(
     own = hosts.share(indices)
     stream = captioner.describe(regions_for(captioner.features_from, dataset, own))
     bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)
-    described = hosts.collect([vars(one) for _, one in bar])
+    described = hosts.collect([vars(one) | {"ranked": ()} for _, one in bar])
     captions, variety = [one["caption"] for one in described], Variety()
     for one in described:
         variety.add(Description(**one))

@@ -32,7 +32,8 @@ def test_the_consensus_of_the_nearest_wins_and_not_the_nearest(bank):
     assert set(dog.alternatives) == {DOGS[1], DOGS[3]}
     assert cat.caption in CATS
     assert 0 < dog.confidence < 1
-    assert Captioner.load(bank).best(photo(1, 0), 1) == [(dog.caption, dog.confidence)]
+    (best,) = Captioner.load(bank).best(photo(1, 0), 1)
+    assert (best.text, best.score) == (dog.caption, dog.confidence)
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_consensus_gives_a_photo_its_scored_caption_in_any_batch(dgcn, folder):
     expected, model = scored(folder), folder / "run/model"
     photos = [folder / "photos" / name for name in reversed(expected)]
     assert Captioner.load(model).caption_all(photos) == list(expected.values())[::-1]
-    flags = "evaluate", "--model", model, "--data", folder / "data", "--no-meteor", "--split=val"
+    flags = "evaluate", "--model", model, "--data", folder / "data", "--meteor=none", "--split=val"
     assert "consensus of 20" in dgcn(*flags, "--samples=20", "--seed=1").out
     assert "beam 1" in dgcn(*flags, "--beam=1").out
     assert "for --search beam" in dgcn(*flags, "--beam=1", "--search=consensus", fails=True).err

@@ -37,7 +37,7 @@ def test_the_example_learns_and_its_model_imports_nothing_unless_allowed(dgcn, p
     del sys.modules["own_model"]
     with pytest.raises(DgcnError, match="allow_import=True"):
         Captioner.load("run/model")
-    evaluate = "evaluate", "--model=run/model", "--data=run/.scenes", "--no-meteor"
+    evaluate = "evaluate", "--model=run/model", "--data=run/.scenes", "--meteor=none"
     assert "--allow-import" in dgcn(*evaluate, fails=True).err
     assert "--allow-import" in dgcn("report", "--workdir=run", fails=True).err
     start = *FLAGS, "--config.init_from=run/model", "--workdir=next"

@@ -88,7 +88,7 @@ def test_results_agree_with_evaluate_and_score(dgcn, trained, shared_sample):
     results = json.loads((workdir / "results.json").read_text())
     assert (results["how"]["stage"], results["how"]["beam"]) == ("cross-entropy", 3)
     assert results["val"]["BLEU-1"] > 50
-    flags = "--model", workdir / "model", "--data", data, "--no-meteor", "--json"
+    flags = "--model", workdir / "model", "--data", data, "--meteor=none", "--json"
     printed = json.loads(dgcn("evaluate", *flags, "--split=val").out)
     assert printed.items() >= results["val"].items() and printed["images"] > 1
     assert printed["CIDEr-low"] <= printed["CIDEr"] <= printed["CIDEr-high"]
@@ -139,7 +139,7 @@ def test_a_users_own_project_is_not_taken_for_a_work_directory(
 
 def test_scoring_a_model_on_its_training_images_draws_a_warning(dgcn, trained, sample, tmp_path):
     dgcn(*sample.prepare(tmp_path / "data"), "--val-fraction=0.25", "--seed=1")
-    flags = "--model", trained[1] / "model", "--split=val", "--no-meteor", "--data"
+    flags = "--model", trained[1] / "model", "--split=val", "--meteor=none", "--data"
     assert "was trained on" in dgcn("evaluate", *flags, tmp_path / "data").err
     assert "was trained on" not in dgcn("evaluate", *flags, trained[0]).err
 
@@ -174,7 +174,8 @@ def test_captioning_features_for_the_test_server(dgcn, trained, sample, tmp_path
     flags = "caption", "--model", model, "--features", sample.tsv, "--ids", info, "--json"
     rows = sample.tsv.read_text()
     sample.tsv.write_text(rows + rows)
-    assert json.loads(dgcn(*flags).out) == expected
+    printed = json.loads(dgcn(*flags).out)
+    assert [{key: one[key] for key in ("image_id", "caption")} for one in printed] == expected
     info.write_text(json.dumps({"images": [*images, {"id": 7, "file_name": "7.jpg"}]}))
     assert "first: 7" in dgcn(*flags, fails=True).err
     sample.tsv.write_text(tsv_row(7, np.ones((1, 5)), [(0, 0, 1, 1)]))
@@ -272,7 +273,7 @@ def test_data_runs_and_models_may_lie_in_a_bucket(dgcn, trained, shared_sample, 
     dgcn("train", *FLAGS, f"--config.data.dir={bucket}/data", f"--workdir={bucket}/run")
     weights = (trained[1] / "model/weights.safetensors").read_bytes()
     assert storage.files("run/")["model/weights.safetensors"] == weights
-    flags = f"--model={bucket}/run", f"--data={bucket}/data", "--no-meteor", "--json"
+    flags = f"--model={bucket}/run", f"--data={bucket}/data", "--meteor=none", "--json"
     assert (
         json.loads(dgcn("evaluate", *flags).out).items()
         >= json.loads(storage.files("run/")["results.json"])["test"].items()

@@ -61,7 +61,7 @@ def test_a_data_set_holds_what_was_stored(unpacked):
 
 @pytest.mark.parametrize("config", RUNS)
 def test_a_model_gives_its_captions_and_its_run_goes_on(dgcn, unpacked, config):
-    flags = "--model", f"{config}/model", "--data=data", "--no-meteor", "--save-captions=now.json"
+    flags = "--model", f"{config}/model", "--data=data", "--meteor=none", "--save-captions=now.json"
     dgcn("evaluate", *flags)
     now, then = (
         json.loads(Path(p).read_text()) for p in ("now.json", f"{config}/captions-test.json")

@@ -8,7 +8,6 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
-from dgcn_jax.captioning.new_images import NewImages
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.pretrained.extractor import Extractor
@@ -65,10 +64,7 @@ def assert_tuned(workdir, published, photos):
         dataclasses.replace(captioner.model.source.extractor, weights=str(w))
         for w in (tuned, published)
     ]
-    streams = [
-        NewImages(captioner, [photos], None).from_photos(captioner.extractor(None), lambda _: False)
-    ]
-    streams += [Extractor(spec).extract([("", photos)]) for spec in specs]
+    streams = [Extractor(s).extract([("", photos)]) for s in (captioner.extractor(None), *specs)]
     seen = [next(stream)[1].features for stream in streams]
     np.testing.assert_array_equal(seen[0], seen[1])
     assert np.linalg.norm(seen[0] - seen[2]) > 0.01 * np.linalg.norm(seen[2])
@@ -86,11 +82,14 @@ def test_the_resnet_is_tuned_exported_and_used(dgcn, prepared, tiny, tmp_path):
     assert list(results["stages"]) == ["cross-entropy", "fine-tuning", "self-critical"]
 
     model = shutil.move(workdir / "model", tmp_path / "elsewhere")
-    scored = dgcn("evaluate", "--model", model, "--data", folder / "data", "--no-meteor", "--json")
+    scored = dgcn(
+        "evaluate", "--model", model, "--data", folder / "data", "--meteor=none", "--json"
+    )
     assert json.loads(scored.out).items() >= results["test"].items()
     expected = json.loads((workdir / "captions-test.json").read_text())
     captions = json.loads(dgcn("caption", "--model", model, folder / "photos", "--json").out)
-    assert all(caption in captions for caption in expected)
+    by_id = {one["image_id"]: one["caption"] for one in captions}
+    assert all(by_id[one["image_id"]] == one["caption"] for one in expected)
 
     assert (
         "own fine-tuned"

@@ -15,7 +15,7 @@ def add_caption_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading caption files")
     group.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 (default: UTF-8)")
     for column in ("image", "caption", "split"):
-        group.add_argument(f"--{column}-column", metavar="NAME", help=f"a table's {column} column")
+        group.add_argument(f"--{column}-column", metavar="NAME", help="a column, or a path: a.b")
     group.add_argument(
         "--records",
         nargs="+",

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dgcn_jax.data.source import Source
+from dgcn_jax.readers.matching import name_of
 from dgcn_jax.records import SPLITS, CaptionedImage, Skipped
 from dgcn_jax.runtime.messages import one_field
 from dgcn_jax.text.tokenizer import tokenize
@@ -32,6 +33,8 @@ class Summary:
         if self.sentences:
             lines.append(f"  {self.sentences:,} sentences without photos")
         lines += [*self._text(), *self.notes]
+        for image in self.images[:1]:
+            lines.append(f"For example, {name_of(image)} is captioned {image.captions[0]!r:.200}")
         if self.skipped:
             lines.append(f"Skipped, and listed in {self.folder}/{SKIPPED_FILE}:")
             reasons = collections.Counter(entry.reason for entry in self.skipped)

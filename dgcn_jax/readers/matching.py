@@ -3,14 +3,19 @@
 import collections
 import re
 import unicodedata
+import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.names import PHOTO_EXTENSION, is_photo, photo_path
+from dgcn_jax.readers.folders import UNSUPPORTED_SUFFIXES
+from dgcn_jax.readers.names import PHOTO_EXTENSION, is_photo, is_url, photo_path
 from dgcn_jax.records import CaptionedImage, Skipped
 
 _NUMBERED = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)", re.ASCII)
+# Label Studio's hash before an upload's name, and a wiki's namespace.
+_ADDED = re.compile(r"^(.*/upload/\d+/|(?=\d{0,7}[a-f]))[0-9a-f]{8}-|^(File|Datei|Fichier|Image):")
+_LONGEST_PATH = 4096
 
 
 def _fold(name: str) -> PurePosixPath:
@@ -27,10 +32,21 @@ def name_of(image: CaptionedImage) -> str:
     return image.file_name or str(image.id)
 
 
-def match_photos(
-    images: Sequence[CaptionedImage], photos: Iterable[str]
-) -> tuple[dict[str, CaptionedImage], list[Skipped]]:
-    """Pairs paths below the photo folder with images, where there is no doubt.
+def stem_of(name: str) -> str:
+    """What is left of a photo's name however it is spelt."""
+    return _number(_fold(_as_saved(name)).stem).replace("_", " ")
+
+
+def _as_saved(name: str) -> str:
+    """A photo's name once it is downloaded, or before it was uploaded."""
+    name = urllib.parse.unquote(name)
+    if name.lower().endswith(UNSUPPORTED_SUFFIXES):  # A catalogue names the camera's raw file.
+        name = name.rpartition(".")[0]
+    return _ADDED.sub("", name.rpartition("/")[2] if is_url(name) else name, count=1)
+
+
+def photo_finder(photos: Iterable[str]) -> Callable[[str], list[str]]:
+    """Gives the paths below the photo folder that a name could mean.
 
     Letter case, Unicode form, leading folders and a missing suffix may differ. A folder that both
     sides name may not, so `cats/1.jpg` never takes `dogs/1.jpg`.
@@ -46,28 +62,44 @@ def match_photos(
             for start in range(1, len(parts)):
                 tails[parts[start:]].append(photo)
 
-    def candidates(name: str) -> list[str]:
-        if name in exact:
-            return [name]
-        parts = _fold(name).parts
-        searches = [whole.get(parts), tails.get(parts)]
-        searches += [whole.get(parts[start:]) for start in range(1, len(parts))]
-        return next(filter(None, searches), [])
+    def find(name: str) -> list[str]:
+        if name in exact or not exact or len(name) > _LONGEST_PATH:
+            return [name] if name in exact else []
+        saved = _as_saved(name)
+        # Wikis write a space and an underscore for each other.
+        for spelling in dict.fromkeys([name, saved, saved.replace(" ", "_")]):
+            parts = _fold(spelling).parts
+            searches = [whole.get(parts), tails.get(parts)]
+            searches += [whole.get(parts[start:]) for start in range(1, len(parts))]
+            if found := next(filter(None, searches), None):
+                return found
+        return []
 
-    matched: dict[str, CaptionedImage] = {}
-    skipped = []
-    for image in sorted(images, key=lambda image: name_of(image) not in exact):
+    return find
+
+
+def match_photos(
+    images: Sequence[CaptionedImage], photos: Iterable[str]
+) -> tuple[dict[str, CaptionedImage], list[Skipped]]:
+    """Pairs paths below the photo folder with images, where there is no doubt."""
+    find, claims, skipped = photo_finder(photos), collections.defaultdict(list), []
+    for image in images:
         name = name_of(image)
-        found = candidates(name)
-        if not found:
+        if not (found := find(name)):
             skipped.append(Skipped("captions with no photo", name))
         elif len(found) > 1:
             skipped.append(Skipped("name fits several photos", name, ", ".join(found[:3])))
-        elif found[0] in matched:
-            detail = f"{found[0]} is taken by {name_of(matched[found[0]])}"
-            skipped.append(Skipped("photo named in two ways", name, detail))
         else:
-            matched[found[0]] = image
+            claims[found[0]].append(image)
+    matched: dict[str, CaptionedImage] = {}
+    for photo, rivals in claims.items():
+        exact = [image for image in rivals if name_of(image) == photo]
+        within = [image for image in rivals if name_of(image).endswith(f"/{photo}")]
+        if exact or len(within or rivals) == 1:
+            matched[photo] = (exact or within or rivals)[0]
+        for image in rivals:
+            if image is not matched.get(photo):
+                skipped.append(Skipped("photo named in two ways", name_of(image), photo))
     return matched, skipped
 
 
@@ -86,7 +118,7 @@ def _index(
 
 def _file_names(image: CaptionedImage) -> Iterable[str]:
     path = PurePosixPath(name_of(image))
-    return name_of(image), path.name, path.stem
+    return name_of(image), path.name, path.stem, _as_saved(name_of(image))
 
 
 def _bare_names(image: CaptionedImage) -> Iterable[str]:
@@ -140,6 +172,6 @@ class FeatureIds:
         if len(set(found)) > 1:
             raise DgcnError(
                 f"The features {key!r} fit {name_of(found[0])} by id and {name_of(found[1])} by "
-                "file name. Say which is meant with --feature-ids id or --feature-ids name."
+                "file name. Say which is meant with `feature_ids=id` or `feature_ids=name`."
             )
         return found[0] if found else None

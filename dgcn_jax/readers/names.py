@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.folders import UNSUPPORTED_SUFFIXES
 from dgcn_jax.records import ImageId
 
 SPLIT_NAMES = {
@@ -22,24 +23,44 @@ PHOTO_FORMATS = {
     "PPM": (".ppm", ".pgm"),
     "AVIF": (".avif",),
     "HEIF": (".heic", ".heif", ".hif"),
+    "JPEG2000": (".jp2", ".j2k", ".jpf", ".jpx"),
 }
 """By Pillow's names."""
-PHOTO_SUFFIXES = frozenset().union(*PHOTO_FORMATS.values())
+PHOTO_SUFFIXES = frozenset(UNSUPPORTED_SUFFIXES).union(*PHOTO_FORMATS.values())
 PHOTO_EXTENSION = rf"\.(?i:{'|'.join(sorted(suffix[1:] for suffix in PHOTO_SUFFIXES))})"
 
-_PHOTO = re.compile(rf"{PHOTO_EXTENSION}(#\d+)?$")
-_CAPTION_NUMBER = re.compile(rf"({PHOTO_EXTENSION})#\d+$")
+_PHOTO = re.compile(rf"{PHOTO_EXTENSION}$")
+# Flickr's caption number, a URL's query, or the link that Airtable puts after a name.
+_AFTER_NAME = re.compile(rf"({PHOTO_EXTENSION})(#\d+$|\?.*| \(https?://.*)", re.DOTALL)
+_IN_QUERY = re.compile(rf"[?&]\w+=([^?&]*{PHOTO_EXTENSION})(&|$)")
+_URL = re.compile(r"(https?|s3|gs|ftp):/")
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,29})(\.0+)?")
 
 
 def is_photo(name: Any) -> bool:
-    return isinstance(name, str) and bool(_PHOTO.search(name))
+    return isinstance(name, str) and bool(_PHOTO.search(_bare(name)))
+
+
+def is_url(name: str) -> bool:
+    return bool(_URL.match(name))
+
+
+def _bare(name: str) -> str:
+    name = _AFTER_NAME.sub(r"\1", name.strip())
+    return found[1] if "?" in name and (found := _IN_QUERY.search(name)) else name
 
 
 def photo_path(name: str) -> str:
-    """One spelling for `./a/b.jpg`, `a\\b.jpg`, `a/b.jpg` and Flickr's `a/b.jpg#0`."""
-    name = _CAPTION_NUMBER.sub(r"\1", name.strip().replace("\\", "/"))
+    """One spelling for `./a/b.jpg`, `a\\b.jpg`, `a/b.jpg#0`, `a/b.jpg?v=1` and `?d=a/b.jpg`."""
+    name = _bare(name).replace("\\", "/")
     return posixpath.normpath(name) if name else ""
+
+
+def photo_paths(cell: str) -> list[str]:
+    """A cell may list several photos, as a shop's export does."""
+    pieces = re.split(r"[,;|\n]", cell)
+    names = pieces if pieces[1:] and all(map(is_photo, pieces)) else [cell]
+    return list(filter(None, map(photo_path, names)))
 
 
 def whole_number(value: Any) -> int | None:
@@ -66,3 +87,11 @@ def split_in(title: str) -> str | None:
     words = re.findall(r"[^\W\d_]+", title.casefold())
     splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
     return splits.pop() if len(splits) == 1 else None
+
+
+def split_named(value: Any, origin: str, other_fix: str = "") -> str:
+    if split := SPLIT_NAMES.get(str(value).strip().casefold()):
+        return split
+    raise DgcnError(
+        f"{origin}: the split {value!r:.80} is unknown. Use train, val or test{other_fix}."
+    )

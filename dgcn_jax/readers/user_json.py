@@ -11,8 +11,8 @@ from dgcn_jax.readers.user_text import read_user_text
 MAX_JSON_DEPTH = 64
 
 
-def read_user_json(path: Path, encoding: str = "utf-8-sig", flag: str = "--encoding") -> Any:
-    return parse_json(read_user_text(path, encoding, flag), path)
+def read_user_json(path: Path) -> Any:
+    return parse_json(read_user_text(path), path)
 
 
 def parse_json(text: str, path: Path, line: int | None = None) -> Any:
@@ -52,4 +52,6 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if "raw" in members:
         # Karpathy's token lists repeat the raw captions and would take most of the memory.
         members.pop("tokens", None)
+    elif isinstance(members.get("tokens"), list):
+        members["tokens"] = " ".join(map(str, members["tokens"]))
     return members

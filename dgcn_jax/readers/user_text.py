@@ -1,4 +1,4 @@
-"""The text of a file that a user names."""
+"""The text of a file that a user names, and the limit on what a compressed file unpacks to."""
 
 import gzip
 import io
@@ -6,13 +6,30 @@ import zlib
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.unpacking import check_unpacked, unpacked_limit
+
+MIB = 2**20
+MAX_UNPACKED = 256 * MIB
+ALWAYS_UNPACKED = 16 * MIB
+MAX_RATIO = 100
+"""Captions shrink to a twentieth at best, so a file that grows more than this is not captions."""
 
 
-def read_user_text(path: Path, encoding: str = "utf-8-sig", flag: str = "--encoding") -> str:
-    """The file's text, with every line ending as a line feed. `flag` gave the encoding."""
+def unpacked_limit(packed_bytes: int) -> int:
+    return min(MAX_UNPACKED, max(ALWAYS_UNPACKED, MAX_RATIO * packed_bytes))
+
+
+def check_unpacked(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise DgcnError(
+            f"{path} unpacks to more than {limit // MIB:,} MiB, the limit for a compressed file of "
+            "its size. Give it as plain CSV or JSON, or in several parts."
+        )
+
+
+def read_user_text(path: Path, encoding: str = "utf-8-sig", option: str = "encoding") -> str:
+    """The file's text, with every line ending as a line feed. `option` gave the encoding."""
     advice = (
-        f"Save it as UTF-8, or name its encoding, as in {flag} cp1252 or {flag} utf-16. "
+        f"Save it as UTF-8, or name its encoding, as in `{option}=cp1252` or `{option}=utf-16`. "
         "Save a spreadsheet as .xlsx or CSV, and unpack an archive."
     )
     if path.is_dir():
@@ -26,7 +43,7 @@ def read_user_text(path: Path, encoding: str = "utf-8-sig", flag: str = "--encod
     except OSError as error:
         raise DgcnError(f"{path} cannot be read: {error.strerror}.") from None
     except LookupError:
-        raise DgcnError(f"{flag} {encoding} is unknown. Try cp1252 or utf-16.") from None
+        raise DgcnError(f"`{option}={encoding}` is unknown. Try cp1252 or utf-16.") from None
     except UnicodeError as error:
         name = encoding.removesuffix("-sig")
         raise DgcnError(f"{path} is not {name} text ({error}).", advice) from None

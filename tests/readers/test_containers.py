@@ -15,7 +15,7 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions import workbook as workbooks
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
 from dgcn_jax.readers.folders import Photos
-from dgcn_jax.readers.unpacking import ALWAYS_UNPACKED, MAX_UNPACKED, unpacked_limit
+from dgcn_jax.readers.user_text import ALWAYS_UNPACKED, MAX_UNPACKED, unpacked_limit
 
 ROWS = [
     ("image", "caption", "split"),
@@ -92,9 +92,14 @@ def test_cells_are_read_as_excel_shows_them(file):
     assert (image.id, image.captions, skipped.reason) == ("42", ("1984", "=1 two"), "empty caption")
 
 
+def test_a_name_that_looks_like_an_escape_stays_as_written(file, captions_of):
+    rows = [("image", "caption"), ("tile_x0010_y0020.jpg", "A field")]
+    assert captions_of(file(as_workbook(one=rows))) == {"tile_x0010_y0020.jpg": ("A field",)}
+
+
 def test_two_sheets_of_captions_need_a_flag(file, captions_of):
     path = file(as_workbook(English=ROWS, French=[ROWS[0], ("a.jpg", "Un chien")]))
-    with pytest.raises(DgcnError, match="'English', 'French'.*--records"):
+    with pytest.raises(DgcnError, match="'English', 'French'.*`records`"):
         captions_of(path)
     assert captions_of(path, records=("french",)) == {"a.jpg": ("Un chien",)}
 

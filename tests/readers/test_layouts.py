@@ -8,8 +8,10 @@ import pytest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions
+from dgcn_jax.readers.authorship import Mark
 from dgcn_jax.readers.captions.mentions import MAX_RECORD_PHOTOS
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside, read_captions
+from dgcn_jax.readers.captions.sentences import read_sentences
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.storage.files import write_csv
 
@@ -71,6 +73,7 @@ def test_cases(captions_of, name):
         {"name": "mine", "description": "Pets.", "dataset": {"items": RECORDS}},
         {"kinds": [{"id": 1, "name": "pet", "description": "Tame."}], "rows": RECORDS},
         {"images": RECORDS},
+        {"data": each(lambda name, text: {"bild": name, "caption": text})},
         {"annotations": RECORDS},
         dict(enumerate(RECORDS)),
         dict(zip(("image", "caption"), zip(*PAIRS, strict=True), strict=True)),
@@ -154,40 +157,40 @@ def test_stray_quotes_still_swallow_no_rows(file, rows):
 @pytest.mark.parametrize(
     ("document", "message", "flags"),
     [
-        ({"old": RECORDS[:1], "new": RECORDS}, "'old', 'new'.*--records", {"records": ("New",)}),
+        ({"old": RECORDS[:1], "new": RECORDS}, "'old', 'new'.*`records`", {"records": ("New",)}),
         (
             {"train": RECORDS[:1], "extra": RECORDS[1:]},
-            "'train', 'extra'.*--records",
+            "'train', 'extra'.*`records`",
             {"records": ("train", "extra")},
         ),
         (
-            {"data": each(lambda name, text: {"bild": name, "caption": text})},
-            "'bild', 'caption'.*--image-column",
+            {"data": each(lambda name, text: {"bild": name, "maske": "m.png", "caption": text})},
+            "'bild' or 'maske'.*`image_column`",
             {"image_column": "bild"},
         ),
         (
             {"data": each(lambda name, text: {"image": name, "satz": text})},
-            "'image', 'satz'.*--caption-column",
+            "(?s)`caption_column`.*'image'.*'satz'",
             {"caption_column": "satz"},
         ),
         (
             {name: {"en": text, "fr": "Un chien."} for name, text in PAIRS},
-            "'en', 'fr'.*--caption-column",
+            "'en' or 'fr'.*`caption_column`",
             {"caption_column": "en"},
         ),
         (
             each(lambda name, text: {"image": name, "caption": {"en": text, "fr": "Un chien."}}),
-            "'en', 'fr'.*--caption-column COLUMN.KEY",
+            "'caption.en' or 'caption.fr'.*`caption_column`",
             {"caption_column": "caption.en"},
         ),
         (
             [{"images": list(EXPECTED), "captions": [text for _, text in PAIRS]}],
-            "2 photos and 2 captions.*--photo-lists paired",
+            "2 photos and 2 captions.*`photo_lists=paired`",
             {"photo_lists": "paired"},
         ),
         (
             [{**record, "set": "kitchen"} for record in RECORDS],
-            'kitchen.*--split-column ""',
+            'kitchen.*`split_column=""`',
             {"split_column": ""},
         ),
     ],
@@ -205,7 +208,7 @@ def test_keys_are_splits(file):
     assert [image.split for image in images] == ["train", "train", "val", "test"]
     document = {"Train": dict(PAIRS[:1]), "val2014": dict(PAIRS[1:]), "test": [{"image": "c.jpg"}]}
     assert [image.split for image in read_captions([file(document)])[0]] == ["train", "val"]
-    with pytest.raises(DgcnError, match="'train', 'val'"):
+    with pytest.raises(DgcnError, match="'train' or 'val'"):
         read_captions([file({"train": ["a.jpg"], "val": ["b.jpg"]})])
 
 
@@ -263,6 +266,15 @@ def test_what_caption_writes_is_read_back(file, captions_of, tmp_path):
     assert captions_of(file({"a.jpg": "'=1"})) == {"a.jpg": ("'=1",)}
 
 
+def test_a_models_caption_counts_only_where_no_person_wrote_one(file):
+    rows = [("a.jpg", "ours"), ("b.jpg", "edited"), ("c.jpg", "ours"), ("c.jpg", "added")]
+    text = "".join(f"{name},{caption},{Mark().of('ours')}\n" for name, caption in rows)
+    images, _ = read_captions([path := file(f"image,caption,unchecked\n{text}")])
+    found = [(*image.captions, image.unchecked) for image in images]
+    assert found == [("ours", True), ("edited", False), ("added", False)]
+    assert read_sentences([path], CaptionOptions()) == ["edited", "added"]
+
+
 def test_sidecars_take_the_names_of_their_photos(file, tmp_path):
     photos = ["a.jpg", "a.png", "1.jpg", "001.jpg", "sub/b.c.HEIC"]
     texts = {"a.jpg.txt": "w", "a.txt": "x", "1.TXT": "y\r\n\r\nz\r\n", "sub/b.c.caption": "v"}
@@ -276,9 +288,35 @@ def test_sidecars_take_the_names_of_their_photos(file, tmp_path):
     assert {image.id: image.captions for image in apart} == expected
 
 
+def test_paragraphs_and_tags_in_a_sidecar_are_one_caption():
+    images, (skipped,) = read_captions([CASES / "sidecar-paragraphs"])
+    paragraphs = (
+        "A brown dog sleeps on a porch. Its head rests on a blue mat, and the door behind it is "
+        "open. **Lighting:** - late sun"
+    )
+    assert [image.captions for image in images] == [(paragraphs,), ("boat, pier, water, outdoors",)]
+    assert skipped.reason == "sidecar that holds JSON"
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("A dog sleeps on a porch, and the door\nbehind it is open.", 1),
+        ("A dog sleeps. It is brown.\n\nThe door is open.", 1),
+        ("A dog on a porch\n- late sun", 1),
+        ("A dog sleeps.\n\nA brown dog lies on a porch.", 2),
+        ("A dog on a porch\na brown dog that sleeps.", 2),
+        ("1. A dog sleeps.\n2. A dog lies on a porch.", 2),
+        ("a dog on a porch\nbrown dog asleep\nsleeping dog outside", 3),
+    ],
+)
+def test_only_whole_captions_in_a_sidecar_are_taken_apart(file, captions_of, text, count):
+    assert len(captions_of(file(text, "a.txt").parent)["a"]) == count
+
+
 def test_two_kinds_of_sidecar_are_not_mixed(file, captions_of, tmp_path):
     file("dog, wet", "a.txt"), file("A wet dog.", "a.caption")
-    with pytest.raises(DgcnError, match="--records txt or --records caption"):
+    with pytest.raises(DgcnError, match="`records=txt` or `records=caption`"):
         captions_of(tmp_path)
     assert captions_of(tmp_path, records=("caption",)) == {"a": ("A wet dog.",)}
 

@@ -19,7 +19,9 @@ def read(*paths, **options):
     return read_sentences(paths, CaptionOptions(**options))
 
 
-@pytest.mark.parametrize("name", sorted({p.name for p in CASES.iterdir()} - {"by-split.json"}))
+@pytest.mark.parametrize(
+    "name", sorted({p.name for p in CASES.iterdir()} - {"by-split.json", "shopify.csv"})
+)
 def test_any_caption_file(name):
     images, _ = read_captions([CASES / name])
     assert read(CASES / name) == [text for image in images for text in image.captions]
@@ -72,9 +74,9 @@ def test_val_and_test_are_left_out_and_counted_once(file):
     [
         ("x" * (MAX_CAPTION_CHARACTERS + 1), "no sentences.*more than 10,000 characters"),
         ("text,split\nA dog,test\n", "no sentences outside val and test"),
-        ("n,Satz\n1,Ein Hund\n", "'n', 'Satz'.*--caption-column"),
-        ("Bild,Satz\na.jpg,Ein Hund\n", "'Bild', 'Satz'.*--caption-column"),
-        ("café".encode("cp1252"), "--encoding"),
+        ("n,Satz\n1,Ein Hund\n", "(?s)`caption_column`.*'n'.*'Satz'"),
+        ("Bild,Satz\na.jpg,Ein Hund\n", "(?s)`caption_column`.*'Bild'.*'Satz'"),
+        ("café".encode("cp1252"), "`encoding="),
         ("image\na.jpg\nb.jpg\n", "file names of photos"),
     ],
     ids=range(6),

@@ -13,25 +13,21 @@ def is_chat(turns: Any) -> TypeGuard[list[dict[str, Any]]]:
     return any(_speaker(t) in ("human", "user", *_ASSISTANTS) or "assistant" in t for t in turns)
 
 
-def first_answer(turns: list[dict[str, Any]]) -> str:
-    """Empty if the assistant says nothing."""
-    for turn in turns:
-        if _speaker(turn) in _ASSISTANTS or "assistant" in turn:
-            texts = [part.get("text") for part in _parts(turn)]
-            return " ".join(text for text in texts if isinstance(text, str))
-    return ""
+def flatten(record: dict[str, Any]) -> None:
+    """Puts the assistant's first answer in place of a chat, and its first photos beside it."""
+    for key in [key for key, value in record.items() if is_chat(value)]:
+        turns = record[key]
+        answers = (t for t in turns if _speaker(t) in _ASSISTANTS or "assistant" in t)
+        texts = [part.get("text") for part in _parts(next(answers, {}))]
+        record[key] = " ".join(text for text in texts if isinstance(text, str))
+        if photos := next(filter(None, map(_photos, turns)), None):
+            record[f"{key} image"] = photos
 
 
-def photos_in(turns: list[dict[str, Any]]) -> list[Any]:
-    """The photos that the first turn with any shows."""
-    for turn in turns:
-        photos = []
-        for part in _parts(turn):
-            photos += _TAGGED_PHOTO.findall(str(part.get("text")))
-            photos += [part[key] for key in ("image", "image_url", "path", "url") if part.get(key)]
-        if photos:
-            return photos
-    return []
+def _photos(turn: dict[str, Any]) -> list[Any]:
+    parts = _parts(turn)
+    tagged = [name for part in parts for name in _TAGGED_PHOTO.findall(str(part.get("text")))]
+    return tagged + [p[k] for p in parts for k in ("image", "image_url", "path", "url") if p.get(k)]
 
 
 def _speaker(turn: dict[str, Any]) -> str:

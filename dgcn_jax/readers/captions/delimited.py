@@ -1,86 +1,183 @@
-"""CSV with any usual separator, and plain lines of sentences."""
+"""CSV with any usual separator and a header below any titles, and plain lines of sentences."""
 
+import ast
+import collections
+import contextlib
 import csv
+import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions.columns import Columns, find_columns
-from dgcn_jax.readers.captions.grid import Layout, Readings, find_layout, trimmed, values
-from dgcn_jax.readers.captions.mentions import Row, Table
-from dgcn_jax.readers.captions.options import CaptionOptions
-from dgcn_jax.readers.names import PHOTO_EXTENSION, SPLIT_NAMES
+from dgcn_jax.readers.captions.fields import CAPTION, called, named, names_fit
+from dgcn_jax.readers.captions.tables import CaptionOptions, Table
+from dgcn_jax.readers.names import PHOTO_EXTENSION, SPLIT_NAMES, is_photo, is_url
+from dgcn_jax.readers.user_json import parse_json
 
+HEAD_ROWS, HEAD_COLUMNS = 100, 4096
+"""A table's header is among this many first rows, and is told by this many characters."""
 _SEPARATORS = "\t,;|"
-_MAX_ROW_LINES = 200
-_ONE_COLUMN = Columns(None, (0,))
+_TITLE_ROWS, _MAX_ROW_LINES = 5, 200
+_NESTED = re.compile(r"""(\[\s*(\{\s*)?|\{\s*)["'].*[\]}]""", re.DOTALL)
+_GUARDED = re.compile(r"'(?=[=+\-@\t\r\n])")
+
+_Head = dict[tuple[int, str], list[str]]
+"""The cells of the first lines that are not empty, by index and by each possible separator."""
 
 
 def delimited_table(
-    lines: Sequence[str], head: Sequence[str], path: Path, options: CaptionOptions
-) -> Table:
-    """Reads `lines`, among the first of which, `head`, is any header."""
-    readings = [
-        {s: trimmed(next(csv.reader([line], **_dialect(s)))) for s in _SEPARATORS} for line in head
+    lines: Sequence[str], origin: str, options: CaptionOptions, is_sheet: bool = False
+) -> Table | None:
+    """None if the lines are no table. A sheet has tabs, and may have notes beside its columns."""
+    head = _head(lines, "\t" if is_sheet else _SEPARATORS)
+    wide = {place: cells for place, cells in head.items() if len(cells) > 1}
+    # The separator that sets a photo's name apart is the table's, whatever the caption holds.
+    photos = [
+        (index, n, len(cell), separator)
+        for (index, separator), cells in wide.items()
+        for n, cell in enumerate(cells)
+        if is_photo(cell)
     ]
-    layout = find_layout(readings, f"{path} line", options)
-    if layout and layout.width > 1:
-        return Table(layout.columns, _records(lines, layout, path))
-    if options.needs_images:
-        raise DgcnError(
-            f"{path} is in no caption format that dgcn reads: it is not JSON, its lines are not a "
-            "name and a caption, and it has no header such as `image,caption`."
-        )
-    is_table = bool({".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes})
-    if not layout and not is_table:
-        numbered = ((n, line) for n, line in enumerate(lines, 1) if line.strip())
-        return Table(_ONE_COLUMN, ((f"{path} line {n}", {0: line}) for n, line in numbered))
-    if not layout and (header := _unknown_header(readings)):
-        find_columns(dict(enumerate(header)), options, str(path))
-    rows = _rows(lines, layout.start if layout else 0, "\t", path)
-    cells = ((f"{path} line {n}", values([" ".join(row)], _ONE_COLUMN)) for n, row in rows if row)
-    return Table(_ONE_COLUMN, cells)
+    if not options.needs_images and 2 * len({p[0] for p in photos}) < len({p[0] for p in head}):
+        place = _header_of_sentences(head, options)
+        return _table(lines, *place, None, origin, options, is_sheet) if place else None
+    first, column, _, separator = min(photos, default=(HEAD_ROWS, 0, 0, None))
+    headers = [
+        (rating, own == separator, len(cells), -index, own)
+        for (index, own), cells in wide.items()
+        if index < first and not any(map(is_url, cells))
+        if (rating := names_fit(cells, options)) or separator in (own, None)
+    ]
+    if headers:
+        *_, index, own = max(headers)
+        return _table(lines, -index, own, None, origin, options, is_sheet)
+    if separator is None:
+        return None
+    start = min(index for index, own in wide if own == separator)
+    names = _bare_names(wide[first, separator], column)
+    return _table(lines, start, separator, names, origin, options, is_sheet)
 
 
-def _unknown_header(head: Sequence[Readings]) -> list[str] | None:
-    """The first row, if all have the same number of cells, and that is more than one."""
+def sentence_table(
+    lines: Sequence[str], origin: str, options: CaptionOptions, is_table: bool
+) -> Table:
+    """Each line is a sentence, unless the file is a table and has even rows of several cells."""
+    if not is_table:
+        rows = [(f"{origin} line {n}", {"text": s}) for n, s in enumerate(lines, 1) if s.strip()]
+        return Table(origin, rows, caption="text")
     for separator in _SEPARATORS:
-        rows = [readings[separator] for readings in head if readings[separator]]
-        if len(rows) > 1 and len(rows[0]) > 1 and len(set(map(len, rows))) == 1:
-            return rows[0]
+        widths = list(map(len, _head(lines, separator).values()))
+        if len(widths) > 1 and len(set(widths)) == 1 and widths[0] > 1:
+            return _table(lines, 0, separator, None, origin, options)
+    return _table(lines, 0, "\t", ["text"], origin, options)
+
+
+def _head(lines: Sequence[str], separators: str) -> _Head:
+    return {
+        (index, separator): cells
+        for index, line in enumerate(lines[:HEAD_ROWS])
+        for separator in separators
+        if (cells := _trimmed(next(_reader([line[:HEAD_COLUMNS]], separator))))
+    }
+
+
+def _header_of_sentences(head: _Head, options: CaptionOptions) -> tuple[int, str] | None:
+    """A row of short names, one of them the caption's, where any other row may be a sentence."""
+    near = sorted({index for index, _ in head})[:_TITLE_ROWS]
+    for index, separator in sorted(head, key=lambda place: (place[0], -len(head[place]))):
+        cells = head[index, separator]
+        if any(len(cell.split()) > 3 or cell.endswith(tuple(".!?")) for cell in cells):
+            continue
+        columns = [(cell,) for cell in cells]
+        has_text = called(columns, options.caption_column) or named(columns, CAPTION[:3])
+        if (index in near and has_text) or names_fit(cells, options) == 2:
+            return index, separator if cells[1:] else "\t"
     return None
 
 
-def _records(lines: Sequence[str], layout: Layout, path: Path) -> Iterator[Row]:
-    separator, width, columns = layout.separator, layout.width, layout.columns
-    for number, cells in _rows(lines, layout.start, separator, path):
-        origin = f"{path} line {number}"
-        if cells in ([], layout.header, ["```"]):
+def _bare_names(cells: list[str], photo: int) -> list[str]:
+    """Without a header, a row is a photo and a caption in either order, and perhaps a split."""
+    is_text = any(map(str.isalpha, cells[not photo])) and cells[1].casefold() not in SPLIT_NAMES
+    split = ["split"] if len(cells) == 3 and cells[2].casefold() in SPLIT_NAMES else []
+    if photo > 1 or not is_text:
+        return [""] * len(cells)
+    return ["caption", "image", *split] if photo else ["image", "caption", *split]
+
+
+def _table(
+    lines: Sequence[str],
+    start: int,
+    separator: str,
+    names: list[str] | None,
+    origin: str,
+    options: CaptionOptions,
+    is_sheet: bool = False,
+) -> Table:
+    """Without `names`, the first row is the header."""
+    rows = ((n, cells) for n, cells in _rows(lines, start, separator, origin) if cells)
+    header = next(rows)[1] if names is None else None
+    names = _distinct(names or header or [])
+    last = [(names[-1],)]
+    ends_in_caption = called(last, options.caption_column) or named(last, CAPTION)
+    records = []
+    for number, cells in rows:
+        place = f"{origin} {'row' if is_sheet else 'line'} {number}"
+        if cells in (header, ["```"]):
             continue
-        if len(cells) > width:
-            *others, rest = lines[number - 1].split(separator, width - 1)
+        if len(names) == 1:
+            cells = [" ".join(cells)]
+        elif len(cells) > len(names) and not (is_sheet and header):
+            *others, rest = lines[number - 1].split(separator, len(names) - 1)
             # Typed without quotes, a comma in a last column's caption is told by its space.
             is_prose = separator in ",;" and not re.search(rf'{separator}\S|^\s*"', rest)
-            is_aligned = [cell.strip(' "') for cell in others] == cells[: width - 1]
-            is_last = columns.captions == (width - 1,) and cells[-1].casefold() not in SPLIT_NAMES
+            is_aligned = [cell.strip(' "') for cell in others] == cells[: len(others)]
+            is_last = ends_in_caption and cells[-1].casefold() not in SPLIT_NAMES
             if not (is_prose and is_aligned and is_last):
                 raise DgcnError(
-                    f"{origin} has {len(cells)} cells, and the table {width} columns. Put a "
-                    f"caption that holds {separator!r} in double quotes, and name every column "
-                    "in a header."
+                    f"{place} has {len(cells)} cells, and the table {len(names)} columns. Name "
+                    f"every column in a header, and put text that holds {separator!r} in quotes."
                 )
-            cells = [*cells[: width - 1], rest]
-        yield origin, values(cells, columns)
+            cells = [*cells[: len(others)], rest]
+        records.append((place, dict(zip(names, map(_unpacked, cells), strict=False))))
+    for _, record in records[:1]:  # So that the table has its blank columns too.
+        record.update(dict.fromkeys(names[len(record) :], ""))
+    return Table(origin, records, caption=None if names[1:] else names[0])
 
 
-def _dialect(separator: str) -> dict[str, Any]:
-    return {"delimiter": separator, "skipinitialspace": True}
+def _distinct(header: Sequence[str]) -> list[str]:
+    names, seen = [], collections.Counter[str]()
+    for number, name in enumerate(header, 1):
+        seen[name] += 1
+        names.append(name + " " * (seen[name] - 1) if name else f"column {number}")
+    return names
+
+
+def _trimmed(cells: Sequence[str]) -> list[str]:
+    kept = [cell.strip() for cell in cells]
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
+def _unpacked(cell: str) -> Any:
+    """Takes off the apostrophe that kept text from running as a formula, or opens a list."""
+    if _GUARDED.match(cell):
+        return cell[1:]
+    if len(cell) <= csv.field_size_limit() and _NESTED.fullmatch(cell):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(Exception):  # Then it is text that only looks so.
+                return parse_json(json.dumps(parse(cell)), Path())
+    return cell
+
+
+def _reader(lines: Any, separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _rows(
-    lines: Sequence[str], start: int, separator: str, path: Path
+    lines: Sequence[str], start: int, separator: str, origin: str
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row's cells, after the number of the line on which it starts."""
     while start < len(lines):
@@ -88,8 +185,7 @@ def _rows(
             start += 1
             continue
         stop = min(start + _MAX_ROW_LINES, len(lines))
-        rest = (lines[n].rstrip(" ") + "\n" for n in range(start, stop))
-        reader = csv.reader(rest, strict=True, **_dialect(separator))
+        reader = _reader((lines[n].rstrip(" ") + "\n" for n in range(start, stop)), separator, True)
         try:
             cells, used = next(reader), reader.line_num
             if used > 1 and _holds_rows(cells, lines[start], separator):
@@ -97,12 +193,12 @@ def _rows(
         except csv.Error as error:
             if separator in ",;":
                 raise DgcnError(
-                    f"{path} line {start + 1} is not valid CSV: {error}. Put the whole caption in "
-                    'double quotes on one line, and write a quote inside it twice ("").'
+                    f"{origin} line {start + 1} is not valid CSV: {error}. Put the whole caption "
+                    'in double quotes on one line, and write a quote inside it twice ("").'
                 ) from None
             # Tables with tabs or pipes are often written with no quoting at all.
             cells, used = lines[start].split(separator), 1
-        yield start + 1, trimmed(cells)
+        yield start + 1, _trimmed(cells)
         start += used
 
 

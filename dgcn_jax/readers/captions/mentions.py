@@ -1,102 +1,136 @@
-"""The one reader of records. Every container gives it tables, and it says what they mention."""
+"""What each record of a table says about images, once its columns are chosen."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions import chat
-from dgcn_jax.readers.captions.cells import Written, captions_in, marked, photo_names
-from dgcn_jax.readers.captions.columns import Columns
-from dgcn_jax.readers.captions.options import CaptionOptions
-from dgcn_jax.readers.names import SPLIT_NAMES, image_id, photo_path, whole_number
-from dgcn_jax.records import CaptionedImage, ImageId, Skipped
+from dgcn_jax.readers.authorship import NO_MARK, find_mark
+from dgcn_jax.readers.captions.fields import Fields, plain
+from dgcn_jax.readers.captions.tables import (
+    CaptionOptions,
+    Column,
+    Mention,
+    Row,
+    Table,
+    is_blank,
+    values_at,
+)
+from dgcn_jax.readers.names import photo_paths, split_named
+from dgcn_jax.records import CaptionedImage, Skipped
 
 MAX_RECORD_PHOTOS = 100
-
-Cells = Mapping[Any, Any]
-Row = tuple[str, Cells]
-"""Where a record lies, for messages, and its cells."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
-    columns: Columns
-    rows: Iterable[Row | Skipped]
-    split: str | None = None
-    """That of rows which name none."""
+# Spreadsheets write TRUE in the user's language.
+_YES = {"true", "1", "1.0", "yes", "y", "t", "x", "wahr", "vrai", "verdadero", "vero", "waar"}
+_MARK = re.compile(r"(?:is|was)?(?:pre)?(rejected|canned|cancelled)")
+_STATUS = re.compile(r"(review|caption)?status")
 
 
-@dataclasses.dataclass(frozen=True)
-class Mention:
-    """One image of one record. Its captions are as written, and other records may add to them."""
-
-    origin: str
-    image: CaptionedImage
-    beside: ImageId | None = None
-    """An earlier image of the same record."""
+class _Written(NamedTuple):
+    text: Any
+    mark: str = ""
+    """Why it is left out, if it is."""
 
 
-def mentions(table: Table, options: CaptionOptions) -> Iterator[Mention | Skipped]:
-    for row in table.rows:
-        if isinstance(row, Skipped):
-            yield row
-            continue
-        origin, cells = row
-        written = _captions(cells, table.columns, origin, options)
-        images = _images(cells, table.columns, origin, options)
-        if not images:
+def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[Mention | Skipped]:
+    for origin, record in _records(table, fields):
+        written = _captions((origin, record), fields, options)
+        if table.identify:
+            images = [table.identify((origin, record))]
+        elif not (images := _images((origin, record), fields, options, table.split)):
             text = " ".join(one.text for one in written)
             yield Skipped("row without an image name", origin, text[:80])
             continue
-        split = _split(cells, table.columns, origin) or table.split
+        ours = NO_MARK if options.purpose == "results" else find_mark(record.values())
         is_paired = _is_paired(len(images), len(written), origin, options)
-        for n, (own_id, name) in enumerate(images):
+        for n, image in enumerate(images):
             own = written[n : n + 1] if is_paired else written
             for one in own:
                 if one.mark:
-                    yield Skipped(f"caption marked as {one.mark}", str(own_id), origin)
-            image = CaptionedImage(
-                own_id,
-                tuple(one.text for one in own if not one.mark),
-                name,
-                split,
-                _size(cells, origin) if table.columns.sized else None,
-                _aliases(cells, table.columns, origin) if len(images) == 1 else (),
-            )
-            yield Mention(origin, image, images[0][0] if n else None)
+                    yield Skipped(f"caption marked as {one.mark}", str(image.id), origin)
+            texts = tuple(one.text for one in own if not one.mark)
+            checked = tuple(text for text in texts if not ours.fits(text))
+            unchecked = bool(texts) and not checked
+            image = dataclasses.replace(image, captions=checked or texts, unchecked=unchecked)
+            yield Mention(origin, image, images[0].id if n else None)
 
 
-def _captions(
-    cells: Cells, columns: Columns, origin: str, options: CaptionOptions
-) -> list[Written]:
-    values = [cells.get(column) for column in columns.captions]
-    # A table's row may end early, but a result that is an object must say what it has.
-    if options.purpose == "results" and values == [None] and isinstance(columns.captions[0], str):
-        raise DgcnError(f"{origin}: `{columns.captions[0]}` must be text in quotes.")
-    # With a column for each caption, an image that has fewer leaves the others blank.
-    values = [value for value in values if value not in (None, "")] or values[:1]
-    found = [one for value in values for one in captions_in(value, origin, options, columns.inside)]
-    return found if options.purpose == "results" else marked(found, cells, columns.marks)
+def names_in(record: dict[str, Any], column: Column | None, origin: str) -> list[str]:
+    """The photos or ids in a cell."""
+    names = []
+    for value in values_at(record, column) if column else ():
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if not is_blank(value) and type(value) not in (str, int):
+            raise DgcnError(f"{origin}: an image must be a file name or an id, not {value!r:.80}.")
+        names += [] if is_blank(value) else photo_paths(str(value))
+    return list(dict.fromkeys(names))
+
+
+def _records(table: Table, fields: Fields) -> Iterator[Row]:
+    """Where a photo and its caption lie in the same list, each item of that list is a record."""
+    key = fields.image[0] if fields.image else ""
+    is_shared = any(column[0] == key for column in fields.captions)
+    for origin, record in table.rows:
+        if is_shared and isinstance(record.get(key), list):
+            yield from ((origin, {**record, key: item}) for item in record[key])
+        else:
+            yield origin, record
 
 
 def _images(
-    cells: Cells, columns: Columns, origin: str, options: CaptionOptions
-) -> list[tuple[ImageId, str | None]]:
-    """Each one's id and file name."""
-    value = cells.get(columns.image)
-    if columns.photo_in_chat and chat.is_chat(turns := cells.get(columns.captions[0])):
-        value = chat.photos_in(turns) or value
-    names = list(dict.fromkeys(photo_names(value, origin))) if value is not None else []
+    row: Row, fields: Fields, options: CaptionOptions, default_split: str | None
+) -> list[CaptionedImage]:
+    origin, record = row
+    said = [v for v in values_at(record, fields.split) if not is_blank(v)] if fields.split else []
+    ignoring = ', or ignore the column with `split_column=""`'
+    split = split_named(said[0], origin, ignoring) if said else default_split
+    names = names_in(record, fields.image, origin)
+    if not names and not options.needs_images:
+        return [CaptionedImage(origin, (), split=split)]
     if len(names) > MAX_RECORD_PHOTOS:
         raise DgcnError(f"{origin} has more than {MAX_RECORD_PHOTOS} photos. Give it in parts.")
-    if columns.folder and (folder := photo_names(cells.get(columns.folder), origin)):
-        names = [photo_path(f"{folder[0]}/{name}") for name in names]
-    if columns.id_required or cells.get(columns.id) is not None:
-        return [(image_id(cells.get(columns.id), columns.id, origin), next(iter(names), None))]
-    if not names and not options.needs_images:
-        return [(origin, None)]
-    return [(name, name) for name in names]
+    aliases = tuple(names_in(record, fields.alias, origin)) if len(names) == 1 else ()
+    return [CaptionedImage(name, (), name, split, aliases=aliases) for name in names]
+
+
+def _captions(row: Row, fields: Fields, options: CaptionOptions) -> list[_Written]:
+    origin, record = row
+    is_result = options.purpose == "results"
+    columns = [_written(record, column) for column in fields.captions]
+    # With a column for each caption, an image that has fewer leaves the others blank.
+    filled = [one for cell in columns if not all(is_blank(c.text) for c in cell) for one in cell]
+    captions = []
+    for text, mark in filled or columns[0] or [_Written("")]:
+        if not isinstance(text, str) and (is_result or not is_blank(text)):
+            name = ".".join(fields.captions[0])
+            raise DgcnError(f"{origin}: `{name}` must be text in quotes, not {text!r:.80}.")
+        captions.append(_Written("" if is_blank(text) else text, "" if is_result else mark))
+    return captions
+
+
+def _written(value: Any, column: Column) -> list[_Written]:
+    """An object's mark holds for all the captions inside it, or is a list like theirs."""
+    if isinstance(value, list):
+        return [one for item in value for one in _written(item, column)]
+    if not (isinstance(value, dict) and column):
+        return [_Written(value)]
+    captions = _written(value.get(column[0], []), column[1:])
+    for key in _mark_keys(tuple(value)):
+        is_each = isinstance(value[key], list) and len(value[key]) == len(captions)
+        for n, (text, mark) in enumerate(captions):
+            said = str(value[key][n] if is_each else value[key]).strip().casefold()
+            # Either `is_rejected: true` or `status: rejected`.
+            if found := _MARK.fullmatch(plain(key) if said in _YES else said):
+                captions[n] = _Written(text, mark or found[1])
+    return captions
+
+
+@functools.lru_cache(64)
+def _mark_keys(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if _MARK.fullmatch(plain(key)) or _STATUS.fullmatch(plain(key))]
 
 
 def _is_paired(photos: int, captions: int, origin: str, options: CaptionOptions) -> bool:
@@ -104,38 +138,9 @@ def _is_paired(photos: int, captions: int, origin: str, options: CaptionOptions)
         return False
     if photos == captions and not options.photo_lists:
         raise DgcnError(
-            f"{origin} has {photos} photos and {photos} captions. Give --photo-lists paired if "
-            "each photo has its own, or --photo-lists shared if all are of every photo."
+            f"{origin} has {photos} photos and {photos} captions. Give `photo_lists=paired` if "
+            "each photo has its own, or `photo_lists=shared` if all are of every photo."
         )
     if photos != captions and options.photo_lists == "paired":
         raise DgcnError(f"{origin} has {photos} photos and {captions} captions, which do not pair.")
     return options.photo_lists == "paired"
-
-
-def _aliases(cells: Cells, columns: Columns, origin: str) -> tuple[str, ...]:
-    # Karpathy's imgid is a row number, which for COCO equals the id of some other image.
-    if columns.alias is None or cells.get(columns.id) is not None:
-        return ()
-    return tuple(photo_names(cells.get(columns.alias), origin))
-
-
-def _split(cells: Cells, columns: Columns, origin: str) -> str | None:
-    value = cells.get(columns.split)
-    name = "" if value is None else str(value).strip().casefold()
-    if name and name not in SPLIT_NAMES:
-        ignoring = "" if columns.id else ', or ignore the column with --split-column ""'
-        raise DgcnError(
-            f"{origin}: the split {value!r:.80} is unknown. Use train, val or test{ignoring}."
-        )
-    return SPLIT_NAMES.get(name)
-
-
-def _size(cells: Cells, origin: str) -> tuple[int, int] | None:
-    given = cells.get("width"), cells.get("height")
-    if not all(given):
-        return None
-    width, height = map(whole_number, given)
-    if width is None or height is None:
-        raise DgcnError(f"{origin}: `width` and `height` must be whole numbers, not {given!r:.80}.")
-    # Converters write 0 or -1 for a size that they do not know.
-    return (width, height) if min(width, height) > 0 else None

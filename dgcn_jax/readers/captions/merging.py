@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions.mentions import Mention
+from dgcn_jax.readers.captions.tables import Mention
 from dgcn_jax.records import CaptionedImage, ImageId, Skipped
 
 MAX_CAPTION_CHARACTERS = 10_000
@@ -22,6 +22,8 @@ class _Gathered:
     split_origin: str
     captions: dict[int, list[str]] = dataclasses.field(default_factory=dict)
     """By the number of the file that gave them."""
+    unchecked: dict[int, list[str]] = dataclasses.field(default_factory=dict)
+    """A model's captions, which count only if there are no others."""
     leader: "_Gathered | None" = None
     """An image that it shares a record with. Following these leads to the first of its group."""
     leads: bool = False
@@ -59,13 +61,16 @@ def merge(
                 _join(by_id[mention.beside].first(), known.first())
             if image.file_name:
                 by_name.setdefault(image.file_name, known)
-            known.captions.setdefault(number, []).extend(cleaned(mention, skipped))
+            by_file = known.unchecked if image.unchecked else known.captions
+            by_file.setdefault(number, []).extend(cleaned(mention, skipped))
     images = []
     for known in gathered:
-        if captions := _union(known.captions.values()):
+        checked = _union(known.captions.values())
+        if captions := checked or _union(known.unchecked.values()):
             first = known.first()
             group = str(first.image.id) if first.leads else None
-            images.append(dataclasses.replace(known.image, captions=captions, group=group))
+            image = dataclasses.replace(known.image, captions=captions, unchecked=not checked)
+            images.append(dataclasses.replace(image, group=group))
         else:
             skipped.append(Skipped("image without a caption", str(known.image.id), known.origin))
     return images, skipped

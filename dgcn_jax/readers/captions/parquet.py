@@ -1,7 +1,6 @@
 """Parquet files, also with the photos inside, as the Hugging Face hub stores them."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,21 +9,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions.cells import photo_names
-from dgcn_jax.readers.captions.columns import (
-    FILE_NAME,
-    Columns,
-    Key,
-    Names,
-    clear_images,
-    find_columns,
-    keys_of,
-    matches,
-)
-from dgcn_jax.readers.captions.mentions import Row, Table
-from dgcn_jax.readers.captions.options import CaptionOptions
+from dgcn_jax.readers.captions.fields import CLEARLY_IMAGE, FILE_NAME, called, named
+from dgcn_jax.readers.captions.mentions import names_in
+from dgcn_jax.readers.captions.tables import CaptionOptions, Column, Row, Table
 from dgcn_jax.readers.folders import Photos
-from dgcn_jax.readers.unpacking import MIB, check_unpacked, unpacked_limit
+from dgcn_jax.readers.user_text import MIB, check_unpacked, unpacked_limit
 
 MAX_GROUP_BYTES = 1024 * MIB
 """Of photos in one row group, which is read whole."""
@@ -38,19 +27,22 @@ def parquet_table(path: Path, options: CaptionOptions, photos: Photos) -> Table:
     with _reading(path):
         file = pq.ParquetFile(path)
         schema = file.schema_arrow
-    inner = keys_of([[field.name for field in schema if _holds_photos(field.type)]])
-    others = keys_of([[name for name in schema.names if name not in inner]])
-    photo = _photo_column(inner, others, path, options) if options.needs_images else None
+    inner: list[Column] = [(field.name,) for field in schema if _holds_photos(field.type)]
+    others = [(f.name,) for f in schema if (f.name,) not in inner and not _is_array(f.type)]
+    # Bytes under an unusual name are no photos if another column names the images.
+    found = called(inner, options.image_column) or named(inner, _PHOTO_COLUMNS)
+    found = found or ([] if named(others, CLEARLY_IMAGE) else inner)
+    if len(found) > 1 and options.needs_images:
+        raise DgcnError(
+            f"{path}: the photos could be in {' or '.join(repr(name) for (name,) in found[:5])}. "
+            f"Name one with `{options.keyword('image_column')}`."
+        )
+    photo = found[0][0] if found and options.needs_images else None
+    rows = _rows(path, file.metadata, [name for (name,) in others], photo)
     if photo is None:
-        columns = find_columns(others, options, str(path))
-        return Table(columns, _rows(path, file.metadata, _used(columns), None))
-    given = None if matches(inner, options.image_column, ()) else options.image_column
-    named = next(iter(matches(others, given, [FILE_NAME])), None)
-    # A flag that names no column is refused there, with the list of them.
-    columns = find_columns(others, options, str(path), named if given else photo)
-    used = _used(dataclasses.replace(columns, image=named))
-    rows = _rows(path, file.metadata, used, photo)
-    return Table(dataclasses.replace(columns, image=photo), _named(rows, photo, named, photos))
+        return Table(str(path), list(rows))
+    names = next(iter(called(others, options.image_column) or named(others, [FILE_NAME])), None)
+    return Table(str(path), [_with_names(row, photo, names, photos) for row in rows], photo)
 
 
 def _holds_photos(kind: pa.DataType) -> bool:
@@ -61,34 +53,25 @@ def _holds_photos(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def _photo_column(inner: Names, others: Names, path: Path, options: CaptionOptions) -> str | None:
-    """Bytes under an unusual name are no photos if another column names the images."""
-    found = matches(inner, options.image_column, ()) or matches(inner, None, _PHOTO_COLUMNS)
-    found = found or ([] if clear_images(others, options) else list(inner))
-    if len(found) > 1:
-        raise DgcnError(
-            f"{path}: the photos could be in {' or '.join(map(repr, found[:5]))}. "
-            f"Name one with {options.flag('image-column')}."
-        )
-    return str(found[0]) if found else None
+def _is_array(kind: pa.DataType) -> bool:
+    """Embeddings and token ids are left unread."""
+    if not hasattr(kind, "value_field"):
+        return False
+    item = kind.value_type
+    return pa.types.is_integer(item) or pa.types.is_floating(item) or _is_array(item)
 
 
-def _used(columns: Columns) -> list[str]:
-    keys = (columns.image, *columns.captions, columns.split, columns.alias, *columns.marks)
-    return [str(key) for key in dict.fromkeys(keys) if key is not None]
-
-
-def _named(rows: Iterator[Row], photo: str, named: Key | None, photos: Photos) -> Iterator[Row]:
-    """With names in place of the photos. Those of the column `named` go before their own."""
-    for origin, cells in rows:
-        items = cells[photo] if isinstance(cells[photo], list) else [cells[photo]]
-        given, names = photo_names(cells.get(named), origin), []
-        for n, item in enumerate(items):
-            item = item if isinstance(item, dict) else {"bytes": item}
-            own = [given[n]] if len(given) == len(items) else photo_names(item.get("path"), origin)
-            name, content = next(iter(own), ""), item["bytes"]
-            names.append(photos.add(name, content) if isinstance(content, bytes) else name)
-        yield origin, {**cells, photo: names}
+def _with_names(row: Row, photo: str, names: Column | None, photos: Photos) -> Row:
+    """With names in place of the photos. Those of the column `names` go before their own."""
+    origin, record = row
+    items = record[photo] if isinstance(record[photo], list) else [record[photo]]
+    given, record[photo] = names_in(record, names, origin), []
+    for n, item in enumerate(items):
+        item = item if isinstance(item, dict) else {"bytes": item}
+        own = given[n:] if len(given) == len(items) else names_in(item, ("path",), origin)
+        name, content = next(iter(own), ""), item["bytes"]
+        record[photo].append(photos.add(name, content) if isinstance(content, bytes) else name)
+    return row
 
 
 def _rows(

@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions import coco
 from dgcn_jax.readers.captions.containers import read_file
-from dgcn_jax.readers.captions.mentions import Mention, mentions
+from dgcn_jax.readers.captions.json_layouts import coco_images
 from dgcn_jax.readers.captions.merging import merge
-from dgcn_jax.readers.captions.options import CaptionOptions
+from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
 from dgcn_jax.readers.folders import Photos, find_files
 from dgcn_jax.readers.names import PHOTO_SUFFIXES, SPLIT_NAMES
 from dgcn_jax.readers.user_json import read_user_json
@@ -34,17 +33,16 @@ def read_captions(
     """The images that have captions, in the order of the files, and all that was left out.
 
     Sidecars take their names from `photos`, and photos inside a file are added to them.
+    `notes` gains a line for each table, which names the columns that were read.
     """
     photos, folders = photos or Photos(), _own_folders(paths)
     splits = {} if options.split_column == "" else _hub_splits(paths)
     images, skipped = merge(
-        _placed(read_file(path, options, photos), folders.get(path), splits.get(path))
+        _placed(read_file(path, options, photos, notes), folders.get(path), splits.get(path))
         for path in paths
     )
     if not images:
         raise nothing_in(paths, "captions", skipped)
-    if notes is not None:
-        notes.append(f"Read {', '.join(map(str, paths))}.")
     return images, skipped
 
 
@@ -54,8 +52,8 @@ def read_image_ids(path: Path) -> list[CaptionedImage]:
     if not isinstance(document, dict) or not document.get("images"):
         raise DgcnError(f"{path} has no list of `images`, as COCO's image_info files do.")
     images: dict[object, CaptionedImage] = {}
-    for row in mentions(coco.images(document, path), _DEFAULTS):
-        if isinstance(row, Mention) and images.setdefault(row.image.id, row.image) != row.image:
+    for row in coco_images(document, path):
+        if images.setdefault(row.image.id, row.image) != row.image:
             raise DgcnError(f"{row.origin} has the id {row.image.id} of an earlier image.")
     return list(images.values())
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.containers import read_file
 from dgcn_jax.readers.captions.merging import check_length
-from dgcn_jax.readers.captions.options import CaptionOptions
 from dgcn_jax.readers.captions.reading import nothing_in
+from dgcn_jax.readers.captions.tables import CaptionOptions
 from dgcn_jax.records import Skipped
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.containers import read_file
-from dgcn_jax.readers.captions.mentions import Mention
 from dgcn_jax.readers.captions.merging import cleaned
-from dgcn_jax.readers.captions.options import CaptionOptions
 from dgcn_jax.readers.captions.reading import log_skipped, nothing_in
+from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
 from dgcn_jax.readers.names import is_photo
 from dgcn_jax.records import Skipped
 
@@ -35,6 +34,8 @@ def read_sentences(paths: Sequence[Path], options: CaptionOptions) -> list[str]:
         for row in found:
             if row.image.id in held:
                 held_out += len(row.image.captions)
+            elif row.image.unchecked:
+                skipped.append(Skipped("a model's caption that nobody has checked", row.origin))
             else:
                 sentences.update(dict.fromkeys(cleaned(row, skipped)))
     log_skipped(skipped)

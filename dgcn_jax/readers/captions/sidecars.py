@@ -1,48 +1,83 @@
 """A folder with a text file for each photo, beside it or in a tree like that of the photos."""
 
 import collections
+import logging
 import posixpath
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions.columns import Columns
-from dgcn_jax.readers.captions.mentions import Row, Table
-from dgcn_jax.readers.captions.options import CaptionOptions
+from dgcn_jax.readers.authorship import MARK_FIELD, Ledgers
+from dgcn_jax.readers.captions.fields import word_count
+from dgcn_jax.readers.captions.tables import CaptionOptions, Row, Table
 from dgcn_jax.readers.folders import find_files
 from dgcn_jax.readers.names import PHOTO_SUFFIXES
 from dgcn_jax.readers.user_text import read_user_text
+from dgcn_jax.records import Skipped
+
+log = logging.getLogger(__name__)
 
 _SUFFIXES = (".txt", ".caption")
+_JSON = re.compile(r'\s*[{\[]\s*["{]')
+_LAYOUT = re.compile(r"^(#+ |\*\*)|[:,]$")
+_BULLET = re.compile(r"[-*•] |\d+[.)] ")
+_ENDS = re.compile(r"[.!?。！？।][\"')”]?$")
+# A line that starts so is a caption in lower case, rather than the rest of a sentence.
+_OPENING = re.compile(r"(an?|the|two|three|there|this|some|several) ")
 
 
-def sidecar_table(folder: Path, options: CaptionOptions, photos: Collection[str]) -> Table:
-    """Each line is a caption. `photos` give their names to sidecars that have none beside them."""
+def sidecar_parts(
+    folder: Path, options: CaptionOptions, photos: Mapping[str, Path]
+) -> list[Table | Skipped]:
+    """`photos` give their names to sidecars that have none beside them."""
     wanted = {f".{kind.lower().lstrip('.')}" for kind in options.records} & set(_SUFFIXES)
     sidecars: dict[str, Path] = {}
     for name, path in find_files(folder, wanted or _SUFFIXES).items():
         if (other := sidecars.setdefault(posixpath.splitext(name)[0], path)) != path:
-            flag = options.flag("records")
+            option = options.keyword("records")
             raise DgcnError(
                 f"{other} and {path.name} are of the same photo. "
-                f"Say which kind to read with {flag} txt or {flag} caption."
+                f"Say which kind to read with `{option}=txt` or `{option}=caption`."
             )
     if not sidecars:
         raise DgcnError(
-            f"{folder} is a folder with no .txt or .caption files. Name the caption file in it."
+            f"{folder} is a folder with no .txt or .caption files. Name the caption files in it."
         )
-    photos = find_files(folder, PHOTO_SUFFIXES) or photos
-    return Table(Columns(0, (1,)), _rows(sidecars, photos, options))
-
-
-def _rows(
-    sidecars: dict[str, Path], photos: Collection[str], options: CaptionOptions
-) -> Iterator[Row]:
-    by_stem = collections.defaultdict(list)
+    photos, by_stem = find_files(folder, PHOTO_SUFFIXES) or photos, collections.defaultdict(list)
     for photo in photos:
         if photo not in sidecars:  # Else it has one of its own, such as `a.jpg.txt`.
             by_stem[posixpath.splitext(photo)[0]].append(photo)
+    rows: list[Row] = []
+    skipped, joined, ledgers = [], [], Ledgers()
     for stem, path in sidecars.items():
         name = by_stem[stem][0] if stem not in photos and len(by_stem[stem]) == 1 else stem
-        text = read_user_text(path, options.encoding, options.flag("encoding"))
-        yield str(path), {0: name, 1: [line for line in text.split("\n") if line.strip()] or ""}
+        text = read_user_text(path, options.encoding, options.keyword("encoding"))
+        if _JSON.match(text):
+            skipped.append(Skipped("sidecar that holds JSON", str(path)))
+            continue
+        lines = [line.strip() for line in text.split("\n") if line.strip()]
+        if len(lines) > 1 and (joint := _joint(lines, bool(re.search(r"\n *\n", text.strip())))):
+            lines = [joint.join(lines)]
+            joined.append(path)
+        mark = ledgers.sidecar_mark(path, text, photos.get(name))
+        rows.append((str(path), {"file name": name, "text": lines, MARK_FIELD: str(mark)}))
+    if joined:
+        log.info(f"Read the lines of {len(joined):,} sidecars as one caption, as in {joined[0]}.")
+    return [Table(f"the sidecars in {folder}", rows, "file name", "text"), *skipped]
+
+
+def _joint(lines: list[str], has_gaps: bool) -> str:
+    """What joins lines that are one text: tags, paragraphs, or a wrapped sentence. Else nothing."""
+    if len(lines) > 2 and all(word_count(line) <= 2 and not _ENDS.search(line) for line in lines):
+        return ", "
+    pairs = list(zip(lines, lines[1:], strict=False))
+    is_cased = not lines[0][0].islower() and _ENDS.search(lines[-1])
+    is_wrapped = is_cased and any(
+        not _ENDS.search(line) and rest[0].islower() and not _OPENING.match(rest)
+        for line, rest in pairs
+    )
+    has_paragraphs = has_gaps and any(re.search(r"[.!?] |[。！？].", line) for line in lines)
+    has_list = not _BULLET.match(lines[0]) and any(map(_BULLET.match, lines))
+    has_layout = any(_LAYOUT.search(line) for line, _ in pairs)
+    return " " if is_wrapped or has_paragraphs or has_list or has_layout else ""

@@ -1,0 +1,251 @@
+"""Which columns hold the image, its captions and its split.
+
+Cells decide which columns could, and names choose among those. Any other doubt is a question.
+"""
+
+import functools
+import re
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import regex
+
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.captions.tables import CaptionOptions, Cells, Column, Table
+from dgcn_jax.readers.matching import stem_of
+from dgcn_jax.readers.names import is_photo, is_url, photo_paths
+from dgcn_jax.text.tokenizer import UNSPACED
+
+# Patterns for names in lower case, without spaces or punctuation. An earlier pattern wins.
+FILE_NAME = r"(image|img|photo|picture)s?(file)?(name|path)?|file(name|path)?"
+_IMAGE_ID = r"(image|img|photo|coco)id"
+_LISTS = r"(image|img|photo|picture|file)(file)?(name|path|file)s|(image|photo)list|files|paths"
+CLEARLY_IMAGE = (FILE_NAME, "path", _IMAGE_ID, _LISTS)
+IMAGE = (*CLEARLY_IMAGE, "entry", "name", "id", r"(image|img|photo)?(urls?|uri|src|key)|jpg|png")
+_CLEARLY_CAPTION = (r"(image)?captions?(text)?\d*", r"captionstr(ing)?s?")
+_PREDICTION = r"prediction|pred|hypothesis|generated(text|caption)"
+CAPTION = (
+    *_CLEARLY_CAPTION,
+    r"(text|sentence|description|comment)s?\d*|(sentences)?raw|(image)?alt(text)?",
+    r"conversations?|messages|dialog(ue)?|chat|turns",
+    rf"reports?|(reference|ref)(str)?s?\d*|txt|caps?|{_PREDICTION}",
+    r"\w{1,12}captions?\d*|(caption|text|description)s?(?!ids?$|len|no$)[a-z]{2,3}",
+)
+_SPLIT = ("split", "set|subset|partition")
+# Two characters of an unspaced script count as a word.
+_WORD = regex.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+", regex.V1)
+_SENTENCE_WORDS = 3
+_MOST_LISTED = 500
+
+Finder = Callable[[str], list[str]]
+"""Gives the photos on hand that a name could mean."""
+
+
+class Fields(NamedTuple):
+    image: Column | None
+    captions: list[Column]
+    split: Column | None
+    alias: Column | None
+    """Another id of the image."""
+
+
+def choose_fields(table: Table, options: CaptionOptions, find: Finder) -> Fields:
+    columns = list(table.sample)
+    splits = _given(table, options, "split") or named(columns, _SPLIT)
+    splits = [] if options.split_column == "" or table.identify else splits
+    if len(splits) > 1:
+        raise _question(table, options, "split", splits)
+    if table.identify:
+        image = None
+    elif options.needs_images:
+        image = _image(table, options, find)
+    else:  # Sentences need the image only for the split that it is in.
+        image = next(iter(named(columns, CLEARLY_IMAGE)), None) if splits else None
+    captions = _captions(table, options, [c for c in columns if c != image and c not in splits])
+    if image in captions:
+        raise _question(table, options, "image", [])
+    ids = [c for c in named(columns, [_IMAGE_ID]) + named(columns, IMAGE) if c != image]
+    ids = [c for c in ids if image and not _holds_photos(table.sample[c])]
+    return Fields(image, captions, next(iter(splits), None), next(iter(ids), None))
+
+
+def fit(table: Table, options: CaptionOptions) -> int:
+    """2 if the table is clearly of captions of images, 1 if it may be, else 0."""
+    tops, cells = [column[:1] for column in table.sample], table.sample.values()
+    by_name = names_fit([top for (top,) in tops], options)
+    if not (named(tops, CAPTION) or by_name or max(map(_words, cells), default=0) >= 2):
+        return 0
+    if any(map(_holds_photos, cells)) or named(tops, CLEARLY_IMAGE):
+        return 2
+    return by_name or int(not options.needs_images and bool(named(tops, CAPTION)))
+
+
+def names_fit(names: Iterable[str], options: CaptionOptions) -> int:
+    """As `fit`, by the columns' names alone."""
+    columns = [(name,) for name in names]
+    if not (called(columns, options.caption_column) or named(columns, CAPTION)):
+        return 0
+    if called(columns, options.image_column) or named(columns, CLEARLY_IMAGE):
+        return 2
+    return int(bool(named(columns, IMAGE)))
+
+
+def named(columns: Iterable[Column], patterns: Sequence[str]) -> list[Column]:
+    """The columns that fit the first pattern that any fits."""
+    names = {column: plain("".join(column)) for column in columns}
+    found = ([c for c in names if re.fullmatch(pattern, names[c])] for pattern in patterns)
+    return next(filter(None, found), [])
+
+
+def called(columns: Iterable[Column], name: str | None) -> list[Column]:
+    """The columns at or below the path `name`: as it is spelt, or else in any case."""
+    paths = [(c, ".".join(c[:n])) for c in columns for n in range(1, len(c) + 1)]
+    exact = [column for column, path in paths if path == name]
+    return exact or [c for c, path in paths if name and plain(path) == (plain(name) or name)]
+
+
+@functools.lru_cache(1024)
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def word_count(text: str) -> int:
+    """Of the longest phrase, so that a list of tags is short. Dates and model numbers have none."""
+    phrases = [_WORD.findall(phrase) for phrase in re.split("[,;|]", text[:300])]
+    words = [word for phrase in phrases for word in phrase]
+    numbers = sum(any(map(str.isdigit, word)) for word in words)
+    return 0 if 3 * numbers >= len(words) or is_url(text) else max(map(len, phrases))
+
+
+def _image(table: Table, options: CaptionOptions, find: Finder) -> Column:
+    sample = table.sample
+    pool = called(sample, table.image) or _given(table, options, "image")
+    if len(pool) == 1:
+        return pool[0]
+    pool = pool or list(sample)
+    names = {c: {n: photo_paths(cell[0]) for n, cell in sample[c].items()} for c in pool}
+    distinct = {c: {name for cell in names[c].values() for name in cell} for c in pool}
+    found = {c: sum(len(find(name)) == 1 for name in distinct[c]) for c in pool}
+
+    def most_found(columns: Iterable[Column], times: int) -> list[Column]:
+        counts = {column: found[column] for column in columns if found[column]}
+        return [column for column in counts if times * counts[column] >= max(counts.values())]
+
+    def is_same(one: Column, other: Column) -> bool:
+        rows = [names[one][n][:1] + names[other][n][:1] for n in names[one] if n in names[other]]
+        return bool(rows) and all(
+            len(set(map(stem_of, row))) == 1 and all(find(row[0]) == [p] for p in find(row[-1]))
+            for row in rows
+        )
+
+    photos = [c for c in pool if _holds_photos(sample[c])]
+    local = [c for c in photos if not any(map(is_url, distinct[c]))]
+    clear = named([c for c in pool if sample[c]], CLEARLY_IMAGE)
+    # Row numbers and ratings fit numbered photos too, and so does pandas' unnamed index.
+    bare = [c for c in pool if not re.fullmatch(r"column1|unnamed0|index", plain(c[-1]))]
+    rivals = (
+        most_found(photos + clear, 2)
+        or (local and list(dict.fromkeys(local + named(pool, [FILE_NAME]))))
+        or most_found(bare, 5)
+        or clear
+        or photos
+        or named(pool, IMAGE)
+    )
+    if rivals:
+        usual = named([c for c in rivals if c in photos] or rivals, IMAGE)
+        best = max(rivals, key=lambda c: (c in photos, len(distinct[c]), c in usual))
+        is_numbers = all(name.isdigit() for name in distinct[best])
+        if all(is_same(c, best) for c in rivals if c != best) and (usual or not is_numbers):
+            return best
+        if len(usual) == 1 and usual[0] in photos:
+            return usual[0]
+    raise _question(table, options, "image", rivals)
+
+
+def _captions(table: Table, options: CaptionOptions, free: list[Column]) -> list[Column]:
+    sample, given = table.sample, options.caption_column or ""
+    several = [called(sample, name.strip()) for name in given.split(",")]
+    if not called(sample, given) and all(len(found) == 1 for found in several):
+        return [column for (column,) in several]
+    free = [c for c in free if not _holds_photos(sample[c])]
+    pool = called(sample, given) or called(sample, table.caption)
+    pool = pool or _given(table, options, "caption") or _clear_captions(table, options, free)
+    pool = [c for c in pool if c[1:] in (("raw",), ("text",), ("caption",))] or pool
+    if len(pool) == 1:
+        return pool
+    pool = pool or free
+    words = {column: _words(sample[column]) for column in pool}
+    if usual := named([c for c in pool if sample[c]], CAPTION):
+        least = min(_SENTENCE_WORDS, max(2, words[usual[0]] / 2))
+        rivals = usual + [c for c in pool if words[c] >= least and _varies(sample[c])]
+    else:
+        # An unusual name is taken only if nothing else fits, not even a blank usual column.
+        rivals = named(pool, CAPTION) + [c for c in pool if words[c] >= 1.5]
+    # caption_1 and caption_2 are both captions, and photo tools write one text to several tags.
+    rivals = list(dict.fromkeys(rivals))
+    chosen = [c for c in rivals if _kind(c) == _kind(rivals[0])]
+    texts = _texts(sample[rivals[0]]) if rivals else set()
+    is_alone = all(c in chosen or _texts(sample[c]) <= texts for c in rivals)
+    if chosen and is_alone and (named(chosen, CAPTION) or words[chosen[0]] >= _SENTENCE_WORDS):
+        return chosen
+    raise _question(table, options, "caption", rivals)
+
+
+def _clear_captions(table: Table, options: CaptionOptions, free: list[Column]) -> list[Column]:
+    """Columns called `caption`, unless they are mostly blank, or stand beside a prediction."""
+    sample = table.sample
+    lettered = [c for c in free if any(re.search(r"[^\W\d]", x[0]) for x in sample[c].values())]
+    tops = named([column[:1] for column in lettered], _CLEARLY_CAPTION)
+    clear = [column for column in lettered if column[:1] in tops]
+    others = named([column for column in lettered if column not in clear], CAPTION)
+    filled = sum(len(sample[column]) for column in clear)
+    if options.purpose == "results" and named(lettered, [_PREDICTION]):
+        return []
+    return [] if any(len(sample[column]) > 2 * filled for column in others) else clear
+
+
+def _given(table: Table, options: CaptionOptions, role: str) -> list[Column]:
+    """Where the layout has no names of its own, a name is meant for another of the files."""
+    name = getattr(options, f"{role}_column")
+    found = called(table.sample, name)
+    if name and not found and not table.identify and not (table.image and table.caption):
+        raise _question(table, options, role, [])
+    return found
+
+
+def _holds_photos(cells: Cells) -> bool:
+    return 2 * sum(is_photo(cell[0]) for cell in cells.values()) > len(cells)
+
+
+def _words(cells: Cells) -> float:
+    return statistics.fmean([word_count(cell[0]) for cell in list(cells.values())[:100]] or [0])
+
+
+def _varies(cells: Cells) -> bool:
+    """Not so a licence or a camera's name."""
+    return len(cells) < 3 or len({cell[0] for cell in cells.values()}) > 1
+
+
+def _kind(column: Column) -> str:
+    return plain("".join(column)).rstrip("0123456789").replace("column", column[0])
+
+
+def _texts(cells: Cells) -> set[tuple[int, str]]:
+    return {(n, plain("".join(cell))) for n, cell in cells.items()}
+
+
+def _question(table: Table, options: CaptionOptions, role: str, rivals: list[Column]) -> DgcnError:
+    problem = f"no column clearly holds the {role}"
+    if len(rivals) > 1:
+        problem = f"the {role} could be in " + " or ".join(repr(".".join(c)) for c in rivals[:10])
+    elif (name := getattr(options, f"{role}_column")) and not called(table.sample, name):
+        problem = f"there is no column {name!r}"
+    lines = [
+        f"{table.origin}: {problem}. Name one with `{options.keyword(f'{role}_column')}`. "
+        "These are the columns, with a cell of each:"
+    ]
+    for column, cells in list(table.sample.items())[:_MOST_LISTED]:
+        cell = next((f"{cell[0]!r:.80}" for cell in cells.values()), "(blank)")
+        lines.append(f"  {'.'.join(column)!r:.80}: {cell}")
+    return DgcnError("\n".join(lines))

@@ -1,9 +1,10 @@
-"""What readers and extractors hand to the store. Light enough to import for `--help`."""
+"""What readers and extractors hand to the store. Light enough to import for the command's help."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 ImageId = int | str
 SPLITS = ("train", "val", "test")
 PHASES = ("sentences", "cross-entropy", "fine-tuning", "self-critical")
+CHECKPOINT_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,22 +97,35 @@ class ExtractorSpec:
 
     name: str
     weights: str
-    """A model hub name or a local folder."""
+    """A model hub name or a local folder. An exported model leaves a folder's path empty."""
     input_size: int
     grid: int | None = None
     """Cells along each side, for extractors that pool to a grid."""
     regions: int | None = None
     """Boxes kept, for detectors."""
     revision: str | None = None
-    """The hub's commit of the weights. A folder has none, nor have the first release's files."""
+    """The hub's commit of the weights. A folder has none, nor has format 1."""
+    digest: str | None = None
+    """The SHA-256 of the checkpoint's files. Formats 1 and 2 have none."""
+    form: str | None = None
+    """SigLIP's products: "bfloat16" or "8bit". Stored data may also have "float32", which gives
+    no embedding, and "global", which appends the pooled feature to each region."""
 
     def with_weights(self, weights: object) -> ExtractorSpec:
-        """Other weights, if any are given, do not inherit the revision."""
+        """With other weights, if any are given."""
         if not weights or str(weights) == self.weights:
             return self
-        return dataclasses.replace(self, weights=str(weights), revision=None)
+        return dataclasses.replace(self, weights=str(weights), revision=None, digest=None)
+
+    def located(self, weights: object) -> ExtractorSpec:
+        """With the place, if one is given, where the same weights now lie. Loading checks them."""
+        return dataclasses.replace(self.with_weights(weights), digest=self.digest)
+
+    @property
+    def is_local(self) -> bool:
+        return not self.weights or PurePath(self.weights).is_absolute()
 
     @property
     def embeds(self) -> bool:
         """Whether each image also gets an embedding."""
-        return self.name in ("siglip-pooled", "siglip-8bit")
+        return self.form in ("bfloat16", "8bit")

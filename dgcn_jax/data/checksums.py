@@ -11,7 +11,7 @@ import safetensors
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.arrays import write_arrays
-from dgcn_jax.storage.seals import SEAL, json_digest
+from dgcn_jax.storage.checksums import CHECKSUM, json_digest
 
 Arrays = dict[str, np.ndarray]
 
@@ -38,13 +38,13 @@ def read_table(path: Path, check: bool = True) -> Any:
     return table
 
 
-def write_sealed(path: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:
+def write_checked(path: Path, arrays: Arrays, metadata: dict[str, str] | None = None) -> None:
     """Writes a safetensors file with one more array, the checksum of all else in it."""
-    write_arrays(path, {**arrays, SEAL: _seal(arrays, metadata)}, metadata)
+    write_arrays(path, {**arrays, CHECKSUM: _checksum(arrays, metadata)}, metadata)
 
 
-def read_sealed(path: Path) -> tuple[Arrays, dict[str, str]]:
-    """The arrays, with SEAL among them if the file has it, and the metadata."""
+def read_checked(path: Path) -> tuple[Arrays, dict[str, str]]:
+    """The arrays, with CHECKSUM among them if the file has it, and the metadata."""
     try:
         path.open("rb").close()  # Safetensors calls any file that it cannot open missing.
         with safetensors.safe_open(path, "np") as file:
@@ -52,13 +52,13 @@ def read_sealed(path: Path) -> tuple[Arrays, dict[str, str]]:
             arrays = {name: file.get_tensor(name) for name in names}
     except (FileNotFoundError, safetensors.SafetensorError, TypeError) as error:
         raise damaged(path, error) from None
-    content = {name: array for name, array in arrays.items() if name != SEAL}
-    if SEAL in arrays and not np.array_equal(arrays[SEAL], _seal(content, metadata)):
+    content = {name: array for name, array in arrays.items() if name != CHECKSUM}
+    if CHECKSUM in arrays and not np.array_equal(arrays[CHECKSUM], _checksum(content, metadata)):
         raise damaged(path)
     return arrays, metadata or {}
 
 
-def _seal(arrays: Mapping[str, np.ndarray], metadata: dict[str, str] | None) -> np.ndarray:
+def _checksum(arrays: Mapping[str, np.ndarray], metadata: dict[str, str] | None) -> np.ndarray:
     total = zlib.crc32(json.dumps(metadata or {}, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         total = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), total)

@@ -15,21 +15,20 @@ import dataclasses
 import functools
 import itertools
 import json
-import re
+import logging
 import resource
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
-from etils import epy
 from jaxtyping import Float
 from tqdm import tqdm
 
-from dgcn_jax.data.checksums import damaged, read_sealed, write_sealed
+from dgcn_jax.data.checksums import damaged, read_checked, write_checked
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import Regions
 from dgcn_jax.storage.arrays import read_arrays
@@ -37,8 +36,10 @@ from dgcn_jax.storage.files import replacing
 from dgcn_jax.storage.os_errors import explained, known_cause
 from dgcn_jax.types import Images
 
-with epy.lazy_imports():  # Captioning a photo does without it.
+if TYPE_CHECKING:  # It is slow to import, and captioning a photo does without it.
     import tensorflow_datasets as tfds
+
+log = logging.getLogger(__name__)
 
 SHARD_IMAGES = 512
 _NAME, _SPLIT = "regions", "images"
@@ -71,6 +72,8 @@ def pooled(features: Float[np.ndarray, "regions width"]) -> Float[np.ndarray, " 
 
 
 def _schema(width: int) -> tfds.features.FeaturesDict:
+    import tensorflow_datasets as tfds
+
     def rows(columns: int, dtype: type) -> tfds.features.Tensor:
         encoding = tfds.features.Encoding.BYTES
         return tfds.features.Tensor(shape=(None, columns), dtype=dtype, encoding=encoding)
@@ -83,6 +86,12 @@ def _schema(width: int) -> tfds.features.FeaturesDict:
             "labels": tfds.features.Text(doc="Class names, one a line; empty without a detector."),
         }
     )
+
+
+def _serialized(schema: tfds.features.FeaturesDict, key: str, regions: Regions) -> bytes:
+    boxes = np.zeros((len(regions.features), 4)) if regions.boxes is None else regions.boxes
+    record = {"key": key, "features": regions.features, "boxes": np.asarray(boxes, "f4")}
+    return bytes(schema.serialize_example(record | {"labels": "\n".join(regions.labels)}))
 
 
 @contextlib.contextmanager
@@ -122,7 +131,7 @@ def _read_shard(folder: Path, shard: int) -> _Shard | None:
     """None if the shard or its index is missing or damaged. ArrayRecord checks older ones."""
     path = _shard_path(folder, shard)
     try:
-        arrays, metadata = read_sealed(_index_path(folder, shard))
+        arrays, metadata = read_checked(_index_path(folder, shard))
         entries, width = json.loads(metadata["records"]), arrays["pooled"].shape[1]
         with contextlib.closing(_open_shard(path)) as reader:
             checksums = [zlib.crc32(record) for record in reader.read_all()]
@@ -141,7 +150,16 @@ class ShardWriter:
     It reads those through first, and leaves out any that are damaged.
     """
 
-    def __init__(self, folder: Path, shard_images: int = SHARD_IMAGES) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        shard_images: int = SHARD_IMAGES,
+        *,
+        before_repair: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before_repair` is called before any record gets another row."""
+        # While TFDS imports its parts, any other thread's imports fail. So it does that now.
+        _serialized(_schema(1), "", Regions(np.zeros((1, 1), np.float16)))
         self.folder = folder
         self.stored: dict[str, Stored] = {}
         """The newest record of each key, among the finished shards."""
@@ -150,28 +168,19 @@ class ShardWriter:
         self.shard_images = shard_images
         self._lengths: list[int] = []
         self._pending: list[tuple[str, str, Regions]] = []
-        indexed = [re.fullmatch(r"index-(\d{5})\.safetensors", p.name) for p in folder.glob("*")]
-        numbers = range(max((int(name[1]) + 1 for name in indexed if name), default=0))
-        progress = tqdm(numbers, "Checking shards", unit="shard", delay=2, leave=False)
-        found = {number: _read_shard(folder, number) for number in progress}
-        self.damaged = [number for number, shard in found.items() if not shard]
-        """Until `drop_damaged`, no more can be added."""
-        # Shards are numbered without gaps, so the last good ones take the places of the damaged.
-        good = {number: shard for number, shard in found.items() if shard}
-        spare = [number for number in good if number >= len(good)]
-        self._moves = dict(zip(self.damaged, spare, strict=False))
-        for number in range(len(good)):
-            self._count(good[self._moves.get(number, number)])
-
-    def drop_damaged(self) -> None:
-        """Rows change, so no table that names them may be current."""
-        for number in self.damaged:
-            for path in (_index_path, _shard_path):
-                path(self.folder, number).unlink(missing_ok=True)
-        for gap, number in self._moves.items():
-            for path in (_shard_path, _index_path):
-                path(self.folder, number).replace(path(self.folder, gap))
-        self.damaged, self._moves = [], {}
+        indexed = [int(path.stem[-5:]) for path in folder.glob(f"index-{'[0-9]' * 5}.safetensors")]
+        numbers = range(max(indexed, default=-1) + 1)
+        for number in tqdm(numbers, "Checking shards", unit="shard", delay=2, leave=False):
+            shard, place = _read_shard(folder, number), len(self._lengths)
+            if not shard:
+                log.warning(f"Redoing the damaged shard {number} of {folder}.")
+                before_repair()
+                for path in (_index_path, _shard_path):
+                    path(folder, number).unlink(missing_ok=True)
+                continue
+            for path in (_shard_path, _index_path) if place < number else ():  # TFDS takes no gaps.
+                path(folder, number).replace(path(folder, place))
+            self._count(shard)
 
     def sizes(self) -> list[int]:
         return [_shard_path(self.folder, n).stat().st_size for n in range(len(self._lengths))]
@@ -185,6 +194,8 @@ class ShardWriter:
 
     def finish(self) -> None:
         """Writes the last shard, and the metadata through which TFDS opens the folder."""
+        import tensorflow_datasets as tfds
+
         if self._pending:
             self._write_shard()
         if self.width is None:
@@ -237,13 +248,7 @@ class ShardWriter:
         with _records_into(_shard_path(self.folder, shard)) as write:
             for key, stamp, regions in self._pending:
                 count, boxes = len(regions.features), regions.boxes
-                record = {
-                    "key": key,
-                    "features": regions.features,
-                    "boxes": np.asarray(np.zeros((count, 4)) if boxes is None else boxes, "f4"),
-                    "labels": "\n".join(regions.labels),
-                }
-                write(serialized := schema.serialize_example(record))
+                write(serialized := _serialized(schema, key, regions))
                 checksums.append(zlib.crc32(serialized))
                 extent = None if boxes is None else boxes[:, 2:].max(axis=0).tolist()
                 entries.append((key, stamp, count, regions.size, extent))
@@ -252,7 +257,7 @@ class ShardWriter:
         if images[0].embedding is not None:
             arrays["embedding"] = np.array([image.embedding for image in images], np.float16)
         arrays["checksums"], records = np.array(checksums, np.uint32), json.dumps(entries)
-        write_sealed(_index_path(self.folder, shard), arrays, {"records": records})
+        write_checked(_index_path(self.folder, shard), arrays, {"records": records})
         self._pending = []
         self._count(_Shard(json.loads(records), checksums, arrays["pooled"].shape[1]))
         self.after_shard()
@@ -286,6 +291,8 @@ class ShardReader:
         self, folder: Path, width: int, sizes: Sequence[int], checksums: Mapping[int, int]
     ) -> None:
         """The shards' `sizes` and the rows' `checksums` are empty where none were stored."""
+        import tensorflow_datasets as tfds
+
         for shard, size in enumerate(sizes):
             path = _shard_path(folder, shard)
             if (found := path.stat().st_size if path.exists() else 0) != size:
@@ -302,7 +309,7 @@ class ShardReader:
         self._opened = opened
         self._folder, self._schema, self._checksums = folder, _schema(width), checksums
 
-    def _serialized(self, rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+    def _records(self, rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
         """Each record with its place in `rows`, by one read of each shard."""
         by_shard = collections.defaultdict(list)
         for place, row in enumerate(rows):
@@ -316,7 +323,7 @@ class ShardReader:
 
     def __getitem__(self, row: int) -> Regions:
         with _intact(self._folder):
-            ((_, serialized),) = self._serialized([row])
+            ((_, serialized),) = self._records([row])
             record = self._schema.deserialize_example_np(serialized)
         labels = tuple(record["labels"].decode().splitlines())
         return Regions(record["features"], record["boxes"], labels=labels)
@@ -326,7 +333,7 @@ class ShardReader:
         from tensorflow_datasets.proto import tf_example_pb2
 
         with _intact(self._folder):
-            for slot, serialized in self._serialized(rows):
+            for slot, serialized in self._records(rows):
                 fields = tf_example_pb2.Example.FromString(serialized).features.feature
                 for name, into in (("features", batch.features), ("boxes", batch.boxes)):
                     found = np.frombuffer(fields[name].bytes_list.value[0], into.dtype)

@@ -7,7 +7,6 @@ import contextlib
 import dataclasses
 import errno
 import functools
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
-from dgcn_jax.data.checksums import damaged, read_sealed, read_table, table_name, write_sealed
+from dgcn_jax.data.checksums import damaged, read_checked, read_table, table_name, write_checked
 from dgcn_jax.data.photo_store import COPIES, is_intact
 from dgcn_jax.data.shards import ShardReader, ShardWriter, Stored, unwritable
 from dgcn_jax.data.source import Source
@@ -24,14 +23,11 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import CaptionedImage, ImageId, Regions
 from dgcn_jax.retrieval.neighbours import Index
 from dgcn_jax.retrieval.sentences import Sentences
+from dgcn_jax.storage.checksums import CHECKSUM, checksum_holds, json_digest, with_checksum
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
-from dgcn_jax.storage.seals import SEAL, json_digest, seal_holds, sealed
 from dgcn_jax.types import Images, empty_images
 
-log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 2
-"""A data set without embeddings is written as version 1, which it still is."""
+FORMAT_VERSION = 3
 _TABLES = (("pooled", "nearest"), ("embedding", "nearest_by_embedding"))
 
 
@@ -55,8 +51,8 @@ def _read_header(folder: Path) -> dict[str, Any]:
     path = folder / "dataset.json"
     header = read_versioned(path, FORMAT_VERSION)
     # Only a header from before there were checksums may lack its own.
-    is_sealed = SEAL in header or "checksums" in str(header.get("tables"))
-    if "source" not in header or (is_sealed and not seal_holds(header)):
+    needs_checksum = CHECKSUM in header or "checksums" in str(header.get("tables"))
+    if "source" not in header or (needs_checksum and not checksum_holds(header)):
         raise DgcnError(
             f"{path} is damaged or was edited. Copy it again, or prepare into another folder."
         )
@@ -82,27 +78,30 @@ class DatasetWriter:
     def __init__(self, folder: Path, source: Source) -> None:
         self._folder, self._source = folder, source
         before = stored_source(folder)
-        self.shards = ShardWriter(folder / "features")
-        if before is None or not self.shards.stored:
-            self._write_header({})
-        elif (before.identity, before.embeds) != (source.identity, source.embeds):
+        is_same = before and before.matches(source) and before.embeds == source.embeds
+        if holds_features(folder) and not is_same:
             raise DgcnError(
                 f"{folder} holds features from {before}, and these would be from {source}. "
-                "Give another --out."
+                "Give another `out`."
             )
-        if self.shards.damaged:
-            numbers = ", ".join(map(str, self.shards.damaged[:10]))
-            log.warning(f"Redoing the damaged shards of {folder}: {numbers}.")
+        # Runs know their data by its fingerprint, so this part of it never changes.
+        if before and is_same:
+            self._origin = _read_header(folder).get("origin", before.identity)
+        elif spec := source.extractor:
+            self._origin = [spec.digest, spec.input_size, spec.grid, spec.regions]
+        else:
+            self._origin = [source.kind]
+        if not holds_features(folder):
             self._write_header({})
-            self.shards.drop_damaged()
+        self.shards = ShardWriter(folder / "features", before_repair=lambda: self._write_header({}))
 
     def _write_header(self, contents: dict[str, Any]) -> None:
         header = {
-            "format_version": 1 + self._source.embeds,
+            "format_version": FORMAT_VERSION,
             "source": self._source.to_json(),
-            **contents,
+            "origin": self._origin,
         }
-        write_json(self._folder / "dataset.json", sealed(header))
+        write_json(self._folder / "dataset.json", with_checksum(header | contents))
 
     def commit(
         self,
@@ -129,7 +128,7 @@ class DatasetWriter:
         ]
         table = [dataclasses.asdict(example) for example in examples]
         features: list[object] = [
-            self._source.identity,
+            self._origin,
             *((stored.key, stored.stamp) for _, stored in images),
         ]
         features += ["embeddings"] * self._source.embeds
@@ -148,7 +147,7 @@ class DatasetWriter:
         tables = self._folder / "tables"
         write_json(tables / names["images"], table, indent=None)
         write_json(tables / names["checksums"], checksums, indent=None)
-        if not _is_sealed(tables / names["neighbours"]):
+        if not _has_checksum(tables / names["neighbours"]):
             self._write_neighbours(tables / names["neighbours"], examples, training)
         header = {
             "feature_width": self.shards.width,
@@ -174,10 +173,10 @@ class DatasetWriter:
         texts, spec = list(sentences.texts), self._source.extractor
         assert spec and spec.grid
         names["sentences"] = table_name("sentences", texts)
-        names["vectors"] = f"vectors-{json_digest([self._source.identity, texts])}.safetensors"
+        names["vectors"] = f"vectors-{json_digest([self._origin, texts])}.safetensors"
         write_json(self._folder / "tables" / names["sentences"], texts, indent=0)
         arrays = {"vectors": sentences.vectors, "nearest": sentences.nearest}
-        write_sealed(self._folder / "tables" / names["vectors"], arrays)
+        write_checked(self._folder / "tables" / names["vectors"], arrays)
         return {
             "feature_width": sentences.vectors.shape[1],
             "regions": spec.grid**2,
@@ -192,12 +191,12 @@ class DatasetWriter:
             arrays[table] = np.empty((len(examples), count), np.int32)
             if count:
                 arrays[table][:] = members[Index(vectors[members]).nearest(vectors, count, own)]
-        write_sealed(path, arrays)
+        write_checked(path, arrays)
 
 
-def _is_sealed(path: Path) -> bool:
+def _has_checksum(path: Path) -> bool:
     with contextlib.suppress(DgcnError):
-        return SEAL in read_sealed(path)[0]
+        return CHECKSUM in read_checked(path)[0]
     return False
 
 
@@ -205,7 +204,7 @@ def _is_sealed(path: Path) -> bool:
 def writing(folder: Path, source: Source) -> Iterator[DatasetWriter]:
     """Opens a new or existing data set for one process to add to."""
     try:
-        with exclusive(folder, "dataset.json", "--out"):
+        with exclusive(folder, "dataset.json", "out"):
             yield DatasetWriter(folder, source)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -227,8 +226,8 @@ class Dataset:
         self.has_boxes: bool = header["has_boxes"]
         self.fingerprint: str = header["fingerprint"]
         tables = {name: folder / "tables" / file for name, file in header["tables"].items()}
-        self.examples = [Example(**row) for row in read_table(tables["images"], SEAL in header)]
-        self._arrays, _ = read_sealed(tables["neighbours"])
+        self.examples = [Example(**row) for row in read_table(tables["images"], CHECKSUM in header)]
+        self._arrays, _ = read_checked(tables["neighbours"])
         checksums = read_table(tables["checksums"]) if "checksums" in tables else {}
         rows = dict(zip((e.row for e in self.examples), checksums.get("records", ()), strict=False))
         sizes, self._tables = checksums.get("shard_sizes", ()), tables
@@ -239,7 +238,7 @@ class Dataset:
     def sentences(self) -> Sentences | None:
         if "sentences" not in self._tables:
             return None
-        arrays, _ = read_sealed(self._tables["vectors"])
+        arrays, _ = read_checked(self._tables["vectors"])
         return Sentences(
             read_table(self._tables["sentences"]), arrays["vectors"], arrays["nearest"]
         )
@@ -263,7 +262,7 @@ class Dataset:
         if not self.examples[index].photo:
             raise DgcnError(
                 f"{self.folder} keeps no photo of {self.examples[index].id}. "
-                "Run `dgcn prepare` again, with --images and without --no-photos."
+                "Run `dgcn prepare` again, with `images` and without `no_photos`."
             )
         path = self.folder / self.examples[index].photo
         if path.exists() and not is_intact(path):  # A data set may be copied without its photos.

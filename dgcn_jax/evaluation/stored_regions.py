@@ -16,7 +16,7 @@ def regions_for(
     source: Source, dataset: Dataset, indices: Iterable[int]
 ) -> Iterator[tuple[int, Regions]]:
     """The stored regions or, for a fine-tuned extractor, what it finds in the kept photos."""
-    if source.extractor is None or source.identity == dataset.source.identity:
+    if source.extractor is None or source.matches(dataset.source):
         yield from ((index, dataset.regions(index)) for index in indices)
         return
     from dgcn_jax.pretrained.extractor import Extractor

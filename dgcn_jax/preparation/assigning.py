@@ -28,7 +28,7 @@ def assign_splits(
         asked = {split for split, share in fractions.items() if share is not None}
         if twice := given & asked:
             split = min(twice)
-            raise DgcnError(f"The captions have a {split} split, so leave out --{split}-fraction.")
+            raise DgcnError(f"The captions have a {split} split, so leave out `{split}_fraction`.")
         asked |= {split for split, share in history.fractions.items() if share} - given
         fractions = {split: share for split, share in fractions.items() if split in asked}
         skipped += [Skipped("in no split", key) for key in sorted(images) if not images[key].split]
@@ -39,11 +39,11 @@ def assign_splits(
     drawn = history.draw(groups, fractions, options.seed)
     splits |= drawn
     if names := " and ".join(split for split in fractions if split in drawn.values()):
-        notes.append(f"The captions give no {names} split: made a seeded split by image (--seed).")
+        notes.append(f"The captions give no {names} split: made a seeded split by image (`seed`).")
     notes += _changes(history.splits, splits)
     if "val" not in splits.values():
         is_wanted = history.fractions.get("val", 0) != 0
-        remedy = "New images, or a new --seed, fill it" if is_wanted else "--val-fraction makes one"
+        remedy = "New images, or a new `seed`, fill it" if is_wanted else "`val_fraction` makes one"
         notes.append(f"With no val split, training cannot stop early. {remedy}.")
     history.splits |= splits
     return {key: dataclasses.replace(images[key], split=split) for key, split in splits.items()}

@@ -58,7 +58,7 @@ def prepare(
     """
     extractor = {key: value for key, value in (extractor or {}).items() if value is not None}
     if features and extractor:
-        raise DgcnError("An extractor works on --images. Leave it out when giving --features.")
+        raise DgcnError("An extractor works on `images`. Leave it out when giving `features`.")
     splits, options = splits or SplitOptions(), caption_options or CaptionOptions()
     files = [*captions, *splits.val_captions, *splits.test_captions]
     texts = (
@@ -68,7 +68,7 @@ def prepare(
     )
     if texts and not files:
         if images or features:
-            raise DgcnError("Photos and features need --captions. Sentences alone need neither.")
+            raise DgcnError("Photos and features need `captions`. Sentences alone need neither.")
         return _sentences_alone(texts, str(out), extractor)
     photos = photos_beside(files) if images is None else find_photos(images)
 
@@ -76,7 +76,7 @@ def prepare(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dgcn-photos-")))
         captioned, skipped = read_with_splits(captions, options, splits, Photos(photos, scratch))
         if images is None and not photos and not features:
-            raise DgcnError("Give --images, a folder of photos, or --features.")
+            raise DgcnError("Give `images`, a folder of photos, or `features`.")
         captioned = without_wordless(captioned, skipped)
         with_photo, without_photo = match_photos(captioned, photos)
         if features:
@@ -92,6 +92,7 @@ def prepare(
         source = _source(features, extractor, folder)
         if texts:
             check_sentences(texts, source)
+        history = SplitHistory.read(folder)
         writer = stack.enter_context(writing(folder, source))
         writer.shards.after_shard, known = publish, len(skipped)
         stamps = {key: stored.stamp for key, stored in writer.shards.stored.items()}
@@ -110,7 +111,6 @@ def prepare(
         writer.shards.finish()
 
         notes: list[str] = []
-        history = SplitHistory.read(folder)
         if source.extractor:  # A photo's stamp is a hash of its file.
             history.follow_content(stamps, {key: writer.shards.stored[key].stamp for key in kept})
         kept = assign_splits(kept, splits, skipped, notes, history)
@@ -118,7 +118,7 @@ def prepare(
         by_id = {image.id: photos[key] for key, image in with_photo.items()}
         copies = _copy_photos(rows, by_id, source, folder) if keep_photos else None
         if holds_sentences(folder) and not texts:
-            notes.append("Left out the sentences that it had. Give --sentences again to keep them.")
+            notes.append("Left out the sentences that it had. Give `sentences` again to keep them.")
         texts = without_held_out(texts, kept.values(), notes)
         writer.commit(rows, copies, embedded(texts, source) if texts else None)
         history.write(folder)
@@ -133,7 +133,7 @@ def prepare(
 def _sentences_alone(texts: Sequence[str], out: str, extractor: Mapping[str, Any]) -> Summary:
     with mirrored(out) as (folder, _):
         if holds_features(folder):
-            raise DgcnError(f"{out} holds photos. Give their --captions too, or another --out.")
+            raise DgcnError(f"{out} holds photos. Give their `captions` too, or another `out`.")
         check_sentences(texts, source := _source((), extractor, folder))
         with writing(folder, source) as writer:
             writer.commit([], None, embedded(texts, source))
@@ -143,12 +143,14 @@ def _sentences_alone(texts: Sequence[str], out: str, extractor: Mapping[str, Any
 def _source(features: Sequence[Path], extractor: Mapping[str, Any], folder: Path) -> Source:
     if features:
         return Source("imported", files=tuple(path.resolve().name for path in features))
-    before = stored_source(folder) or Source("photos")
-    # After a start that failed, other flags are a correction, and owe that start nothing.
-    kept = before.extractor if holds_features(folder) or not extractor else None
-    spec = choose_spec(kept, **extractor)
-    # Features that were stored without a revision may be of any, so none is claimed for them.
-    return Source("photos", spec if holds_features(folder) else pinned(spec))
+    before = (stored_source(folder) or Source("photos")).extractor
+    if not (before and holds_features(folder)):
+        # After a start that failed, other options are a correction, and owe that start nothing.
+        return Source("photos", pinned(choose_spec(None if extractor else before, **extractor)))
+    spec = choose_spec(before, **extractor)
+    # The hub's weights stay as they were recorded. A folder may have changed.
+    is_settled = spec.weights == before.weights and not Path(spec.weights).is_dir()
+    return Source("photos", spec if is_settled else pinned(spec))
 
 
 def _copy_photos(
@@ -175,7 +177,7 @@ def _nothing_matches(what: str, captioned: Sequence[CaptionedImage], other: str)
     known_as = "" if str(image.id) == name_of(image) else f" (id {image.id})"
     return (
         f"No caption has a {what}. The captions name {name_of(image)!r}{known_as}; {other}. "
-        "If another column names the images, give it as --image-column."
+        "If another column names the images, give it as `image_column`."
     )
 
 
@@ -203,6 +205,6 @@ def _geometry_notes(rows: Sequence[tuple[CaptionedImage, Stored]]) -> list[str]:
     if boxless := sum(not stored.has_boxes for _, stored in rows):
         notes.append(
             f"{boxless:,} images have no boxes, which the object graph needs: "
-            "train with --config.model.object_input=features."
+            "train with `config.model.object_input=features`."
         )
     return notes

@@ -14,7 +14,7 @@ from dgcn_jax.evaluation.model_card import bank_card
 from dgcn_jax.pretrained.networks import load_network
 from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
 from dgcn_jax.pretrained.specs import make_spec
-from dgcn_jax.pretrained.weights import pinned
+from dgcn_jax.pretrained.weights import checkpoint_of, pinned
 from dgcn_jax.readers.captions.reading import CaptionOptions
 from dgcn_jax.readers.captions.sentences import read_sentences
 from dgcn_jax.records import CaptionedImage
@@ -23,7 +23,7 @@ from dgcn_jax.retrieval.sentences import Sentences
 from dgcn_jax.saved.card_file import write_card
 from dgcn_jax.text.tokenizer import tokenize
 
-EXTRACTOR = "siglip-pooled"
+EXTRACTOR = "siglip"
 
 
 def make_bank(
@@ -32,13 +32,13 @@ def make_bank(
     """Returns a summary. It may replace an earlier bank, and nothing else."""
     there = {file.name for file in out.glob("*")} - {".DS_Store"}
     if out.is_file() or not (there == set() or {"model.json", "sentences.json"} <= there <= FILES):
-        raise DgcnError(f"{out} holds other files. Give a new or empty folder as --out.")
+        raise DgcnError(f"{out} holds other files. Give a new or empty folder as `out`.")
     if out.resolve() == Path.cwd():
-        raise DgcnError("The model's folder is replaced whole. Give a folder below this as --out.")
+        raise DgcnError("The model's folder is replaced whole. Give a folder below this as `out`.")
     spec, texts = make_spec(EXTRACTOR, **extractor), read_sentences(files, options)
     spec = pinned(spec)
     load_network(spec)  # So that weights which cannot read photos are refused before the long part.
-    save_bank(out.resolve(), spec, texts, sentence_vectors(spec.weights, texts, spec.revision))
+    save_bank(out.resolve(), spec, texts, sentence_vectors(checkpoint_of(spec), texts))
     write_card(out, bank_card(spec, len(texts)))
     return f"Wrote {out}, which captions photos from {len(texts):,} sentences."
 
@@ -46,8 +46,9 @@ def make_bank(
 def check_sentences(texts: Sequence[str], source: Source) -> None:
     if not source.embeds:
         raise DgcnError(
-            f"Sentences are matched to photos by {EXTRACTOR}, and the features are from {source}. "
-            "Prepare photos with that extractor, or leave out --sentences."
+            f"Sentences are matched to photos by SigLIP's embeddings, and the features are from "
+            f"{source}. Prepare the photos anew with `extractor={EXTRACTOR}`, or "
+            "leave out `sentences`."
         )
     if len(texts) < 2:
         raise DgcnError("A sentence is learned from its neighbours. Give at least two.")
@@ -71,6 +72,6 @@ def without_held_out(
 
 def embedded(texts: Sequence[str], source: Source) -> Sentences:
     assert source.extractor is not None
-    vectors = sentence_vectors(source.extractor.weights, texts, source.extractor.revision)
+    vectors = sentence_vectors(checkpoint_of(source.extractor), texts)
     count = min(STORED_NEIGHBOURS, len(texts) - 1)
     return Sentences(texts, vectors, Index(vectors).nearest(vectors, count, np.arange(len(texts))))

@@ -10,8 +10,8 @@ from typing import Self
 from dgcn_jax.data.checksums import read_table
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.splits import Fractions, hold_out, size_of
+from dgcn_jax.storage.checksums import checksum_holds, with_checksum
 from dgcn_jax.storage.files import read_json, write_json
-from dgcn_jax.storage.seals import seal_holds, sealed
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class SplitHistory:
     splits: dict[str, str] = dataclasses.field(default_factory=dict)
     """The last split of every key that the data set ever had."""
     seed: int | None = None
-    """None if it is not known: the first release recorded neither this nor the fractions."""
+    """None if it is not known: format 1 recorded neither this nor the fractions."""
     fractions: Fractions = dataclasses.field(default_factory=dict)
     current: set[str] = dataclasses.field(default_factory=set)
     """The keys in the table of images."""
@@ -34,23 +34,20 @@ class SplitHistory:
         history = cls()
         with contextlib.suppress(FileNotFoundError, DgcnError):
             stored = read_json(folder / FILE)
-            if isinstance(stored, dict) and seal_holds(stored):
+            if isinstance(stored, dict) and checksum_holds(stored):
                 history = cls(stored["splits"], stored["seed"], stored["fractions"])
         if (folder / FILE).exists() and not history.splits:
             log.warning(f"{folder / FILE} is damaged, so images that had left count as new.")
-        tables = read_json(folder / "dataset.json").get("tables", {})
-        # While its shards are being redone, a data set names no table and still holds its last.
-        if "images" in tables or not history.splits:
-            for file in sorted(folder.glob(f"tables/{tables.get('images', 'images-*.json')}")):
-                with contextlib.suppress(DgcnError, KeyError, TypeError):
-                    rows = read_table(file, check="checksums" in tables)
-                    history.splits |= {row["key"]: row["split"] for row in rows}
-                    history.current |= {row["key"] for row in rows}
+        with contextlib.suppress(DgcnError, FileNotFoundError, KeyError, TypeError):
+            tables = read_json(folder / "dataset.json")["tables"]
+            rows = read_table(folder / "tables" / tables["images"], check="checksums" in tables)
+            history.splits |= {row["key"]: row["split"] for row in rows}
+            history.current = {row["key"] for row in rows}
         return history
 
     def write(self, folder: Path) -> None:
         stored = {"splits": self.splits, "seed": self.seed, "fractions": self.fractions}
-        write_json(folder / FILE, sealed(stored), indent=0)
+        write_json(folder / FILE, with_checksum(stored), indent=0)
 
     def follow_content(self, before: Mapping[str, str], now: Mapping[str, str]) -> None:
         """A renamed or copied photo has the split of the original. Both give keys' stamps."""
@@ -73,7 +70,7 @@ class SplitHistory:
         if sum(share or 0 for share in fractions.values()) >= 1:
             raise DgcnError(
                 "With the fraction that this data set has kept, no image is left to train on. "
-                "Give both --val-fraction and --test-fraction."
+                "Give both `val_fraction` and `test_fraction`."
             )
         resized = [
             split

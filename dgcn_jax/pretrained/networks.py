@@ -18,7 +18,7 @@ from dgcn_jax.pretrained.detr import Detr, pool_boxes
 from dgcn_jax.pretrained.resnet import Extents, ResNet
 from dgcn_jax.pretrained.siglip import Siglip
 from dgcn_jax.pretrained.specs import RESNET_CROP
-from dgcn_jax.pretrained.weights import Checkpoint
+from dgcn_jax.pretrained.weights import Checkpoint, checkpoint_of
 from dgcn_jax.records import ExtractorSpec
 
 
@@ -89,12 +89,12 @@ class Loaded(NamedTuple):
 def _siglip(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     assert spec.grid is not None
     # Elsewhere, bfloat16 gives features that the same models take.
-    eight_bit = spec.name == "siglip-8bit" and siglip_8bit.can_run()
-    backbone = Siglip(checkpoint, spec.name == "siglip-global", spec.embeds, eight_bit)
+    eight_bit = spec.form == "8bit" and siglip_8bit.can_run()
+    backbone = Siglip(checkpoint, spec.form == "global", spec.embeds, eight_bit)
     if spec.input_size != backbone.input_size:
         raise DgcnError(
-            f"--weights {spec.weights} takes photos of {backbone.input_size} pixels, not "
-            f"{spec.input_size}. Give --input-size {backbone.input_size}."
+            f"The checkpoint {spec.weights} takes photos of {backbone.input_size} pixels, not "
+            f"{spec.input_size}. Give `input_size={backbone.input_size}`."
         )
     resample = checkpoint.preprocessing.get("resample", Image.Resampling.BICUBIC)
     view = functools.partial(views.squeezed, side=spec.input_size, resample=resample)
@@ -117,8 +117,8 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     detector = Detr(checkpoint)
     if spec.regions > (queries := detector.queries.shape[0]):
         raise DgcnError(
-            f"--weights {spec.weights} finds {queries} boxes in a photo, not {spec.regions}. "
-            f"Give --regions {queries} or fewer."
+            f"The checkpoint {spec.weights} finds {queries} boxes in a photo, not {spec.regions}. "
+            f"Give `regions={queries}` or fewer."
         )
     resample = checkpoint.preprocessing.get("resample", Image.Resampling.BILINEAR)
     view = functools.partial(views.fitted, shortest=spec.input_size, resample=resample)
@@ -129,10 +129,7 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
 
 
 _KINDS = {
-    "siglip-pooled": (_siglip, ("siglip", "siglip_vision_model")),
-    "siglip-8bit": (_siglip, ("siglip", "siglip_vision_model")),
     "siglip": (_siglip, ("siglip", "siglip_vision_model")),
-    "siglip-global": (_siglip, ("siglip", "siglip_vision_model")),
     "resnet50": (_resnet, ("resnet",)),
     "resnet101": (_resnet, ("resnet",)),
     "detr": (_detr, ("detr",)),
@@ -144,10 +141,10 @@ def load_network(spec: ExtractorSpec) -> Loaded:
     if spec.name not in _KINDS:
         raise DgcnError(f"The extractor {spec.name!r} is unknown to this version of dgcn_jax.")
     load, model_types = _KINDS[spec.name]
-    checkpoint = Checkpoint(spec.weights, spec.revision)
+    checkpoint = checkpoint_of(spec)
     if (found := checkpoint.config.get("model_type")) not in model_types:
         raise checkpoint.refusal(
-            f"has the model_type {found!r}, but --extractor {spec.name} needs {model_types[0]!r}"
+            f"has the model_type {found!r}, but `extractor={spec.name}` needs {model_types[0]!r}"
         )
     try:
         return load(checkpoint, spec)

@@ -25,11 +25,8 @@ Ids = Int[np.ndarray, "sentences length"]
 Vectors = Float[np.ndarray, "sentences width"]
 
 
-def sentence_vectors(
-    weights: str, sentences: Sequence[str], revision: str | None = None
-) -> Vectors:
+def sentence_vectors(checkpoint: Checkpoint, sentences: Sequence[str]) -> Vectors:
     """Unit vectors in float16. Sentences that differ only in case or punctuation share one."""
-    checkpoint = Checkpoint(weights, revision)
     ids = token_ids(checkpoint, sentences)
     folder = cache_folder() / "sentences" / digest(checkpoint.file("model.safetensors"))[:16]
     found: dict[bytes, np.ndarray | None] = dict.fromkeys(row.tobytes() for row in ids)

@@ -23,7 +23,7 @@ def token_ids(checkpoint: Checkpoint, sentences: Sequence[str]) -> Int[np.ndarra
     if f"{_EMBEDDINGS}.position_embedding.weight" not in checkpoint:
         raise DgcnError(
             f"The checkpoint {checkpoint.folder} has no text tower, so it cannot embed sentences. "
-            "Give --weights a whole SigLIP model."
+            "Give `weights` a whole SigLIP model."
         )
     length = len(checkpoint[f"{_EMBEDDINGS}.position_embedding.weight"])
     tokenizer = Tokenizer.from_file(str(checkpoint.file("tokenizer.json")))

@@ -1,4 +1,4 @@
-"""The extractors on offer and their settings. Light enough to import for `--help`."""
+"""The extractors on offer and their settings. Light enough to import for the command's help."""
 
 import dataclasses
 import logging
@@ -14,18 +14,15 @@ log = logging.getLogger(__name__)
 EXTRACTORS = {
     spec.name: spec
     for spec in (
-        ExtractorSpec("siglip-pooled", "google/siglip-base-patch16-224", input_size=224, grid=6),
-        ExtractorSpec("siglip-8bit", "google/siglip-base-patch16-224", input_size=224, grid=6),
-        ExtractorSpec("siglip", "google/siglip-base-patch16-224", input_size=224, grid=6),
-        ExtractorSpec("siglip-global", "google/siglip-base-patch16-224", input_size=224, grid=6),
-        ExtractorSpec("resnet50", "microsoft/resnet-50", input_size=224, grid=6),
-        ExtractorSpec("resnet101", "microsoft/resnet-101", input_size=224, grid=6),
-        ExtractorSpec("detr", "facebook/detr-resnet-50", input_size=800, regions=36),
+        ExtractorSpec("siglip", "google/siglip-base-patch16-224", 224, grid=6, form="bfloat16"),
+        ExtractorSpec("resnet50", "microsoft/resnet-50", 224, grid=6),
+        ExtractorSpec("resnet101", "microsoft/resnet-101", 224, grid=6),
+        ExtractorSpec("detr", "facebook/detr-resnet-50", 800, regions=36),
     )
 }
 """Each extractor with its default settings."""
 
-DEFAULT_EXTRACTOR = "siglip-pooled"
+DEFAULT_EXTRACTOR = "siglip"
 RESNET_CROP = 224 / 256
 """The share of a photo's shorter side that a ResNet sees, unless its checkpoint names another."""
 
@@ -36,25 +33,14 @@ def choose_spec(
     stored: ExtractorSpec | None, name: str | None = None, **settings: Any
 ) -> ExtractorSpec:
     """What the user leaves out is as the data set has it, or else today's default."""
-    if stored is None or name not in (None, stored.name):
-        spec = make_spec(name or DEFAULT_EXTRACTOR, **settings)
-        return spec if name else _fastest_form(spec)
-    spec = make_spec(stored.name, stored, **settings)
-    if (
-        name is None
-        and not stored.embeds
-        or dataclasses.replace(spec, revision=None) != make_spec(spec.name, **settings)
-    ):
-        log.info(
-            f"This data set goes on with the extractor that it began with, {stored.name}, and its "
-            "settings. For today's default, give a new --out."
-        )
-    return spec
+    if stored and name in (None, stored.name):
+        return make_spec(stored.name, stored, **settings)
+    return _fastest_form(make_spec(name or DEFAULT_EXTRACTOR, **settings))
 
 
 def _fastest_form(spec: ExtractorSpec) -> ExtractorSpec:
-    """Of the default extractor. Only for its own weights do we know that 8 bits do no harm."""
-    if spec.weights != EXTRACTORS[spec.name].weights:
+    """Only for SigLIP's default weights do we know that 8 bits do no harm."""
+    if (spec.name, spec.weights) != ("siglip", EXTRACTORS["siglip"].weights):
         return spec
 
     import jax
@@ -65,7 +51,7 @@ def _fastest_form(spec: ExtractorSpec) -> ExtractorSpec:
     if jax.default_backend() != "cpu" or bfloat16.on_device():
         return spec
     if siglip_8bit.can_run():
-        return dataclasses.replace(spec, name="siglip-8bit")
+        return dataclasses.replace(spec, form="8bit")
     log.info("On this processor, installing dgcn_jax[cpu] would speed up extraction.")
     return spec
 
@@ -81,27 +67,27 @@ def make_spec(
 ) -> ExtractorSpec:
     """The extractor `name`, with `base`'s or the default settings. Opens no checkpoint."""
     if name not in EXTRACTORS:
-        raise DgcnError(f"--extractor {name!r} is unknown. Choose from {', '.join(EXTRACTORS)}.")
+        raise DgcnError(f"`extractor={name}` is unknown. Choose from {', '.join(EXTRACTORS)}.")
     spec, default = base or EXTRACTORS[name], EXTRACTORS[name]
     for field, value in {"input_size": input_size, "grid": grid, "regions": regions}.items():
         if value is None:
             continue
-        flag, (low, high) = f"--{field.replace('_', '-')}", _RANGES[field]
+        low, high = _RANGES[field]
         if getattr(default, field) is None:
-            other = "--regions" if default.regions else "--grid"
-            raise DgcnError(f"{flag} does not apply to {name}, whose regions are set by {other}.")
+            other = "`regions`" if default.regions else "`grid`"
+            raise DgcnError(f"`{field}` does not apply to {name}, which takes {other}.")
         if not low <= value <= high:
-            raise DgcnError(f"{flag} must be from {low} to {high}, not {value}.")
+            raise DgcnError(f"`{field}` must be from {low} to {high}, not {value}.")
         spec = dataclasses.replace(spec, **{field: value})  # type: ignore[arg-type]
     if weights is not None:
         if not str(weights).strip():
-            raise DgcnError("--weights is empty. Give a model hub name or a folder.")
+            raise DgcnError("`weights` is empty. Give a model hub name or a folder.")
         folder = os.path.expanduser(weights)  # noqa: PTH111 (pathlib raises on an unknown user)
         source = Path(folder).resolve() if os.path.isdir(folder) else weights  # noqa: PTH112
         spec = spec.with_weights(source)
-    if name.startswith("siglip") and spec.weights == default.weights and spec.input_size != 224:
+    if name == "siglip" and spec.weights == default.weights and spec.input_size != 224:
         raise DgcnError(
-            f"--input-size {spec.input_size} does not fit {spec.weights}, which takes 224. "
-            "Leave it out, or give --weights that were trained at that size."
+            f"`input_size={spec.input_size}` does not fit {spec.weights}, which takes 224. "
+            "Leave it out, or give `weights` that were trained at that size."
         )
     return spec

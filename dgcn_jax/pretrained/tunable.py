@@ -14,9 +14,9 @@ from jaxtyping import Array, Float, UInt8
 from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.pretrained.networks import load_network
 from dgcn_jax.pretrained.resnet import Kernel
-from dgcn_jax.pretrained.weights import FILES, Checkpoint
+from dgcn_jax.pretrained.weights import checkpoint_of
 from dgcn_jax.readers.photos import open_photo
-from dgcn_jax.records import ExtractorSpec
+from dgcn_jax.records import CHECKPOINT_FILES, ExtractorSpec
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.types import Images, Params, Tensor, empty_images
 
@@ -55,9 +55,10 @@ class TunableResNet:
         return network(pixels, None).features
 
     def save(self, params: Params, folder: Path) -> None:
-        """Writes the published checkpoint with these convolutions, as `--weights` takes it."""
-        source = Checkpoint(self._spec.weights, self._spec.revision).folder
+        """Writes the published checkpoint with these convolutions, as `weights` takes it."""
+        source = checkpoint_of(self._spec).folder
         tuned = {n.removeprefix(PREFIX): params[n].transpose(3, 2, 0, 1) for n in self._names}
-        write_arrays(folder / FILES[2], read_arrays(source / FILES[2]) | tuned, {"format": "pt"})
-        for name in FILES[:2]:
+        *settings, weights = CHECKPOINT_FILES
+        write_arrays(folder / weights, read_arrays(source / weights) | tuned, {"format": "pt"})
+        for name in settings:
             shutil.copyfile(source / name, folder / name)

@@ -1,24 +1,29 @@
 """Pretrained checkpoints in the `transformers` layout, read into Flax layers."""
 
+import contextlib
 import dataclasses
 import json
+import os
 import re
 import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import jax
 import numpy as np
 from flax import nnx
 from safetensors import SafetensorError, safe_open
 
+from dgcn_jax.data.source import folder_digest
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained.hub import fetch
+from dgcn_jax.records import CHECKPOINT_FILES as FILES
 from dgcn_jax.records import ExtractorSpec
+from dgcn_jax.storage.digests import digest
+from dgcn_jax.storage.files import cache_folder, replacing
 
-FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
-
+_REMEDY = f"Give `weights` a model hub name, or a folder with {', '.join(FILES)}."
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _COMMIT = re.compile("[0-9a-f]{40}")
 _NO_KEYS: Any = types.SimpleNamespace(params=lambda: None)
@@ -27,39 +32,6 @@ _NO_KEYS: Any = types.SimpleNamespace(params=lambda: None)
 
 def _given(value: np.ndarray) -> nnx.Initializer:
     return lambda *_: jax.device_put(value)
-
-
-def _refusal(source: str, cause: str) -> DgcnError:
-    return DgcnError(
-        f"The checkpoint {source} {cause}.",
-        "Give --weights a model hub name, or a folder with the extractor's "
-        f"{', '.join(FILES[:-1])} and {FILES[-1]}.",
-    )
-
-
-def _from_hub(source: str, name: str, revision: str | None) -> Path:
-    """The folder in the hub's cache that now holds the file. It is named after the commit."""
-    if not _HUB_NAME.fullmatch(source) or Path(source).exists():
-        raise _refusal(source, "is not a folder")
-    if revision and not _COMMIT.fullmatch(revision):
-        raise _refusal(source, f"has no revision {revision!r}")
-    kept = revision and huggingface_hub.try_to_load_from_cache(source, name, revision=revision)
-    if revision and isinstance(kept, str):  # Spares the start of an HTTP client.
-        return Path(kept).parent
-    try:
-        # By name, since a mirror of the hub may serve files and no listing of them.
-        return Path(huggingface_hub.hf_hub_download(source, name, revision=revision)).parent
-    except Exception as error:  # The hub's client lets its HTTP library's errors through.
-        what = f"it at revision {revision}" if revision else "it"
-        cause = f"is not a folder, and the model hub did not deliver {what}"
-        raise _refusal(source, f"{cause} ({type(error).__name__})") from error
-
-
-def pinned(spec: ExtractorSpec) -> ExtractorSpec:
-    """With the hub's newest revision, unless it has one or its weights are a folder."""
-    if spec.revision or Path(spec.weights).is_dir():
-        return spec
-    return dataclasses.replace(spec, revision=_from_hub(spec.weights, FILES[0], None).name)
 
 
 class Checkpoint:
@@ -80,7 +52,7 @@ class Checkpoint:
         self._names = frozenset(self._file.keys())
 
     def refusal(self, cause: str) -> DgcnError:
-        return _refusal(self._source, cause)
+        return DgcnError(f"The checkpoint {self._source} {cause}.", _REMEDY)
 
     def file(self, name: str) -> Path:
         """One that only some uses need."""
@@ -90,9 +62,15 @@ class Checkpoint:
         return path
 
     def _download(self, names: Sequence[str]) -> Path:
-        for name in names:
-            folder = _from_hub(self._source, name, self._revision)
-            self._revision = folder.name  # So that all files are of one commit.
+        source, revision = self._source, self._revision
+        if not _HUB_NAME.fullmatch(source) or Path(source).exists():
+            raise self.refusal("is not a folder")
+        if revision and not _COMMIT.fullmatch(revision):
+            raise self.refusal(f"has no revision {revision!r}")
+        command = f"hf download {source} {' '.join(names)} --revision {revision or 'main'}"
+        remedy = f"To work offline, first run `{command}`. {_REMEDY}"
+        folder = fetch(source, names, revision, remedy)
+        self._revision = folder.name  # So that later files are of the same commit.
         return folder
 
     def _settings(self, path: Path) -> dict[str, Any]:
@@ -136,3 +114,41 @@ class Checkpoint:
             bias_init=_given(self[f"{name}.bias"]),
             rngs=_NO_KEYS,
         )
+
+
+def pinned(spec: ExtractorSpec) -> ExtractorSpec:
+    """With the digest of its weights as they are now, and the hub's newest revision of them."""
+    if spec.revision:
+        return spec
+    folder = Checkpoint(spec.weights).folder
+    if spec.is_local:
+        _remember(folder)
+    revision = None if spec.is_local else folder.name
+    return dataclasses.replace(spec, revision=revision, digest=folder_digest(folder))
+
+
+def checkpoint_of(spec: ExtractorSpec) -> Checkpoint:
+    """The very weights that `spec` records. A folder may be any that this machine has used."""
+    if spec.revision or (spec.weights and not spec.digest):
+        return Checkpoint(spec.weights, spec.revision)
+    remedy = f"Give `weights` the folder with those weights (digest {spec.digest!s:.7})."
+    if not spec.weights or (spec.is_local and not Path(spec.weights).exists()):
+        for note in sorted(cache_folder().glob("weights/*")):
+            place = os.fsdecode(note.read_bytes()) if note.stem == spec.digest else None
+            if place and folder_digest(Path(place)) == spec.digest:
+                return Checkpoint(place)
+        place = spec.weights or "the model's folder"
+        raise DgcnError(f"The features come from local weights, which are not in {place}.", remedy)
+    checkpoint = Checkpoint(spec.weights)
+    if folder_digest(checkpoint.folder) != spec.digest:
+        raise DgcnError(f"{spec.weights} has other weights than the features come from.", remedy)
+    _remember(checkpoint.folder)
+    return checkpoint
+
+
+def _remember(folder: Path) -> None:
+    """Notes its place in the user's cache, since no exported model does."""
+    place = os.fsencode(folder.resolve())
+    note = cache_folder() / "weights" / f"{folder_digest(folder)}.{digest(place)[:16]}"
+    with contextlib.suppress(OSError), replacing(note) as scratch:
+        scratch.write_bytes(place)

@@ -4,17 +4,16 @@ import logging
 import re
 from pathlib import Path
 
-import huggingface_hub
-
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.pretrained.weights import FILES
+from dgcn_jax.pretrained.hub import fetch
+from dgcn_jax.records import CHECKPOINT_FILES
 from dgcn_jax.saved.model_folder import read_model_header
 from dgcn_jax.storage.cloud import peek
 
 log = logging.getLogger(__name__)
 
 _HUB_NAME = re.compile(r"(hf://)?(?P<repo>(?P<owner>\w[\w-]*)/\w[\w.-]*)(@(?P<at>\S+))?", re.ASCII)
-_OF_VERSION_1 = ("vocabulary.json", "training-ids.json", "weights.safetensors", "bank.safetensors")
+_OF_FORMAT_1 = ("vocabulary.json", "training-ids.json", "weights.safetensors", "bank.safetensors")
 
 
 def model_location(given: str) -> str:
@@ -34,21 +33,10 @@ def model_location(given: str) -> str:
 def _download(repo: str, revision: str | None) -> Path:
     """Only the files that the header lists, all of one commit, which names their folder."""
     log.info(f"Looking for {repo} on the model hub.")
-    folder = _fetch(repo, "model.json", revision)
+    remedy = "Check the path or the name and, for a private model, run `hf auth login`."
+    folder = fetch(repo, ["model.json"], revision, remedy)
     header = read_model_header(folder, check_files=False)
-    tuned = [f"{header['tuned']}/{name}" for name in FILES] if header.get("tuned") else []
-    for name in header.get("files", [*_OF_VERSION_1, *tuned]):
-        _fetch(repo, name, folder.name)
+    tuned = [f"{header['tuned']}/{name}" for name in CHECKPOINT_FILES if header.get("tuned")]
+    fetch(repo, header.get("files") or [*_OF_FORMAT_1, *tuned], folder.name, remedy)
     log.info(f"Using {repo}@{folder.name}.")
     return folder
-
-
-def _fetch(repo: str, name: str, revision: str | None) -> Path:
-    try:
-        return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision)).parent
-    except Exception as error:  # The hub's client lets its HTTP library's errors through.
-        raise DgcnError(
-            f"{repo} is not a model: there is no such folder, and the model hub did not deliver "
-            f"its {name} ({type(error).__name__}). Check the path or the name and, for a private "
-            "model, run `hf auth login`."
-        ) from error

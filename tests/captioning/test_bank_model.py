@@ -18,7 +18,7 @@ CATS = [f"A cat sleeps on sofa {n}." for n in range(30)]
 def bank(tmp_path):
     """The nearest sentence to the first axis is the odd one, and the cats lie along the second."""
     vectors = np.array([[1, 0], [0.99, 0.14], [0.98, 0.2], [0.98, 0.2]] + [[0, 1]] * 30, np.float16)
-    save_bank(tmp_path / "bank", make_spec("siglip-pooled"), DOGS + CATS, vectors)
+    save_bank(tmp_path / "bank", make_spec("siglip"), DOGS + CATS, vectors)
     return tmp_path / "bank"
 
 

@@ -120,7 +120,7 @@ def test_the_flags_of_a_start_that_failed_are_not_kept(dgcn, folder, tiny, tmp_p
     flags = "prepare", "--captions", folder / "c.csv", "--images", folder / "photos"
     dgcn(*flags, "--out", tmp_path, "--extractor=detr", f"--weights={folder}", fails=True)
     source = f"--weights={tiny['siglip']}", "--input-size=60", "--grid=2"
-    assert "siglip-pooled" in dgcn(*flags, "--out", tmp_path, *source).out
+    assert "siglip (" in dgcn(*flags, "--out", tmp_path, *source).out
 
 
 def test_controls_hold_in_the_command_and_the_api(dgcn, folder):

@@ -1,7 +1,6 @@
 """What a run takes from the machine, the bucket and the model hub."""
 
 import dataclasses
-import json
 
 from dgcn_jax.saved.export import TrainedModel
 from tests.runtime.test_devices import products
@@ -20,8 +19,6 @@ def test_a_model_keeps_its_extractors_revision(photo_run, tmp_path):
     spec = dataclasses.replace(model.source.extractor, weights="us/net", revision=revision)
     source = dataclasses.replace(model.source, extractor=spec)
     dataclasses.replace(model, source=source).save(tmp_path / "model")
-    stored = json.loads((tmp_path / "model/model.json").read_bytes())["source"]
-    assert stored["revision"] == revision and "revision" not in stored["extractor"]
     assert TrainedModel.load(tmp_path / "model").extractor(None) == spec
 
 

@@ -209,12 +209,12 @@ KILLED = """
 import os, signal, sys
 from dgcn_jax.cli.app import main
 from dgcn_jax.data import shards
-write = shards.write_sealed
+write = shards.write_checked
 def die_before_the_second_index(path, *rest):
     if "00001" in path.name:
         os.kill(os.getpid(), signal.SIGKILL)
     write(path, *rest)
-shards.write_sealed = die_before_the_second_index
+shards.write_checked = die_before_the_second_index
 main(sys.argv[1:])
 """
 
@@ -234,6 +234,33 @@ def test_a_killed_prepare_redoes_one_shard_and_gives_the_same_data_set(dgcn, sam
     assert min(shard_times(tmp_path / "cut").items()) == first
     assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
     assert Dataset(tmp_path / "cut").fingerprint == Dataset(tmp_path / "whole").fingerprint
+
+
+BESIDE_THREADS = """
+import sys, threading
+from etils import epy
+from dgcn_jax.cli.app import main
+from dgcn_jax.data.shards import ShardWriter
+ShardWriter.__init__.__defaults__ = (1,)
+swap_imports = epy.lazy_imports
+def alone(**options):  # An import by another thread would fail meanwhile.
+    names = [thread.name for thread in threading.enumerate()]
+    if any(name.startswith(("decode", "shards")) for name in names):
+        raise SystemExit(f"__import__ is swapped beside {names}")
+    return swap_imports(**options)
+epy.lazy_imports = alone
+main(sys.argv[1:])
+"""
+
+
+def test_tfds_swaps_pythons_import_only_before_any_thread_starts(tiny, picture, tmp_path):
+    (photos := tmp_path / "photos").mkdir()
+    for n in range(2):
+        picture(40, 30, n).save(photos / f"{n}.jpg")
+        (photos / f"{n}.txt").write_text("a dog")
+    flags = "--extractor=resnet50", f"--weights={tiny['resnet50']}", "--input-size=64"
+    command = "prepare", f"--captions={photos}", f"--out={tmp_path}/data", *flags
+    subprocess.run([sys.executable, "-c", BESIDE_THREADS, *command], check=True)
 
 
 def test_a_folder_of_other_files_damage_and_a_later_format_are_refused(dgcn, sample, tmp_path):

@@ -79,7 +79,7 @@ def test_damage_is_noticed_and_mended(prepare, tmp_path, pattern, damage):
     damage(next(folder.glob(pattern)))
     with pytest.raises(DgcnError, match="missing or damaged.*same `dgcn prepare` again"):
         contents(folder)
-    assert ("damaged shards" in prepare().err) == (pattern == SHARD)
+    assert ("damaged shard" in prepare().err) == (pattern == SHARD)
     assert contents(folder) == before
 
 
@@ -90,7 +90,7 @@ def test_only_the_shard_of_a_damaged_index_is_redone(prepare, tmp_path, damage):
     before = contents(folder)
     times = [path.stat().st_mtime_ns for path in sorted(folder.glob("features/*record*"))]
     damage(folder / "features/index-00000.safetensors")
-    assert "damaged shards" in prepare().err
+    assert "damaged shard" in prepare().err
     assert contents(folder) == before
     assert {path.stat().st_mtime_ns for path in folder.glob("features/*record*")} > set(times[1:])
 
@@ -126,7 +126,7 @@ def test_a_data_set_without_checksums_opens_and_is_mended_too(prepare, tmp_path)
         path.write_bytes(path.read_bytes()[:-8])
     before = contents(folder)
     cut(next(folder.glob(SHARD)))
-    assert "damaged shards" in prepare().err
+    assert "damaged shard" in prepare().err
     assert contents(folder) == before
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -18,7 +19,7 @@ from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.runtime import bfloat16
 
-ROUNDED = {"siglip-pooled": (5e-2, 1e-2), "siglip-8bit": (0.2, 6e-2)}
+ROUNDED = {"bfloat16": (5e-2, 1e-2), "8bit": (0.2, 6e-2)}
 """The errors allowed in the worst region, and in the embedding."""
 
 
@@ -45,7 +46,7 @@ def extracted(spec, photos):
 
 def check_grid(spec, photos):
     side, pooled = spec.input_size, []
-    if spec.name.startswith("siglip"):
+    if spec.name == "siglip":
         model = hf.SiglipVisionModel.from_pretrained(spec.weights)
         model.head.attention.register_forward_hook(lambda _, __, out: pooled.append(out[0][0]))
         size, kind = {"height": side, "width": side}, hf.SiglipImageProcessorPil
@@ -56,16 +57,16 @@ def check_grid(spec, photos):
     for photo, regions in extracted(spec, photos):
         output = model(**processor(photo, return_tensors="pt"))
         maps = output.last_hidden_state[0]
-        most, most_for_embedding = ROUNDED.get(spec.name, (1e-3, None))
+        most, most_for_embedding = ROUNDED.get(spec.form, (1e-3, None))
         if spec.embeds:  # Its products are rounded.
             unit = torch.nn.functional.normalize(output.pooler_output).numpy()
             assert_close(
                 f"{spec.name}'s embedding", regions.embedding[None], unit, most_for_embedding
             )
-        if spec.name.startswith("siglip"):
+        if spec.name == "siglip":
             maps = maps.T.unflatten(1, (side // model.config.patch_size, -1))
         cells = torch.nn.functional.adaptive_avg_pool2d(maps, spec.grid).flatten(1).T
-        parts = [cells, pooled.pop().expand_as(cells)] if spec.name == "siglip-global" else [cells]
+        parts = [cells, pooled.pop().expand_as(cells)] if spec.form == "global" else [cells]
         for ours, theirs in zip(np.hsplit(regions.features, len(parts)), parts, strict=True):
             assert_close(f"{spec.name} at {side}", ours, theirs.numpy(), most)
         assert regions.size == photo.size
@@ -149,9 +150,9 @@ def test_random_resnet(save_random, picture, settings, side, grid):
     check_grid(spec, [picture(333, 200), picture(51, 90)])
 
 
-@pytest.mark.parametrize("name", ["siglip", "siglip-global", *ROUNDED])
-def test_random_siglip(name, tiny, picture):
-    spec = make_spec(name, weights=tiny["siglip"], input_size=60, grid=3)
+@pytest.mark.parametrize("form", ["float32", "global", *ROUNDED])
+def test_random_siglip(form, tiny, picture):
+    spec = replace(make_spec("siglip", weights=tiny["siglip"], input_size=60, grid=3), form=form)
     check_grid(spec, [picture(333, 200), picture(51, 90)])
 
 
@@ -159,14 +160,16 @@ def test_random_siglip(name, tiny, picture):
 def test_8_bits_fall_back_to_bfloat16_which_is_alike_on_any_processor(
     native, tiny, picture, monkeypatch
 ):
-    def features(name):
-        spec = make_spec(name, weights=tiny["siglip"], input_size=60, grid=3)
+    def features(form):
+        spec = replace(
+            make_spec("siglip", weights=tiny["siglip"], input_size=60, grid=3), form=form
+        )
         return next(extracted(spec, [picture(90, 60)]))[1].features
 
-    usual, coarse = features("siglip-pooled"), features("siglip-8bit")
+    usual, coarse = features("bfloat16"), features("8bit")
     monkeypatch.setattr(siglip_8bit, "can_run", lambda: False)
     monkeypatch.setattr(bfloat16, "on_device", lambda: native)
-    error = np.abs(features("siglip-8bit") - usual).max()
+    error = np.abs(features("8bit") - usual).max()
     assert error < 1e-4
     assert jax.default_backend() != "cpu" or error < np.abs(coarse - usual).max() / 10
 
@@ -178,17 +181,17 @@ def test_random_detr_on_a_padded_canvas(tiny, picture):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "form"),
     [
-        "siglip-pooled",
+        ("siglip", "bfloat16"),
         *(
-            pytest.param(n, marks=pytest.mark.slow)
-            for n in ("siglip-8bit", "siglip-global", "resnet50")
+            pytest.param(*n, marks=pytest.mark.slow)
+            for n in (("siglip", "8bit"), ("siglip", "global"), ("resnet50", None))
         ),
     ],
 )
-def test_published_grids(name, coco_photos):
-    check_grid(make_spec(name), coco_photos[:2])
+def test_published_grids(name, form, coco_photos):
+    check_grid(replace(make_spec(name), form=form), coco_photos[:2])
 
 
 @pytest.mark.slow

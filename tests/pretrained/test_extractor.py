@@ -189,7 +189,7 @@ def test_half_precision_checkpoints_load(tiny, tmp_path, dtype):
         ("model.safetensors", b"version https", "model.safetensors that cannot be read"),
         ("config.json", b"{", "config.json that cannot be read"),
         ("config.json", b"[]", "config.json that cannot be read"),
-        ("config.json", b'{"model_type": "vit"}', "'vit', but --extractor resnet50"),
+        ("config.json", b'{"model_type": "vit"}', "'vit', but `extractor=resnet50`"),
         ("config.json", b'{"model_type": "resnet", "hidden_act": "gelu"}', "gelu"),
         ("config.json", b'{"model_type": "resnet", "depths": [9]}', "has no tensor"),
         ("preprocessor_config.json", b"{}", "lacks the setting 'image_mean'"),
@@ -201,7 +201,7 @@ def test_a_damaged_or_foreign_checkpoint_is_refused(tiny, tmp_path, file, conten
     (tmp_path / file).unlink()
     if content is not None:
         (tmp_path / file).write_bytes(content)
-    with pytest.raises(DgcnError, match=f"{cause}.*--weights"):
+    with pytest.raises(DgcnError, match=f"{cause}.*`weights`"):
         Extractor(make_spec("resnet50", weights=tmp_path))
 
 
@@ -210,23 +210,26 @@ def test_a_checkpoint_without_the_detection_head_is_refused(tiny, tmp_path):
     tensors = load_file(tiny["detr"] / "model.safetensors")
     del tensors["class_labels_classifier.weight"]
     save_file(tensors, tmp_path / "model.safetensors")
-    with pytest.raises(DgcnError, match="has no tensor class_labels_classifier.*--weights"):
+    with pytest.raises(DgcnError, match="has no tensor class_labels_classifier.*`weights`"):
         Extractor(make_spec("detr", weights=tmp_path, regions=5))
 
 
-@pytest.mark.parametrize(("name", "fix"), [("siglip", "--input-size 60"), ("detr", "--regions 12")])
+@pytest.mark.parametrize(("name", "fix"), [("siglip", "`input_size=60`"), ("detr", "`regions=12`")])
 def test_settings_that_the_checkpoint_cannot_meet_are_refused(tiny, name, fix):
-    with pytest.raises(DgcnError, match=f"--weights.*Give {fix}"):
+    with pytest.raises(DgcnError, match=f"checkpoint.*Give {fix}"):
         Extractor(make_spec(name, weights=tiny[name]))
 
 
 def test_a_missing_folder_is_refused(tmp_path):
-    with pytest.raises(DgcnError, match="absent is not a folder. Give --weights"):
+    with pytest.raises(DgcnError, match="absent is not a folder. Give `weights`"):
         Extractor(make_spec("resnet50", weights=tmp_path / "absent"))
 
 
 def test_a_hub_that_cannot_be_reached_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(DgcnError, match="model hub did not deliver it.*--weights"):
+    with pytest.raises(
+        DgcnError,
+        match="did not deliver.*hf download microsoft/resnet-50",
+    ):
         Extractor(make_spec("resnet50"))

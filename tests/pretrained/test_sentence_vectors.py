@@ -25,7 +25,7 @@ def theirs(weights, ids):
 
 def test_the_tower_agrees_with_transformers(tiny):
     texts, ids = ["A w0.", "the " * 20], [[3, 7, 1, 1, 1, 1, 1, 1], [4] * 7 + [1]]
-    ours = sentence_vectors(str(tiny["siglip"]), texts)
+    ours = sentence_vectors(Checkpoint(str(tiny["siglip"])), texts)
     np.testing.assert_allclose(ours, theirs(tiny["siglip"], ids), atol=1e-3)
     assert abs(ours[0] - ours[1]).max() > 0.01
 
@@ -38,11 +38,12 @@ def test_the_published_tower_agrees_with_transformers():
     )
     ids = tokenizer(texts, padding="max_length", truncation=True, max_length=64).input_ids
     assert token_ids(Checkpoint(name), texts).tolist() == ids
-    np.testing.assert_allclose(sentence_vectors(name, texts), theirs(name, ids), atol=5e-4)
+    ours = sentence_vectors(Checkpoint(name), texts)
+    np.testing.assert_allclose(ours, theirs(name, ids), atol=5e-4)
 
 
 def test_each_sentence_is_embedded_once_and_a_damaged_part_again(tiny, cache, monkeypatch):
-    counts, embedded, weights = [], module._embedded, str(tiny["siglip"])
+    counts, embedded, weights = [], module._embedded, Checkpoint(str(tiny["siglip"]))
     monkeypatch.setattr(module, "PART", 10)
     monkeypatch.setattr(
         module, "_embedded", lambda *args: counts.append(len(args[1])) or embedded(*args)

@@ -29,14 +29,14 @@ def test_a_local_folder_becomes_absolute(tmp_path, monkeypatch, given):
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("vgg", {}, "--extractor 'vgg'.*siglip"),
-        ("detr", {"grid": 6}, "--grid does not apply"),
-        ("siglip", {"regions": 36}, "--regions does not apply"),
-        ("detr", {"regions": 101}, "--regions must be"),
-        ("resnet50", {"grid": 0}, "--grid must be"),
-        ("resnet50", {"input_size": 8}, "--input-size must be"),
-        ("siglip", {"input_size": 384}, "--input-size 384 does not fit"),
-        ("siglip", {"weights": ""}, "--weights is empty"),
+        ("vgg", {}, "`extractor=vgg`.*siglip"),
+        ("detr", {"grid": 6}, "`grid` does not apply"),
+        ("siglip", {"regions": 36}, "`regions` does not apply"),
+        ("detr", {"regions": 101}, "`regions` must be"),
+        ("resnet50", {"grid": 0}, "`grid` must be"),
+        ("resnet50", {"input_size": 8}, "`input_size` must be"),
+        ("siglip", {"input_size": 384}, "`input_size=384` does not fit"),
+        ("siglip", {"weights": ""}, "`weights` is empty"),
     ],
 )
 def test_impossible_settings_are_refused_by_name(name, settings, message):
@@ -50,31 +50,26 @@ def test_imports_nothing_heavy():
     assert not {"jax", "numpy", "PIL", "huggingface_hub"} & set(modules)
 
 
-def test_a_data_set_keeps_its_extractor_and_says_so_where_todays_differs(monkeypatch):
-    said, stored = [], make_spec("resnet50", grid=3)
-    monkeypatch.setattr(specs.log, "info", said.append)
-    assert choose_spec(stored, "resnet50", grid=3) == stored
+def test_a_data_set_keeps_its_extractor():
+    stored = make_spec("resnet50", grid=3)
     assert choose_spec(stored, "detr") == make_spec("detr")
-    assert choose_spec(today := choose_spec(None)) == today
-    assert not said
     for given in ({}, {"grid": 3}, {"name": "resnet50"}):
         assert choose_spec(stored, **given) == stored
-    assert len(said) == 3
 
 
 @pytest.mark.parametrize(
-    ("native", "installed", "given", "name"),
+    ("native", "installed", "given", "form"),
     [
-        (False, True, {}, "siglip-8bit"),
-        (True, True, {}, "siglip-pooled"),
-        (False, False, {}, "siglip-pooled"),
-        (False, True, {"name": "siglip-pooled"}, "siglip-pooled"),
-        (False, True, {"weights": "other/weights"}, "siglip-pooled"),
+        (False, True, {}, "8bit"),
+        (True, True, {}, "bfloat16"),
+        (False, False, {}, "bfloat16"),
+        (False, True, {"name": "siglip"}, "8bit"),
+        (False, True, {"weights": "other/weights"}, "bfloat16"),
     ],
 )
-def test_the_default_takes_8_bits_only_where_they_pay(monkeypatch, native, installed, given, name):
+def test_the_default_takes_8_bits_only_where_they_pay(monkeypatch, native, installed, given, form):
     monkeypatch.setattr("jax.default_backend", lambda: "cpu")
     monkeypatch.setattr("dgcn_jax.runtime.bfloat16.on_device", lambda: native)
     monkeypatch.setattr("dgcn_jax.pretrained.siglip_8bit.can_run", lambda: installed)
-    assert specs.choose_spec(None, **given).name == name
-    assert specs.choose_spec(make_spec("siglip-pooled")).name == "siglip-pooled"
+    assert specs.choose_spec(None, **given).form == form
+    assert specs.choose_spec(make_spec("siglip")).form == "bfloat16"

@@ -232,7 +232,7 @@ def test_paths_are_checked_before_the_first_entry(tmp_path):
         with pytest.raises(DgcnError, match=message):
             read_features([good, tmp_path / name])
     for boxes, message in {"absent": "not a folder", "bu_box": "hold their own"}.items():
-        with pytest.raises(DgcnError, match=f"--boxes.*{message}"):
+        with pytest.raises(DgcnError, match=f"`boxes.*{message}"):
             read_features([good], [tmp_path / boxes])
 
 

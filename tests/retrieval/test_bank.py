@@ -26,7 +26,7 @@ def setup(tmp_path_factory):
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
     splits = ["train"] * TRAINING + ["val", "test"] * 3
     images = [CaptionedImage(f"{n:02}", (f"a w{n}", f"w{n}"), split=splits[n]) for n in range(36)]
-    with writing(folder, Source("photos", make_spec("siglip-pooled"))) as writer:
+    with writing(folder, Source("photos", make_spec("siglip"))) as writer:
         for image, embedding in zip(images, embeddings, strict=True):
             features, boxes = random.random((1, 12)), np.array([[0, 0, 9, 9]])
             writer.shards.add(image.id, "", Regions(features, boxes, embedding=embedding))

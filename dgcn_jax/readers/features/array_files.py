@@ -23,7 +23,7 @@ def read_array_files(
     full = folder if folder.name.endswith(("_att", "_box")) else folder.resolve()
     stem, _, kind = full.name.rpartition("_")
     if kind == "box" and full.with_name(f"{stem}_att").is_dir():
-        raise DgcnError(f"{folder} holds boxes. Give {stem}_att to --features.")
+        raise DgcnError(f"{folder} holds boxes. Give {stem}_att to `features`.")
     if kind == "att" and not box_folders and full.with_name(f"{stem}_box").is_dir():
         box_folders = [full.with_name(f"{stem}_box")]
     return (_entry(folder / name, box_folders) for name in names)

@@ -20,7 +20,7 @@ def read_features(
     """Checks every path now. A damaged entry raises only from its `load`, so the rest are read."""
     for folder in box_folders:
         if not folder.is_dir():
-            raise DgcnError(f"--boxes {folder} is not a folder. It should hold <id>.npy files.")
+            raise DgcnError(f"`boxes={folder}` is not a folder. It should hold <id>.npy files.")
     sources, takes_boxes = [], False
     for path in paths:
         try:
@@ -28,7 +28,7 @@ def read_features(
             arrays = [name for name in names if name.endswith(array_files.SUFFIXES)]
             others = [name for name in names if not name.endswith(array_files.SUFFIXES)]
             if not path.exists():
-                raise DgcnError(f"--features {path} does not exist.")
+                raise DgcnError(f"`features={path}` does not exist.")
             sources += [_read_file(folder / name) for name in others]
         except OSError as error:
             raise DgcnError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
@@ -36,7 +36,7 @@ def read_features(
             takes_boxes = True
             sources.append(array_files.read_array_files(folder, arrays, box_folders))
     if box_folders and not takes_boxes:
-        raise DgcnError("--boxes goes with folders of <id>.npz files. TSV and HDF5 hold their own.")
+        raise DgcnError("`boxes` goes with folders of <id>.npz files. TSV and HDF5 hold their own.")
     return itertools.chain.from_iterable(sources)
 
 

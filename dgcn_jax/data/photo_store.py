@@ -2,14 +2,10 @@
 
 import io
 import zlib
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from PIL import Image
-from tqdm import tqdm
 
-from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import replacing
 
@@ -39,33 +35,9 @@ def keep_photo(photo: Image.Image, path: Path, side: int = SHORTER_SIDE) -> None
 
 def is_intact(path: Path) -> bool:
     """A copy ends in its checksum, which viewers pass over. An older one ends as JPEG does."""
-    content = path.read_bytes()
+    content = path.read_bytes() if path.exists() else b""
     return content.endswith((_END_OF_JPEG, _checksum(content[:-8]))) and len(content) > 8
 
 
 def _checksum(jpeg: bytes) -> bytes:
     return b"%08x" % zlib.crc32(jpeg)
-
-
-def keep_photos(folder: Path, photos: Mapping[str, Callable[[], Image.Image]], side: int) -> None:
-    """Copies, by name, the photos that `folder` lacks or has damaged. Unreadable ones stay out."""
-
-    def keep(name: str) -> None:
-        try:
-            photo = photos[name]()
-        except DgcnError:
-            (folder / name).unlink(missing_ok=True)
-            return
-        keep_photo(photo, folder / name, side)
-
-    missing = [
-        name for name in photos if not ((folder / name).exists() and is_intact(folder / name))
-    ]
-    pool = ThreadPoolExecutor(4)
-    try:
-        for _ in tqdm(
-            pool.map(keep, missing), "Keeping photos", len(missing), unit="photo", delay=2
-        ):
-            pass
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -29,6 +29,7 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from dgcn_jax.data.checksums import damaged, read_checked, write_checked
+from dgcn_jax.data.copies import features_digest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import Regions
 from dgcn_jax.storage.arrays import read_arrays
@@ -64,6 +65,8 @@ class Stored:
     row: int
     checksum: int
     """CRC-32 of the record as it lies in its shard."""
+    digest: str
+    """Of its pooled features."""
 
 
 def pooled(features: Float[np.ndarray, "regions width"]) -> Float[np.ndarray, " width"]:
@@ -124,7 +127,7 @@ def _open_shard(path: Path, **options: Any) -> ArrayRecordReader:
 class _Shard:
     entries: list[Any]
     checksums: list[int]
-    width: int
+    pooled: Float[np.ndarray, "records width"]
 
 
 def _read_shard(folder: Path, shard: int) -> _Shard | None:
@@ -132,7 +135,7 @@ def _read_shard(folder: Path, shard: int) -> _Shard | None:
     path = _shard_path(folder, shard)
     try:
         arrays, metadata = read_checked(_index_path(folder, shard))
-        entries, width = json.loads(metadata["records"]), arrays["pooled"].shape[1]
+        entries, means = json.loads(metadata["records"]), arrays["pooled"]
         with contextlib.closing(_open_shard(path)) as reader:
             checksums = [zlib.crc32(record) for record in reader.read_all()]
     except (DgcnError, FileNotFoundError, RuntimeError, KeyError, ValueError) as error:
@@ -141,7 +144,7 @@ def _read_shard(folder: Path, shard: int) -> _Shard | None:
         return None
     if len(checksums) != len(entries) or checksums != list(arrays.get("checksums", checksums)):
         return None
-    return _Shard(entries, checksums, width)
+    return _Shard(entries, checksums, means)
 
 
 class ShardWriter:
@@ -234,11 +237,12 @@ class ShardWriter:
         return result
 
     def _count(self, shard: _Shard) -> None:
-        self.width, start = shard.width, sum(self._lengths)
+        self.width, start = shard.pooled.shape[1], sum(self._lengths)
         for n, (key, stamp, count, size, extent) in enumerate(shard.entries):
             size, extent = size and tuple(size), extent and tuple(extent)
+            checksum, digest = shard.checksums[n], features_digest(shard.pooled[n])
             self.stored[key] = Stored(
-                key, stamp, count, bool(extent), size, extent, start + n, shard.checksums[n]
+                key, stamp, count, bool(extent), size, extent, start + n, checksum, digest
             )
         self._lengths.append(len(shard.entries))
 
@@ -259,7 +263,7 @@ class ShardWriter:
         arrays["checksums"], records = np.array(checksums, np.uint32), json.dumps(entries)
         write_checked(_index_path(self.folder, shard), arrays, {"records": records})
         self._pending = []
-        self._count(_Shard(json.loads(records), checksums, arrays["pooled"].shape[1]))
+        self._count(_Shard(json.loads(records), checksums, arrays["pooled"]))
         self.after_shard()
 
 

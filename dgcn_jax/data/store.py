@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
+from PIL import Image
 
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
+from dgcn_jax.data import copies
 from dgcn_jax.data.checksums import damaged, read_checked, read_table, table_name, write_checked
 from dgcn_jax.data.photo_store import COPIES, is_intact
 from dgcn_jax.data.shards import ShardReader, ShardWriter, Stored, unwritable
@@ -271,6 +273,27 @@ class Dataset:
 
     def split(self, name: str) -> Int[np.ndarray, " images"]:
         return np.flatnonzero([example.split == name for example in self.examples])
+
+    def copies_of_training(self, split: str) -> Bool[np.ndarray, " images"]:
+        """Which images of `split` are in training too, be it renamed, resized or saved again."""
+        training, (pooled, _) = self.split("train"), self.nodes(by_embedding=False)
+        indices = [*training, *self.split(split)]
+        images = [(copies.features_digest(pooled[n]), self._thumbnails[n]) for n in indices]
+        labels = copies.copy_labels(images, start=len(training))
+        return np.isin(labels[len(training) :], labels[: len(training)])
+
+    @functools.cached_property
+    def _thumbnails(self) -> list[copies.Pixels]:
+        stored = copies.read_thumbnails(self.folder)
+
+        def from_copy(name: str) -> copies.Pixels:  # Formats 1 and 2 store no thumbnails.
+            with contextlib.suppress(OSError), Image.open(self.folder / name) as photo:
+                return copies.thumbnail_pixels(photo)
+            return copies.BLANK
+
+        return [
+            stored[e.key].pixels if e.key in stored else from_copy(e.photo) for e in self.examples
+        ]
 
     def regions(self, index: int) -> Regions:
         example = self.examples[index]

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+
+from scipy.cluster.hierarchy import DisjointSet
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.captioned import SplitOptions
@@ -16,12 +18,14 @@ def assign_splits(
     skipped: list[Skipped],
     notes: list[str],
     history: SplitHistory | None = None,
+    contents: Mapping[str, int] | None = None,
 ) -> dict[str, CaptionedImage]:
     """Keeps the files' own splits, and draws those that are missing and wanted from training.
 
     The `history` of a data set that was prepared before holds images in place, and is added to.
+    `contents` gives one label to the keys that are copies of one photo.
     """
-    history = history or SplitHistory()
+    history, contents = history or SplitHistory(), contents or {k: n for n, k in enumerate(images)}
     given = {image.split for image in images.values() if image.split}
     fractions = {"val": options.val_fraction, "test": options.test_fraction}
     if given:
@@ -35,11 +39,16 @@ def assign_splits(
         splits = {key: image.split for key, image in images.items() if image.split}
     else:
         splits = dict.fromkeys(images, "train")
-    groups = {key: images[key].group or key for key in splits if splits[key] == "train"}
+    for key in [key for key in splits if images[key].unchecked and splits[key] != "train"]:
+        skipped.append(Skipped("held-out image with unchecked captions", key, splits.pop(key)))
+    groups = _groups({key: images[key] for key in splits if splits[key] == "train"}, contents)
+    unchecked = {group for key, group in groups.items() if images[key].unchecked}
+    groups = {key: group for key, group in groups.items() if group not in unchecked}
     drawn = history.draw(groups, fractions, options.seed)
     splits |= drawn
     if names := " and ".join(split for split in fractions if split in drawn.values()):
         notes.append(f"The captions give no {names} split: made a seeded split by image (`seed`).")
+    notes += _copies(splits, contents, drawn)
     notes += _changes(history.splits, splits)
     if "val" not in splits.values():
         is_wanted = history.fractions.get("val", 0) != 0
@@ -47,6 +56,31 @@ def assign_splits(
         notes.append(f"With no val split, training cannot stop early. {remedy}.")
     history.splits |= splits
     return {key: dataclasses.replace(images[key], split=split) for key, split in splits.items()}
+
+
+def _groups(images: Mapping[str, CaptionedImage], contents: Mapping[str, int]) -> dict[str, str]:
+    """One name for the photos of a record and all their copies."""
+    names = {key: image.group or key for key, image in images.items()}
+    joined, firsts = DisjointSet(names.values()), dict[int, str]()
+    for key, name in sorted(names.items()):
+        joined.merge(firsts.setdefault(contents[key], name), name)
+    return {key: joined[name] for key, name in names.items()}
+
+
+def _copies(
+    splits: Mapping[str, str], contents: Mapping[str, int], drawn: Collection[str]
+) -> list[str]:
+    notes = []
+    if repeats := len(drawn) - len({contents[key] for key in drawn}):
+        notes.append(f"{repeats:,} images are copies of others, and each shares that one's split.")
+    trained = {contents[key] for key, split in splits.items() if split == "train"}
+    for name in ("val", "test"):
+        if count := sum(split == name and contents[k] in trained for k, split in splits.items()):
+            notes.append(
+                f"{count:,} {name} images are copies of training images. Your splits are kept, "
+                "and scores will also be given without those."
+            )
+    return notes
 
 
 def _changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

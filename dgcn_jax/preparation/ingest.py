@@ -10,7 +10,9 @@ from tqdm import tqdm
 
 from dgcn_jax.data.shards import ShardWriter
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.preparation.keeping import PhotoKeeper
 from dgcn_jax.readers.matching import FeatureIds, name_of
+from dgcn_jax.readers.photos import UnsupportedPhoto
 from dgcn_jax.records import CaptionedImage, ExtractorSpec, FeatureEntry, Regions, Skipped
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.storage.digests import digest
@@ -23,7 +25,11 @@ def _holds(shards: ShardWriter, key: str, stamp: str) -> bool:
 
 
 def extract_photos(
-    shards: ShardWriter, photos: Mapping[str, Path], spec: ExtractorSpec, skipped: list[Skipped]
+    shards: ShardWriter,
+    photos: Mapping[str, Path],
+    spec: ExtractorSpec,
+    keeper: PhotoKeeper,
+    skipped: list[Skipped],
 ) -> set[str]:
     """Extracts the photos that are new or changed, and returns the keys of all that are stored."""
     stamps = {}
@@ -36,12 +42,14 @@ def extract_photos(
     if missing:
         from dgcn_jax.pretrained.extractor import Extractor
 
-        results, done = Extractor(spec).extract(missing), len(stamps) - len(missing)
+        done = len(stamps) - len(missing)
+        results = Extractor(spec).extract(missing, lambda key, x: keeper.keep(key, stamps[key], x))
 
         def readable() -> Iterator[tuple[str, Regions]]:
             for key, result in tqdm(results, "Extracting", len(stamps), unit="photo", initial=done):
                 if isinstance(result, DgcnError):
-                    skipped.append(Skipped("unreadable photo", key, str(result)))
+                    kind = "unsupported" if isinstance(result, UnsupportedPhoto) else "unreadable"
+                    skipped.append(Skipped(f"{kind} photo", key, str(result)))
                     del stamps[key]
                 else:
                     yield key, result

@@ -2,15 +2,14 @@
 
 import contextlib
 import dataclasses
-import functools
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from dgcn_jax.data import photo_store
+from dgcn_jax.data.copies import BLANK, Pixels, Thumbnail, copy_labels, write_thumbnails
 from dgcn_jax.data.shards import Stored
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import holds_features, holds_sentences, stored_source, writing
@@ -22,20 +21,24 @@ from dgcn_jax.preparation.captioned import (
     without_wordless,
 )
 from dgcn_jax.preparation.ingest import extract_photos, import_features
+from dgcn_jax.preparation.keeping import PhotoKeeper
 from dgcn_jax.preparation.sentences import check_sentences, embedded, without_held_out
 from dgcn_jax.preparation.split_history import SplitHistory
 from dgcn_jax.preparation.summary import SKIPPED_FILE, Summary
-from dgcn_jax.pretrained.specs import RESNET_CROP, choose_spec
+from dgcn_jax.pretrained.specs import choose_spec
 from dgcn_jax.pretrained.weights import pinned
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside
 from dgcn_jax.readers.captions.sentences import read_sentences
 from dgcn_jax.readers.features.reading import read_features
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import match_photos, name_of
-from dgcn_jax.readers.photos import find_photos, open_photo
-from dgcn_jax.records import CaptionedImage, ImageId, Skipped
+from dgcn_jax.readers.photos import find_photos
+from dgcn_jax.records import CaptionedImage, Skipped
 from dgcn_jax.storage.cloud import mirrored
 from dgcn_jax.storage.files import write_csv
+
+_Contents = dict[str, tuple[str, Pixels]]
+"""Each key's digest of its features, and its thumbnail."""
 
 
 def prepare(
@@ -95,14 +98,14 @@ def prepare(
         history = SplitHistory.read(folder)
         writer = stack.enter_context(writing(folder, source))
         writer.shards.after_shard, known = publish, len(skipped)
-        stamps = {key: stored.stamp for key, stored in writer.shards.stored.items()}
+        keeper = PhotoKeeper(folder, source.extractor, keep_photos)
+        before = _contents(writer.shards.stored.values(), keeper.thumbnails)
         if source.extractor is None:
             sized = _with_sizes(captioned, {image: photos[k] for k, image in with_photo.items()})
             kept = import_features(writer.shards, entries, sized, feature_ids, skipped)
         else:
-            good = extract_photos(
-                writer.shards, {k: photos[k] for k in with_photo}, source.extractor, skipped
-            )
+            wanted = {key: photos[key] for key in with_photo}
+            good = extract_photos(writer.shards, wanted, source.extractor, keeper, skipped)
             kept = {key: with_photo[key] for key in good}
         if not kept:
             first = skipped[known]
@@ -111,17 +114,19 @@ def prepare(
         writer.shards.finish()
 
         notes: list[str] = []
-        if source.extractor:  # A photo's stamp is a hash of its file.
-            history.follow_content(stamps, {key: writer.shards.stored[key].stamp for key in kept})
-        kept = assign_splits(kept, splits, skipped, notes, history)
-        rows = [(image, writer.shards.stored[key]) for key, image in kept.items()]
+        stored = {key: writer.shards.stored[key] for key in sorted(kept)}
         by_id = {image.id: photos[key] for key, image in with_photo.items()}
-        copies = _copy_photos(rows, by_id, source, folder) if keep_photos else None
+        copies = keeper.complete({stored[k]: by_id[x.id] for k, x in kept.items() if x.id in by_id})
+        earlier, labels = _labelled(before, _contents(stored.values(), keeper.thumbnails))
+        history.follow_content(earlier, labels)
+        kept = assign_splits(kept, splits, skipped, notes, history, labels)
+        rows = [(image, stored[key]) for key, image in kept.items()]
         if holds_sentences(folder) and not texts:
             notes.append("Left out the sentences that it had. Give `sentences` again to keep them.")
         texts = without_held_out(texts, kept.values(), notes)
         writer.commit(rows, copies, embedded(texts, source) if texts else None)
         history.write(folder)
+        write_thumbnails(folder, keeper.thumbnails)
         write_csv(
             folder / SKIPPED_FILE,
             [("reason", "item", "detail"), *map(dataclasses.astuple, skipped)],
@@ -153,23 +158,18 @@ def _source(features: Sequence[Path], extractor: Mapping[str, Any], folder: Path
     return Source("photos", spec if is_settled else pinned(spec))
 
 
-def _copy_photos(
-    rows: Sequence[tuple[CaptionedImage, Stored]],
-    files: dict[ImageId, Path],
-    source: Source,
-    out: Path,
-) -> dict[str, str]:
-    """Returns the name of each key's copy. A ResNet's are large enough for it to be tuned on."""
-    spec, side = source.extractor, photo_store.SHORTER_SIDE
-    if spec and spec.name.startswith("resnet"):
-        side = max(side, round(spec.input_size / RESNET_CROP))
-    names, openers = {}, {}
-    for image, stored in rows:
-        if image.id in files:
-            name = names[stored.key] = photo_store.photo_name(stored.key, stored.stamp)
-            openers[name] = functools.partial(open_photo, files[image.id])
-    photo_store.keep_photos(out, openers, side)
-    return {key: name for key, name in names.items() if (out / name).exists()}
+def _contents(records: Iterable[Stored], thumbnails: Mapping[str, Thumbnail]) -> _Contents:
+    blank = Thumbnail("", BLANK)
+    return {one.key: (one.digest, thumbnails.get(one.key, blank).pixels) for one in records}
+
+
+def _labelled(before: _Contents, now: _Contents) -> tuple[dict[str, int], dict[str, int]]:
+    """The keys of both, with one label for all copies of a photo."""
+    gone = {k: image for k, image in before.items() if k not in now or now[k][0] != image[0]}
+    found = copy_labels([*gone.values(), *now.values()], start=len(gone)).tolist()
+    labels = dict(zip(now, found[len(gone) :], strict=True))
+    unchanged = {key: labels[key] for key in before if key not in gone}
+    return unchanged | dict(zip(gone, found, strict=False)), labels
 
 
 def _nothing_matches(what: str, captioned: Sequence[CaptionedImage], other: str) -> str:

@@ -49,15 +49,15 @@ class SplitHistory:
         stored = {"splits": self.splits, "seed": self.seed, "fractions": self.fractions}
         write_json(folder / FILE, with_checksum(stored), indent=0)
 
-    def follow_content(self, before: Mapping[str, str], now: Mapping[str, str]) -> None:
-        """A renamed or copied photo has the split of the original. Both give keys' stamps."""
+    def follow_content(self, before: Mapping[str, int], now: Mapping[str, int]) -> None:
+        """A renamed or copied photo has the split of the original. Both label keys by content."""
         # A name that has left follows its photo, which a new seed may have moved since.
         known = sorted(self.splits.keys() & before.keys(), key=lambda k: (k in self.current, k))
         by_content = {before[key]: self.splits[key] for key in known}
         self.splits |= {key: by_content[before[key]] for key in known if key not in self.current}
-        for key, stamp in now.items():
-            if stamp in by_content and (key not in self.splits or before.get(key) != stamp):
-                self.splits[key] = by_content[stamp]
+        for key, label in now.items():
+            if label in by_content and (key not in self.splits or before.get(key) != label):
+                self.splits[key] = by_content[label]
 
     def draw(self, groups: Mapping[str, str], asked: Fractions, seed: int | None) -> dict[str, str]:
         """Splits the keys of `groups`, and remembers how. What is None stays as it was.
@@ -84,12 +84,11 @@ class SplitHistory:
             self.seed, known = seed, {}
         self.fractions = fractions
 
-        # Where a group's keys differ, as when a new record joins two, new keys go to training.
+        # Where a group's keys differ, as when a new record joins two, all go to training.
         in_order = sorted(known, key=lambda key: (known[key] == "train", key))
         was = {groups[key]: known[key] for key in in_order}
         held = hold_out(set(groups.values()), fractions, self.seed or 0, was, resized)
-        now = {key: held.get(group, "train") for key, group in groups.items()}
-        return now | {key: split for key, split in known.items() if now[key] == was[groups[key]]}
+        return {key: held.get(group, "train") for key, group in groups.items()}
 
     def _fraction(self, split: str, earlier: Mapping[str, str]) -> float | None:
         """As it was recorded, or else as the images show it."""

@@ -17,13 +17,16 @@ from PIL import Image
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.networks import Found, load_network
 from dgcn_jax.pretrained.views import View
-from dgcn_jax.readers.photos import as_shown, open_photo
+from dgcn_jax.readers.photos import FULL_SIZE, as_shown, open_photo
 from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.runtime.chunks import chunks
 
 _CPU_BATCH, _ACCELERATOR_BATCH = (8, 2**20), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""
 _DECODERS = min(32, os.cpu_count() or 1)
+
+Photos = Iterable[tuple[str, Path | Image.Image]]
+OnDecoded = Callable[[str, Image.Image], None]
 
 
 @dataclasses.dataclass
@@ -57,11 +60,12 @@ class Extractor:
         self._forward = jax.jit(forward, out_shardings=self._by_photo) if compiles else forward
 
     def extract(
-        self, photos: Iterable[tuple[str, Path | Image.Image]]
+        self, photos: Photos, on_decoded: OnDecoded = lambda *_: None
     ) -> Iterator[tuple[str, Regions | DgcnError]]:
         """Each key with its regions, or with the reason why there are none, in the order given.
 
         A batch is handed over once the next is under way, so the device works meanwhile.
+        `on_decoded` is shown each key and photo, on the thread that decoded it.
         """
         queue: deque[_Job] = deque()
         waiting: dict[tuple[int, ...], list[_Job]] = {}
@@ -74,7 +78,7 @@ class Extractor:
                 else:
                     yield queue.popleft().key, state if isinstance(state, DgcnError) else state()
 
-        for job in self._decoded(photos):
+        for job in self._decoded(photos, on_decoded):
             queue.append(job)
             if isinstance(job.state, View):
                 shape = job.state.pixels.shape
@@ -84,12 +88,12 @@ class Extractor:
             yield from finished(keep=self._window - 1)
         yield from finished(keep=0)
 
-    def _decoded(self, photos: Iterable[tuple[str, Path | Image.Image]]) -> Iterator[_Job]:
+    def _decoded(self, photos: Photos, on_decoded: OnDecoded) -> Iterator[_Job]:
         ahead: deque[Future[_Job]] = deque()
         pool = ThreadPoolExecutor(_DECODERS, "decode")
         try:
             for key, photo in photos:
-                ahead.append(pool.submit(self._decode, key, photo))
+                ahead.append(pool.submit(self._decode, key, photo, on_decoded))
                 if isinstance(photo, Image.Image):
                     ahead[-1].result()  # Its owner may close or change it once we ask for the next.
                 if len(ahead) > self._window:
@@ -99,12 +103,16 @@ class Extractor:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _decode(self, key: str, photo: Path | Image.Image) -> _Job:
+    def _decode(self, key: str, photo: Path | Image.Image, on_decoded: OnDecoded) -> _Job:
         try:
-            shown = as_shown(photo, key) if isinstance(photo, Image.Image) else open_photo(photo)
+            if isinstance(photo, Image.Image):
+                shown = as_shown(photo, key)
+            else:
+                shown = open_photo(photo, self.spec.input_size)
         except DgcnError as error:
-            return _Job(key, DgcnError(*error.args))  # Its traceback would keep the pixels alive.
-        return _Job(key, self._view(shown))
+            return _Job(key, type(error)(*error.args))  # Its traceback would keep the pixels alive.
+        on_decoded(key, shown)
+        return _Job(key, self._view(shown).scaled_to(shown.info[FULL_SIZE]))
 
     def _full_batch(self, shape: tuple[int, ...]) -> int:
         photos, pixels = self._batch

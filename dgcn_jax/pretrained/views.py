@@ -22,6 +22,11 @@ class View:
     size: tuple[int, int]
     """The photo's width and height."""
 
+    def scaled_to(self, size: tuple[int, int]) -> "View":
+        """The same view of a photo that has another size."""
+        x1, y1, x2, y2 = self.area * np.tile(np.divide(size, self.size), 2)
+        return dataclasses.replace(self, area=(x1, y1, x2, y2), size=size)
+
 
 def squeezed(photo: Image.Image, side: int, resample: int) -> View:
     """The whole photo as a square."""

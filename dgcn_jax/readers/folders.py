@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.digests import digest
 
-_RAW = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
-UNSUPPORTED_SUFFIXES = (".jxl", ".jxr", ".exr", *_RAW)
+RAW_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
+UNSUPPORTED_SUFFIXES = (".jxl", ".jxr", ".exr", *RAW_SUFFIXES)
 """Of photos that we cannot decode. They are found all the same, so that they can be named."""
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
@@ -23,8 +23,9 @@ def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
         paths = [path for path in _walk(folder, frozenset()) if path.suffix.lower() in suffixes]
     except OSError as error:
         raise DgcnError(f"Cannot list the files in {error.filename}: {error.strerror}.") from error
-    developed = {path.with_suffix("") for path in paths if path.suffix.lower() not in _RAW}
-    paths = [p for p in paths if p.suffix.lower() not in _RAW or p.with_suffix("") not in developed]
+    raw = {path for path in paths if path.suffix.lower() in RAW_SUFFIXES}
+    developed = {path.with_suffix("") for path in paths if path not in raw}
+    paths = [path for path in paths if path not in raw or path.with_suffix("") not in developed]
     return dict(sorted((path.relative_to(folder).as_posix(), path) for path in paths))
 
 

@@ -1,6 +1,9 @@
 """Finding photos, and reading them as a viewer shows them."""
 
 import contextlib
+import functools
+import io
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -9,19 +12,24 @@ from typing import IO
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.folders import find_files
+from dgcn_jax.readers.folders import RAW_SUFFIXES, find_files
 from dgcn_jax.readers.names import PHOTO_FORMATS, PHOTO_SUFFIXES
 
 MAX_PIXELS = 256_000_000
 MAX_SIDE = 65_535
+FULL_SIZE = "dgcn_full_size"
+"""The key in a photo's `info` of its upright size before any reduced decoding."""
+_LEAST_DRAFT = 512
+_WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
 
 # Pillow refuses, from the header, at twice this setting and warns above it. Its default would turn
 # away the photos of 200-megapixel phones.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # It is the limit on profiles too.
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
@@ -36,24 +44,42 @@ _TURNS = {
 }
 
 
+class UnsupportedPhoto(DgcnError):
+    """A file that may be whole, in a format or a variant of one that we cannot decode."""
+
+
 def find_photos(folder: Path) -> dict[str, Path]:
     """Every photo below `folder`, sorted by its path below it. Links are followed."""
     return find_files(folder, PHOTO_SUFFIXES)
 
 
-def open_photo(path: Path) -> Image.Image:
-    """The photo in the file, upright and in RGB. The format is read from the content."""
-    with _reading(str(path)):
-        if Path(path).stat().st_size == 0:
+def open_photo(path: Path, side: int | None = None) -> Image.Image:
+    """The photo in the file, upright and in sRGB. The format is read from the content.
+
+    If it will be scaled to `side` pixels, a JPEG many times larger is decoded at a reduced size.
+    """
+    # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
+    with _reading(str(path)), Path(path).open("rb") as file:
+        if not file.peek(1):
             raise ValueError("the file is empty")
-        with Image.open(path, formats=list(PHOTO_FORMATS)) as image:
-            return _shown(image)
+        if Path(path).suffix.lower() in RAW_SUFFIXES:  # Pillow would give its small preview.
+            raise UnidentifiedImageError
+        return _decoded(file, side)
 
 
 def read_photo(file: IO[bytes], name: str) -> Image.Image:
     """The same from an open file, which stays open. `name` is for messages."""
-    with _reading(name), Image.open(file, formats=list(PHOTO_FORMATS)) as image:
-        return _shown(image)
+    with _reading(name):
+        return _decoded(file)
+
+
+def _decoded(file: IO[bytes], side: int | None = None) -> Image.Image:
+    try:
+        image = Image.open(file, formats=list(PHOTO_FORMATS))
+    except RuntimeError as error:  # How the AVIF decoder turns down what it cannot parse.
+        raise UnidentifiedImageError from error
+    with image:
+        return _shown(image, side)
 
 
 def from_pixels(pixels: np.ndarray, name: str) -> Image.Image:
@@ -75,10 +101,13 @@ def _reading(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
+        if isinstance(error, UnidentifiedImageError):
+            raise UnsupportedPhoto(
+                f"Cannot read the photo {name}: its format, or this variant of it, is unsupported.",
+                "Save it as JPEG or PNG.",
+            ) from error
         if isinstance(error, Image.DecompressionBombError):
             cause = f"it has more than {MAX_PIXELS:,} pixels; scale it down"
-        elif isinstance(error, UnidentifiedImageError):
-            cause = f"it is damaged, or is none of {', '.join(PHOTO_FORMATS)}"
         elif isinstance(error, AssertionError):  # How Pillow meets an image whose file is closed.
             cause = "its file was closed before it was loaded, or is damaged"
         else:
@@ -86,15 +115,21 @@ def _reading(name: str) -> Iterator[None]:
         raise DgcnError(f"Cannot read the photo {name}: {cause}.") from error
 
 
-def _shown(image: Image.Image) -> Image.Image:
+def _shown(image: Image.Image, side: int | None = None) -> Image.Image:
     if not 0 < min(image.size) <= max(image.size) <= MAX_SIDE:
         raise ValueError(
             f"it is {image.width} x {image.height}, and a side must have 1 to {MAX_SIDE:,} pixels"
         )
+    width, height = image.size
+    is_deep = image.mode[0] in "IF" or re.search(";16[BLN]", str(getattr(image, "tile", "")))
+    is_reduced = side and image.draft(None, (max(2 * side, _LEAST_DRAFT),) * 2)
     image.load()
-    turn = _turn(image)
-    shown = _rgb(image) if turn is None else _rgb(image).transpose(turn)
-    shown.info = {}  # Or a second pass would turn it again.
+    turn, shown = _turn(image), _srgb(_8_bit(image) if is_deep else image)
+    if turn is not None:
+        shown = shown.transpose(turn)
+    full = (height, width) if turn in [_TURNS[n] for n in (5, 6, 7, 8)] else (width, height)
+    # Without its EXIF data and profile, which a second pass would apply again.
+    shown.info = {FULL_SIZE: full if is_reduced else shown.size}
     return shown
 
 
@@ -106,14 +141,37 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips deep greys at 255, which leaves them white.
-        white = 1 if image.mode == "F" else 65_535
-        grey = np.nan_to_num(np.asarray(image, np.float32)).clip(0, white) * (255 / white)
-        image = Image.fromarray(grey.round().astype(np.uint8))
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    layer, page = image.convert("RGBA"), Image.new("RGB", image.size, "white")
-    page.paste(layer, mask=layer)
-    return page
+def _8_bit(image: Image.Image) -> Image.Image:
+    """Of deeper data, on the usual scale that it fits, or else from its darkest to its lightest."""
+    if image.mode[0] in "IF":
+        values = np.asarray(image, np.float32)
+    else:  # Of 16-bit colour, Pillow gives the upper bytes.
+        values = np.asarray(image.convert("RGB"), np.float32) * 257
+        if values.max() > _WHITES[-1] / 4:
+            return image
+    finite = values[np.isfinite(values)]
+    low, high = np.percentile(finite, [0.1, 99.9]) if finite.size else (0, 0)
+    usual = [(0, white) for white in _WHITES if low >= 0 and white / 4 < high <= white]
+    black, white = usual[0] if usual else (low, high) if low < high else (0, _WHITES[-1])
+    scaled = (np.nan_to_num(values, nan=black).clip(black, white) - black) / (white - black)
+    return Image.fromarray((scaled * 255).round().astype(np.uint8))
+
+
+def _srgb(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    if image.has_transparency_data:
+        layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    mode = image.mode if image.mode in ("L", "CMYK") else "RGB"
+    transform = _to_srgb(profile, mode) if isinstance(profile, bytes) else None
+    return transform.apply(image.convert(mode)) if transform else image.convert("RGB")
+
+
+@functools.lru_cache(8)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None if there is nothing to do. Like a viewer, this passes over a profile that is unfit."""
+    with contextlib.suppress(OSError, ImageCms.PyCMSError):
+        own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if not ImageCms.getProfileDescription(own).startswith("sRGB"):
+            return ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), mode, "RGB")
+    return None

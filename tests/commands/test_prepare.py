@@ -161,9 +161,9 @@ def test_edits_extract_only_what_changed(dgcn, tiny, picture, tmp_path, monkeypa
     )
     extracted, extract = [], extractor.Extractor.extract
 
-    def spy(self, wanted):
+    def spy(self, wanted, *rest):
         extracted.append([key for key, _ in wanted])
-        return extract(self, wanted)
+        return extract(self, wanted, *rest)
 
     def prepare(last_rows, *flags, **expect):
         table.write_text(rows + last_rows, encoding="utf-8")
@@ -278,7 +278,7 @@ def test_photos_may_come_with_their_captions(dgcn, tmp_path, monkeypatch):
         def __init__(self, spec):
             pass
 
-        def extract(self, photos):
+        def extract(self, photos, on_decoded):
             for key, path in photos:
                 mean = np.mean(open_photo(path), axis=(0, 1))
                 yield key, Regions(mean[None], size=(8, 8), embedding=mean)

@@ -79,4 +79,4 @@ def test_sentences_alone_train_a_model_that_photos_then_refine(dgcn, files, tmp_
 
 def test_sentences_need_the_embedding(dgcn, files):
     flags = "prepare", "--sentences=s.txt", "--out=data", "--extractor=siglip", *files
-    assert "matched to photos by siglip-pooled" in dgcn(*flags, fails=True).err
+    assert "matched to photos by SigLIP" in dgcn(*flags, fails=True).err

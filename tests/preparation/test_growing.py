@@ -137,13 +137,26 @@ def test_a_file_moves_the_images_that_it_names_and_a_drawn_split_stays():
     assert split(history, NAMES[:40]) == second
 
 
-def test_a_new_photo_joins_its_record_and_joined_records_stay_where_they_were():
+def test_a_new_photo_joins_its_record_and_joined_records_go_to_training():
     history = SplitHistory()
     first = split(history, NAMES[:30])
     (a, b, _), (c, *_) = ([n for n in first if first[n] == s] for s in ("val", "train"))
     groups = {a: "one", "x": "one", b: "two", c: "two", "y": "two"}
     second = split(history, [*first, "x", "y"], groups=groups)
-    assert second == first | {"x": "val", "y": "train"}
+    assert second == first | {"x": "val", "y": "train", b: "train"}
+
+
+def test_unchecked_captions_and_their_photos_copies_are_never_held_out():
+    history, skipped = SplitHistory(), []
+    first = split(history, NAMES[:30])
+    held = [name for name in first if first[name] != "train"]
+    images = {n: CaptionedImage(n, ("a",), unchecked=n in held[1:]) for n in NAMES[:30]}
+    contents = {name: n for n, name in enumerate(images)} | dict.fromkeys(held[:2], -1)
+    found = assign_splits(images, SplitOptions(), [], [], history, contents)
+    assert {image.split for image in found.values()} == {"train"}
+    images = {s: CaptionedImage(s, ("a",), split=s, unchecked=True) for s in ("train", "val")}
+    assert list(assign_splits(images, SplitOptions(), skipped, [])) == ["train"]
+    assert [entry.item for entry in skipped] == ["val"]
 
 
 @pytest.fixture
@@ -154,7 +167,7 @@ def prepare(dgcn, tmp_path, monkeypatch):
         def __init__(self, spec):
             pass
 
-        def extract(self, photos):
+        def extract(self, photos, on_decoded):
             for key, path in photos:
                 vector = np.array([path.stat().st_size, 1.0])
                 yield key, Regions(vector[None], size=(8, 8), embedding=vector)

@@ -220,6 +220,15 @@ def test_settings_that_the_checkpoint_cannot_meet_are_refused(tiny, name, fix):
         Extractor(make_spec(name, weights=tiny[name]))
 
 
+def test_a_jpeg_that_is_decoded_smaller_keeps_its_size_and_boxes(extractors, picture, tmp_path):
+    picture(1500, 1100).save(tmp_path / "a.jpg")
+    with Image.open(tmp_path / "a.jpg") as photo:
+        reduced, whole = (alone(extractors["resnet50"], x) for x in (tmp_path / "a.jpg", photo))
+    assert reduced.size == whole.size == (1500, 1100)
+    np.testing.assert_allclose(reduced.boxes, whole.boxes, atol=0.01)
+    assert np.linalg.norm(reduced.features - whole.features) < 0.02 * np.linalg.norm(whole.features)
+
+
 def test_a_missing_folder_is_refused(tmp_path):
     with pytest.raises(DgcnError, match="absent is not a folder. Give `weights`"):
         Extractor(make_spec("resnet50", weights=tmp_path / "absent"))

@@ -4,10 +4,18 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.photos import MAX_PIXELS, MAX_SIDE, as_shown, find_photos, open_photo
+from dgcn_jax.readers.photos import (
+    FULL_SIZE,
+    MAX_PIXELS,
+    MAX_SIDE,
+    UnsupportedPhoto,
+    as_shown,
+    find_photos,
+    open_photo,
+)
 
 
 def encoded(image, kind, **options):
@@ -110,7 +118,7 @@ def test_a_truncated_photo_is_refused(tmp_path, picture, kind):
     [
         (None, "No such file"),
         (b"", "is empty"),
-        (b"<html>Not found</html>", "none of JPEG"),
+        (b"<html>Not found</html>", "unsupported"),
         (png_claiming(16_000, MAX_PIXELS // 16_000 + 1), f"more than {MAX_PIXELS:,} pixels"),
         (png_claiming(16_320, 12_240), "truncated"),  # A phone's 200 megapixels are not too many.
         (png_claiming(1, MAX_SIDE + 1), f"{MAX_SIDE:,} pixels"),
@@ -133,3 +141,101 @@ def test_a_phones_heic_is_upright(tmp_path, orientation):
     photo = open_photo(tmp_path / "a.HEIC")
     assert photo.size == ((64, 32) if orientation == 1 else (32, 64))
     np.testing.assert_allclose(photo.getpixel((24, 8)), (255, 0, 0), atol=8)
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK"])
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_a_turned_tiff_in_one_strip_is_upright(tmp_path, picture, mode, orientation):
+    stored, exif = picture(30, 20).convert(mode), Image.Exif()
+    exif[0x0112] = orientation
+    stored.save(tmp_path / "a.tif", exif=exif)
+    stored.info["exif"] = exif.tobytes()
+    upright = ImageOps.exif_transpose(stored).convert("RGB")
+    np.testing.assert_array_equal(open_photo(tmp_path / "a.tif"), upright)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "black", "white", "kind"),
+    [
+        ("u2", 0, 1023, "PNG"),
+        ("u2", 0, 4095, "PNG"),
+        ("u2", 7000, 7600, "TIFF"),
+        ("f4", 0, 255, "TIFF"),
+        ("f4", -1, 1.02, "TIFF"),
+        ("i4", 0, 255, "TIFF"),
+        ("i4", -(2**30), 2**30, "TIFF"),
+    ],
+)
+def test_deep_greys_show_the_picture_on_any_scale(tmp_path, dtype, black, white, kind):
+    ramp = np.linspace(0, 1, 256).reshape(16, 16)
+    Image.fromarray((black + ramp * (white - black)).astype(dtype)).save(tmp_path / "a", kind)
+    np.testing.assert_allclose(open_photo(tmp_path / "a").convert("L"), ramp * 255, atol=2)
+
+
+@pytest.mark.parametrize(("white", "error"), [(4095, 17), (65535, 1)])
+def test_deep_colour_shows_the_picture(tmp_path, white, error):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    ramp = np.linspace(0, 1, 300).reshape(1, 100, 3)
+    header = b"IHDR" + struct.pack(">IIBBBBB", 100, 1, 16, 2, 0, 0, 0)
+    row = b"IDAT" + zlib.compress(b"\0" + (ramp * white).astype(">u2").tobytes())
+    (tmp_path / "a").write_bytes(
+        b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, row, b"IEND")))
+    )
+    np.testing.assert_allclose(open_photo(tmp_path / "a"), ramp * 255, atol=error)
+
+
+def srgb_profile():
+    return ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("RGB", "JPEG"), ("RGBA", "PNG"), ("P", "PNG")])
+def test_a_colour_profile_is_applied_once(tmp_path, mode, kind):
+    swapped = srgb_profile().replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ")
+    swapped = swapped.replace(b"?XYZ", b"bXYZ").replace("sRGB".encode("utf-16-be"), b"\0x" * 4)
+    for profile, shown in ((swapped, (30, 90, 200)), (b"damaged", (200, 90, 30))):
+        Image.new(mode, (8, 8), (200, 90, 30)).save(tmp_path / "a", kind, icc_profile=profile)
+        photo = as_shown(open_photo(tmp_path / "a"), "a")
+        np.testing.assert_allclose(photo.getpixel((3, 3)), shown, atol=3)
+
+
+def test_a_png_with_a_large_profile_and_text_is_read(tmp_path, picture):
+    text = PngImagePlugin.PngInfo()
+    text.add_text("workflow", "x" * 2**21, zip=True)
+    picture(30, 20).save(
+        tmp_path / "a.png", pnginfo=text, icc_profile=srgb_profile() + bytes(2**21)
+    )
+    np.testing.assert_array_equal(open_photo(tmp_path / "a.png"), picture(30, 20))
+
+
+def test_other_formats_are_read_or_named_as_unsupported(tmp_path, picture):
+    picture(30, 20).save(tmp_path / "a.jp2")
+    tiff = encoded(picture(30, 20), "TIFF")
+    compression = struct.pack("<HHI", 259, 3, 1)
+    unsupported = {
+        "b.jxl": b"\xff\x0a" + bytes(40),
+        "c.nef": tiff,
+        "d.tif": tiff.replace(compression + b"\1\0", compression + struct.pack("<H", 50002)),
+        "e.avif": encoded(picture(30, 20), "AVIF").replace(b"av01", b"av02"),
+    }
+    for name, content in (unsupported | {"a.nef": tiff}).items():
+        (tmp_path / name).write_bytes(content)
+    assert list(find_photos(tmp_path)) == ["a.jp2", *unsupported]
+    np.testing.assert_array_equal(open_photo(tmp_path / "a.jp2"), picture(30, 20))
+    for name in unsupported:
+        with pytest.raises(UnsupportedPhoto, match=f"{name}: its format.*is unsupported"):
+            open_photo(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("size", "decoded"), [((1400, 1023), (1023, 1400)), ((1400, 1024), (512, 700))]
+)
+def test_only_a_large_jpeg_is_decoded_smaller(tmp_path, picture, size, decoded):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture(*size).save(tmp_path / "a.jpg", exif=exif)
+    photo = open_photo(tmp_path / "a.jpg", side=224)
+    assert (photo.size, photo.info[FULL_SIZE]) == (decoded, size[::-1])

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
@@ -62,6 +63,21 @@ def test_a_data_set_holds_its_embeddings_and_sentences(unpacked):
     assert [len(dataset.split(name)) for name in ("train", "val", "test")] == [16, 2, 2]
     assert dataset.regions(7).embedding.shape == (16,)
     assert (dataset.sentences.texts, dataset.sentences.vectors.shape) == (SENTENCES, (40, 16))
+
+
+def test_a_data_set_is_prepared_again_as_it_was_and_then_grows(dgcn, unpacked):
+    before = Dataset(Path("data"))
+    flags = "prepare", "--captions=c.csv", "--images=photos", "--out=data", "--sentences=s.txt"
+    dgcn(*flags, "--weights=siglip")
+    again = Dataset(Path("data"))
+    assert (again.fingerprint, again.examples) == (before.fingerprint, before.examples)
+    held = before.examples[before.split("val")[0]]
+    with Image.open(f"photos/{held.key}") as photo:
+        photo.resize((45, 30)).save("photos/small.jpg")
+    Path("c.csv").write_text(Path("c.csv").read_text() + "\nsmall.jpg,The w1.")
+    dgcn(*flags)
+    grown = Dataset(Path("data"))
+    assert (grown.examples[:-1], grown.examples[-1].split) == (before.examples, "val")
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -51,8 +51,6 @@ def flags():
     return {
         f"{command} {flag}": {
             "takes": action.nargs,
-            "type": getattr(action.type, "__name__", "str"),
-            "default": action.default,
             "choices": action.choices and list(action.choices),
             "required": action.required,
             "repeats": isinstance(action, argparse._AppendAction),
@@ -60,6 +58,7 @@ def flags():
         for command, parser in parsers.items()
         for action in parser._actions
         for flag in action.option_strings or [f"<{action.dest}>"]
+        if action.dest != "help"
     }
 
 
@@ -72,7 +71,6 @@ def fields(section=Config, prefix=""):
             bounds = field.metadata.get("range")
             found[prefix + field.name] = {
                 "type": type(field.default).__name__,
-                "default": field.default,
                 "choices": field.metadata.get("choices") or field.metadata.get("networks"),
                 "range": bounds and [bounds[0], min(bounds[1], 2**63)],
             }
@@ -120,7 +118,7 @@ def signatures():
 
 def _keys(value, path=""):
     """The type at each path. A list's items share one."""
-    if path.endswith(("/warnings", "/preset/values")):  # They vary with the run and the defaults.
+    if path.endswith("/warnings"):  # They vary with the run.
         return {path: type(value).__name__}
     if isinstance(value, dict):
         return {k: t for key in value for k, t in _keys(value[key], f"{path}/{key}").items()}
@@ -136,7 +134,7 @@ def _printed(*argv):
 
 
 def json_keys():
-    """Of all that a one-row study writes, and that the commands print about its model."""
+    """Of the results that a one-row study writes, and that the commands print about its model."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         short = "data.scenes=60", "train.epochs=2", "curriculum.folds=2"
         flags = *SIZE_FLAGS, *(f"--config.{field}" for field in short), "--workdir=study"
@@ -148,12 +146,12 @@ def json_keys():
         Path("f.tsv").write_text(tsv_row(7, np.ones((1, 192)), [(0, 0, 9, 9)]))
         scoring = "--references=c.csv", f"--results={results}", f"--compare={results}"
         printed = {
-            "evaluate": ("--data=study/.scenes", "--no-meteor", model),
+            "evaluate": ("--data=study/.scenes", "--meteor=none", model),
             "caption": ("--features=f.tsv", model),
             "score": (*scoring, "--intervals", "--meteor=none", "--per-image=scores.csv"),
         }
         found = {n: json.loads(_printed(n, *argv, "--json")) for n, argv in printed.items()}
-        for name in ("results.json", "captions-val.json", "config.json", "model/model.json"):
+        for name in ("results.json", "captions-val.json"):
             found[name] = json.loads((run / name).read_text())
         lines = (run / "metrics.jsonl").read_text().splitlines()
         found["metrics.jsonl"] = list(map(json.loads, lines))

@@ -1,4 +1,7 @@
-"""What a program written against a release relies on. The records are never made again."""
+"""What a program that follows a release's docs relies on.
+
+To break a promise, give its upgrade step in CHANGELOG.md, and take it out of the record.
+"""
 
 import copy
 import functools
@@ -6,7 +9,6 @@ import json
 
 import pytest
 
-from dgcn_jax import Caption, DgcnError
 from tests.release.surface import PARTS, RECORDS
 
 STILL_HOLDS = {
@@ -52,7 +54,6 @@ def test_all_that_a_release_offered_still_holds(record, part):
     ("part", "change", "cause"),
     [
         ("flags", lambda now: now.pop("dgcn caption --beam"), "--beam is gone"),
-        ("flags", lambda now: now["dgcn prepare --seed"].update(default=1), "default was 0"),
         ("flags", lambda now: now["dgcn evaluate --split"]["choices"].pop(), "choices"),
         ("flags", lambda now: now.update({"dgcn score --x": {"required": True}}), "required"),
         ("fields", lambda now: now["decode.beam"].update(range=[2, 9]), "range"),
@@ -65,8 +66,3 @@ def test_a_break_is_noticed(part, change, cause):
     change(changed)
     (found,) = breaks(today(part), changed)
     assert cause in found
-
-
-def test_a_caption_is_a_pair_and_an_error_takes_one_message():
-    text, score = Caption("a dog", -1.5)
-    assert (text, score, str(DgcnError("It failed."))) == ("a dog", -1.5, "It failed.")

@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import Regions
+from dgcn_jax.runtime.telemetry import disable_telemetry
 
 if TYPE_CHECKING:
-    from dgcn_jax.api.captioner import Caption, Captioner
+    from dgcn_jax.api.captioner import Captioner
     from dgcn_jax.api.steps import compare, evaluate, prepare, score, train
-    from dgcn_jax.captioning.description import Description
+    from dgcn_jax.captioning.description import Caption, Description
     from dgcn_jax.data.scenes import make_scene
     from dgcn_jax.experiment.tables import Comparison
+
+disable_telemetry()
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,7 +32,7 @@ __all__ = [
     "train",
 ]
 _MODULES = {
-    "Caption": "api.captioner",
+    "Caption": "captioning.description",
     "Captioner": "api.captioner",
     "Comparison": "experiment.tables",
     "Description": "captioning.description",

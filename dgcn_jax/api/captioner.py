@@ -1,18 +1,14 @@
 """A trained model, for use from Python."""
 
-import collections
 import copy
-import functools
-import itertools
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
 from tqdm import tqdm
 
 from dgcn_jax.api.images import (
-    UNNAMED,
     Input,
     Photo,
     as_features,
@@ -23,36 +19,17 @@ from dgcn_jax.api.images import (
 )
 from dgcn_jax.api.locations import locations
 from dgcn_jax.captioning.captioner import RegionCaptioner
-from dgcn_jax.captioning.description import Description, check_count
+from dgcn_jax.captioning.description import Caption, Description, check_count
 from dgcn_jax.captioning.explanation import explain
 from dgcn_jax.captioning.loading import AnyCaptioner, load, with_attention
+from dgcn_jax.captioning.loop import Given, PhotoReader, describe_all
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.pretrained.extractor import Extractor
-from dgcn_jax.records import Regions
 from dgcn_jax.storage.files import user_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 T = TypeVar("T")
-
-
-class _Scored(NamedTuple):
-    text: str
-    score: float
-    """The log-probability, over the length to the power of the length penalty."""
-
-
-class Caption(_Scored):
-    """Unpacks as `text, score`."""
-
-    finished: bool = True
-    """False if the caption ran into the model's limit on words."""
-
-    def __new__(cls, text: str, score: float, finished: bool = True) -> Self:
-        caption = super().__new__(cls, text, score)
-        caption.finished = finished
-        return caption
 
 
 class Controls(TypedDict, total=False):
@@ -84,8 +61,8 @@ class Captioner:
     """Make one with `Captioner.load`."""
 
     def __init__(self, captioner: AnyCaptioner, weights: str | os.PathLike[str] | None) -> None:
-        self._captioner, self._weights = captioner, user_path(weights) if weights else None
-        self._extractor = functools.cache(lambda: Extractor(captioner.extractor(self._weights)))
+        self._captioner = captioner
+        self._reader = PhotoReader(captioner, user_path(weights) if weights else None)
 
     @classmethod
     def load(
@@ -117,8 +94,7 @@ class Captioner:
         return other
 
     def caption(self, image: Input) -> str:
-        ((_, one),) = self._captioner.describe([(0, self._one(image))])
-        return one.caption
+        return self._one(image)[1].caption
 
     def caption_all(self, images: Iterable[Input]) -> list[str]:
         """In batches, which is faster than one at a time."""
@@ -138,30 +114,21 @@ class Captioner:
         if is_one_image(images) or not _is_iterable(images):
             raise DgcnError("Give a list of images. For one, call caption.")
         check_count(n)
-        return self._stream(images, n, progress)
-
-    def _stream(
-        self, images: Iterable[Input], n: int, progress: bool
-    ) -> Iterator[Description | DgcnError]:
-        failed: dict[int, DgcnError] = {}
-
-        def in_order() -> Iterator[Description | DgcnError]:
-            done = 0
-            for index, one in self._captioner.describe(self._regions(images, failed), n):
-                yield from map(named, range(done, index))
-                yield one
-                done = index + 1
-            yield from map(named, sorted(failed))
-
-        def named(index: int) -> DgcnError:
-            return DgcnError(f"Image {index}:", *failed.pop(index).args)
-
         total = operator.length_hint(images) or None
-        yield from tqdm(in_order(), "Captioning", total, unit="image", disable=not progress)
+        results = describe_all(
+            self._captioner, self._reader, enumerate(map(self._given, images)), n
+        )
+        return (
+            DgcnError(f"Image {index}:", *one.args) if isinstance(one, DgcnError) else one
+            for index, _, one in tqdm(
+                results, "Captioning", total, unit="image", disable=not progress
+            )
+        )
 
     def best(self, image: Input, n: int = 5) -> list[Caption]:
-        """`n` captions from a beam that is at least `n` wide: best first, unfinished last."""
-        return [Caption(*one) for one in self._captioner.n_best(self._one(image), n)]
+        """Up to `n` different captions, as this captioner's search ranks them."""
+        check_count(n)
+        return list(self._one(image, n)[1].ranked)
 
     def explain(self, image: Input, *, photo: Photo | None = None) -> "Figure":
         """A panel for each word of the caption, lit where the model looked.
@@ -174,60 +141,28 @@ class Captioner:
         if is_features(image):
             shown = None if photo is None else as_picture(photo)
         else:
-            image = shown = as_picture(image)  # Once, since a file may not be read twice.
-        regions = self._one(image)
-        ((_, caption),) = self._captioner.describe([(0, regions)])
-        (explanation,) = explain(captioner, [regions], [caption.caption])
+            image = as_photo(image)  # Once, since an open file may not be read twice.
+            shown = as_picture(image)
+        regions, one = self._one(image)
+        (explanation,) = explain(captioner, [regions], [one.caption])
         return attention_figure(explanation, shown)
 
-    def _one(self, image: Input) -> Regions:
-        failed: dict[int, DgcnError] = {}
-        for _, regions in self._regions([image], failed):
-            return regions
-        raise failed[0]
+    def _one(self, image: Input, n: int = 1) -> tuple[Any, Description]:
+        """What the model saw of it, and what it wrote."""
+        ((_, seen, one),) = describe_all(
+            self._captioner, self._reader, [(0, self._given(image))], n
+        )
+        return seen, _raising(one)
 
-    def _regions(
-        self, images: Iterable[Input], failed: dict[int, DgcnError]
-    ) -> Iterator[tuple[int, Regions]]:
-        """The good images, with their indices. Why the others are bad goes into `failed`."""
-
-        def good(pairs: Iterable[tuple[int, Any]], convert: Callable) -> Iterator[tuple[int, Any]]:
-            for index, given in pairs:
-                try:
-                    converted = convert(given)
-                except DgcnError as error:
-                    failed[index] = DgcnError(*error.args)  # Its traceback would keep the pixels.
-                else:
-                    yield index, converted
-
-        for are_features, group in itertools.groupby(
-            enumerate(images), lambda x: is_features(x[1])
-        ):
-            if are_features:
-                yield from good(group, self._checked)
-            else:
-                yield from good(self._extracted(good(group, as_photo)), _raising)
-
-    def _checked(self, features: Any) -> Regions:
+    def _given(self, image: Input) -> Given:
         own = self._captioner
-        width = own.model.feature_width if isinstance(own, RegionCaptioner) else None
-        return own.check(as_features(features, width))
-
-    def _extracted(
-        self, photos: Iterator[tuple[int, Any]]
-    ) -> Iterator[tuple[int, Regions | DgcnError]]:
-        """The extractor is loaded only once there is a photo for it."""
-        if (first := next(photos, None)) is None:
-            return
-        indices: collections.deque[int] = collections.deque()
-
-        def named() -> Iterator[tuple[str, Any]]:
-            for index, photo in itertools.chain([first], photos):
-                indices.append(index)
-                yield UNNAMED, photo
-
-        for _, found in self._extractor().extract(named()):
-            yield indices.popleft(), found
+        try:
+            if not is_features(image):
+                return as_photo(image)
+            width = own.model.feature_width if isinstance(own, RegionCaptioner) else None
+            return own.check(as_features(image, width))
+        except DgcnError as error:
+            return DgcnError(*error.args)  # Its traceback would keep the pixels.
 
 
 def _raising(result: T | DgcnError) -> T:

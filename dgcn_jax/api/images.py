@@ -4,11 +4,12 @@ import dataclasses
 import io
 import os
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeGuard
 
 import numpy as np
 from PIL import Image
 
+from dgcn_jax.captioning.loop import UNNAMED
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.features.region_checks import checked_regions
 from dgcn_jax.readers.photos import as_shown, from_pixels, open_photo, read_photo
@@ -22,7 +23,6 @@ Photo = (
 Input = Photo | Regions
 """A photo, or features: any other array of [regions, width], or `Regions`."""
 
-UNNAMED = "that was given"
 _PIXELS = "a height x width x 3 array of uint8"
 
 
@@ -30,7 +30,7 @@ def _is_pixels(given: Any) -> bool:
     return isinstance(given, np.ndarray) and given.dtype == np.uint8 and given.shape[2:] == (3,)
 
 
-def is_features(given: Any) -> bool:
+def is_features(given: Any) -> TypeGuard[Regions | np.ndarray]:
     return isinstance(given, Regions | np.ndarray) and not _is_pixels(given)
 
 

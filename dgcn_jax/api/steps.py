@@ -48,6 +48,7 @@ def prepare(
     val_captions: Location | Sequence[Location] = (),
     test_captions: Location | Sequence[Location] = (),
     seed: int | None = None,
+    train_on_unchecked: bool = False,
 ) -> str:
     """Writes or updates the data set `out`, and returns its summary.
 
@@ -81,7 +82,7 @@ def prepare(
         extractor={"name": extractor, **settings},
         caption_options=CaptionOptions(encoding, *columns, parts, photo_lists),
         sentences=_paths(sentences),
-        splits=SplitOptions(*held_out, val_fraction, test_fraction, seed),
+        splits=SplitOptions(*held_out, val_fraction, test_fraction, seed, train_on_unchecked),
         keep_photos=not no_photos,
     )
     return str(summary)
@@ -126,8 +127,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores a model on a split of a data set, by default `test` if there is one.
 
-    Returns what `dgcn evaluate --details` prints and, as "per_image", a record for each image,
-    the worst first. For another search than the model's own, give a `Captioner`.
+    Returns the scores with their intervals, checks and warnings and, as "per_image", a record for
+    each image, the worst first. For another search than the model's own, give a `Captioner`.
     """
     from dgcn_jax.api.captioner import Captioner
     from dgcn_jax.evaluation.assessment import assess

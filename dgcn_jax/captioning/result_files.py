@@ -1,167 +1,158 @@
-"""`dgcn caption --output`: a file that grows by a line for each image, and is never rewritten.
-
-A file is taken for ours if it is laid out as ours are, so a rerun keeps a user's corrections.
-"""
+"""A file of captions that people correct and reruns add to. It is replaced whole, so never cut."""
 
 import codecs
 import contextlib
-import csv
-import fcntl
-import json
 import logging
-import os
-from collections.abc import Iterable, Iterator
+import re
+import shutil
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from dgcn_jax.captioning.description import Description
+from dgcn_jax.captioning.new_images import Namesakes, NewImage
+from dgcn_jax.captioning.result_layouts import CocoList, Csv, JsonLines, Row, as_record, row_name
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.authorship import NO_MARK, Mark
 from dgcn_jax.records import ImageId
-from dgcn_jax.storage.files import csv_text
+from dgcn_jax.storage.files import locked, replacing
 
 log = logging.getLogger(__name__)
 
-_FIELDS = ("caption", "confidence", "finished", "unfamiliar")
-_LONGEST_LINE = 2**24
-
-
-def as_record(id_key: str, image_id: ImageId, one: Description) -> dict[str, Any]:
-    values = one.caption, round(one.confidence, 4), one.finished, one.unfamiliar
-    fields = dict(zip(_FIELDS, values, strict=True))
-    return {id_key: image_id, **fields, "alternatives": list(one.alternatives)}
-
-
-class _JsonLines:
-    head, joint, tail, id_key = "", "", "", "image"
-
-    def line(self, image_id: ImageId, one: Description) -> str:
-        return json.dumps(as_record(self.id_key, image_id, one), ensure_ascii=False) + "\n"
-
-    def name(self, image_id: ImageId) -> str:
-        return str(image_id)
-
-    def names(self, lines: Iterable[str]) -> Iterator[str]:
-        """Raises ValueError at a line that we would not have written."""
-        for line in filter(str.strip, lines):
-            record = json.loads(line.removeprefix(self.joint))
-            if not isinstance(record, dict) or not record.keys() >= {self.id_key, *_FIELDS}:
-                raise ValueError(line)
-            yield str(record[self.id_key])
-
-
-class _Coco(_JsonLines):
-    """Valid JSON after every image, since each takes the place of the closing bracket."""
-
-    head, joint, tail, id_key = "[\n", ",", "]\n", "image_id"
-
-
-class _Csv:
-    joint = tail = ""
-
-    def __init__(self, count: int) -> None:
-        self._columns = ["image", *_FIELDS, *(f"alternative_{n}" for n in range(1, count))]
-        self.head = "\ufeff" + csv_text([self._columns])  # Excel reads UTF-8 only with the mark.
-
-    def line(self, image_id: ImageId, one: Description) -> str:
-        *cells, others = as_record("image", image_id, one).values()
-        return csv_text([[*cells, *others, *[""] * len(self._columns)][: len(self._columns)]])
-
-    def name(self, image_id: ImageId) -> str:
-        """As the file has it, guarded against spreadsheets."""
-        return next(csv.reader([csv_text([[image_id]])]))[0]
-
-    def names(self, lines: Iterable[str]) -> Iterator[str]:
-        for row in filter(any, csv.reader(lines, strict=True)):
-            if len(row) != len(self._columns):
-                raise ValueError(row)
-            yield row[0]
+SAVING_SHARE = 0.05
+"""Of the run's time. A small file is saved after each caption, and a large one less often."""
 
 
 class ResultFile:
-    def __init__(self, path: Path, file: BinaryIO, layout: _JsonLines | _Csv) -> None:
-        self._path, self._file, self._layout = path, file, layout
-        self._names: set[str] = set()
-        self._end, self._missing = 0, layout.head
-        """Where the next line goes, and what must be written before it."""
+    def __init__(
+        self, path: Path, layout: JsonLines | Csv, photos: Sequence[NewImage], overwrite: bool
+    ) -> None:
+        self._path, self._layout, self._overwrite = path, layout, overwrite
+        self._namesakes = Namesakes(photos, lambda photo: self._mark_at(photo.id))
+        self._before: dict[str, list[Row]] = {}
+        self._cut = ""
+        for row in self._read():
+            self._before.setdefault(row.name, []).append(row)
+        if self._cut:
+            log.warning(f"The last line of {path} is cut short, and is redone: {self._cut:.400}")
+        self._current: set[Row] = set()
+        """What `overwrite` leaves: just what it would write again. So a stopped run goes on."""
+        self._new: dict[str, dict[str, Any]] = {}
+        self._clears, self._began, self._saving = overwrite, time.monotonic(), 0.0
 
-    def resume(self) -> None:
-        """Reads the images that are done. Nothing is changed until the next is added."""
-        layout, first = self._layout, self._layout.head.lstrip("\ufeff").strip()
-        lines = self._whole_lines()
+    def _read(self) -> list[Row]:
+        content = self._path.read_bytes() if self._path.exists() else b""
         try:
-            if first and next(lines, first).lstrip("\ufeff").strip() != first:
-                raise ValueError(first)
-            self._names = set(layout.names(lines))
-        except (ValueError, csv.Error, RecursionError):
+            return self._rows(codecs.getincrementaldecoder("utf-8-sig")().decode(content))
+        except (ValueError, TypeError, RecursionError) as error:
+            if self._overwrite:
+                return self._layout.read("")
+            cause = "it is not saved as UTF-8" if isinstance(error, UnicodeError) else error
             raise DgcnError(
-                f"{self._path} exists, and is not as `dgcn caption` writes it with this --n-best. "
-                "Give another --output, or --overwrite to replace it."
+                f"Cannot add to {self._path}: {cause}. Correct it, give another `output`, or give "
+                "`overwrite` to replace it."
             ) from None
 
-    def _whole_lines(self) -> Iterator[str]:
-        layout = self._layout
-        while raw := self._file.readline(_LONGEST_LINE):
-            line = codecs.getincrementaldecoder("utf-8")().decode(raw)
-            if layout.tail and self._end and line.strip() == layout.tail.strip():
-                if self._file.read(_LONGEST_LINE).strip():
-                    raise ValueError(line)
-                return
-            if not line.endswith("\n") and self._end and not self._is_whole(line):
-                if self._file.read(1):
-                    raise ValueError(line)
-                log.warning(
-                    f"The last line of {self._path} is cut short, and is redone: {line:.400}"
-                )
-                return
-            self._end, self._missing = self._file.tell(), "" if line.endswith("\n") else "\n"
-            yield line
+    def _rows(self, text: str) -> list[Row]:
+        try:
+            return self._layout.read(text if text.strip() else "")
+        except ValueError:
+            whole, _, self._cut = text.rpartition("\n")
+            if not (whole and self._layout.is_open(self._cut)):
+                raise
+            return self._layout.read(whole + "\n")
 
-    def _is_whole(self, line: str) -> bool:
-        with contextlib.suppress(ValueError, csv.Error):
-            return bool(list(self._layout.names([line])))
+    def _mark_at(self, image_id: ImageId) -> Mark:
+        rows = self._before.get(row_name(image_id), ())
+        return next((row.mark for row in rows if row.mark.text), NO_MARK)
+
+    def _id(self, image: NewImage) -> ImageId:
+        is_taken = self._namesakes.is_of_another
+        free = (one for one in image.ids() if not is_taken(self._mark_at(one), image))
+        return image.id if self._overwrite else next(free, image.id)
+
+    def has(self, image: NewImage) -> bool:
+        rows = self._before.get(row_name(self._id(image)), [])
+        done = [row for row in rows if image.is_done_by(row.mark, row.is_ours, self._overwrite)]
+        if self._overwrite:
+            self._current.update(done)
+            return bool(done) and self._clears
+        return bool(rows) and done == rows and not _may_be_cut(rows[-1])
+
+    def add(self, image: NewImage, one: Description, model_input: object = None) -> None:
+        image_id = self._id(image)
+        self._new[row_name(image_id)] = as_record(self._layout.id_key, image_id, one, image.mark)
+        if self._saving <= SAVING_SHARE * (time.monotonic() - self._began):
+            self.save()
+
+    def save(self) -> None:
+        """Reads the file again, since a person may have corrected it meanwhile."""
+        if not (self._new or (self._clears and self._current)):
+            return
+        began, rows = time.monotonic(), self._read()
+        if self._clears:
+            rows = [row for row in rows if row in self._current] or self._layout.read("")
+        text = self._layout.text(self._merged(rows))
+        with replacing(self._path.resolve()) as scratch:
+            scratch.write_bytes(text.encode(errors="backslashreplace"))
+            if self._path.exists():
+                shutil.copymode(self._path, scratch)
+        self._new, self._clears = {}, False
+        self._saving += time.monotonic() - began
+
+    def _merged(self, rows: list[Row]) -> list[str]:
+        """A row that may be cut stays last and open until its image shows what it is."""
+        line, new, last = self._layout.line, self._new, []
+        if rows and _may_be_cut(rows[-1]):
+            if any(_is_cut(rows[-1], line(record)) for record in new.values()):
+                rows.pop()
+            elif rows[-1].name not in new:
+                last = [rows.pop().raw]
+        lines = [
+            line(new[row.name], row) if row.name in new and row.is_ours else _ended(row.raw)
+            for row in rows
+        ]
+        known = {row.name for row in rows}
+        return lines + [line(record) for name, record in new.items() if name not in known] + last
+
+
+def _ended(raw: str) -> str:
+    return raw if raw.endswith(("\n", "\r")) else raw + "\n"
+
+
+def _may_be_cut(row: Row) -> bool:
+    return row.raw != _ended(row.raw) and not row.mark.text
+
+
+def _is_cut(row: Row, whole: str) -> bool:
+    """Whether `row` is a start of the `whole` line that no person would have left.
+
+    A person may drop a caption's last words, or the cells after it, or the mark.
+    """
+    rest = whole.removeprefix(row.raw)
+    if rest == whole or rest.startswith("dgcn-"):
         return False
-
-    def has(self, image_id: ImageId) -> bool:
-        return self._layout.name(image_id) in self._names
-
-    def add(self, image_id: ImageId, one: Description) -> None:
-        joint = self._layout.joint if self._names else ""
-        self._append(joint + self._layout.line(image_id, one))
-        self._names.add(self._layout.name(image_id))
-
-    def finish(self) -> None:
-        """Mends the end of a file that was cut off after its last image."""
-        if self._names:
-            self._append("")
-        os.fsync(self._file.fileno())
-
-    def _append(self, text: str) -> None:
-        new = (self._missing + text).encode(errors="backslashreplace")
-        self._file.seek(self._end)
-        self._file.write(new + self._layout.tail.encode())
-        self._file.truncate()  # Which flushes too.
-        self._end, self._missing = self._end + len(new), ""
+    ends_in_caption = row.caption and row.raw.rstrip('"').endswith(row.caption.rstrip())
+    return not ends_in_caption or bool(re.match("[A-Za-z]", rest))
 
 
 @contextlib.contextmanager
-def result_file(path: Path, count: int, overwrite: bool) -> Iterator[ResultFile]:
-    """`count` is of each image's captions. With `overwrite`, the first new one clears the file."""
-    layouts = {".csv": _Csv(count), ".jsonl": _JsonLines(), ".json": _Coco()}
+def result_file(
+    path: Path, count: int, photos: Sequence[NewImage], overwrite: bool
+) -> Iterator[ResultFile]:
+    """`count` is of each image's captions. Nothing changes until an image is done."""
+    layouts: dict[str, JsonLines | Csv]
+    layouts = {".csv": Csv(count), ".jsonl": JsonLines(), ".json": CocoList()}
     if path.suffix.lower() not in layouts:
-        raise DgcnError(f"--output must end in .csv, .jsonl or .json, and {path} does not.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    is_new = not path.exists()
-    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:  # noqa: PTH123
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise DgcnError(f"Another run is writing {path}. Give another --output.") from None
-        results = ResultFile(path, file, layouts[path.suffix.lower()])  # type: ignore[arg-type]
-        try:
-            if not overwrite:
-                results.resume()
-            yield results
-            results.finish()
-        finally:
-            if is_new and not path.stat().st_size:
-                path.unlink()
+        raise DgcnError(f"`output` must end in .csv, .jsonl or .json, and {path} does not.")
+    lock = path.resolve().with_name(f".{path.resolve().name}.lock")
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        locked(lock, f"Another run is writing {path}. Give another `output`."),
+        contextlib.ExitStack() as at_end,
+    ):
+        at_end.callback(lock.unlink, missing_ok=True)
+        results = ResultFile(path, layouts[path.suffix.lower()], photos, overwrite)
+        at_end.callback(results.save)
+        yield results

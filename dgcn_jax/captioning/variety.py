@@ -13,8 +13,8 @@ LEAST_CAPTIONS, SAME_SHARE, DISTINCT_SHARE = 10, 0.5, 0.05
 if those that differ are fewer than both the second and `LEAST_CAPTIONS`."""
 REPEATING_SHARE, WINDOW = 0.25, 8
 REMEDY = (
-    "Add sentences with `dgcn prepare --sentences FILE`, start from a trained model with "
-    "--config.init_from, or caption more photos."
+    "Prepare the data with `sentences`, start from a trained model with `config.init_from`, "
+    "or caption more photos."
 )
 
 NAMES = {

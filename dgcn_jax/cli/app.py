@@ -53,6 +53,15 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
+def _how_to_go_on(args: argparse.Namespace) -> str:
+    """Nothing, for a command that keeps none of its work."""
+    if args.command == "caption" and (args.output or args.sidecars):
+        kept = " Even --overwrite keeps what this model has just written." * args.overwrite
+        return f"Run it again to go on.{kept}"
+    resumes = args.command in ("prepare", "train", "bank", "study")
+    return "Run the same command again to go on." * resumes
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -75,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except (DgcnError, OSError) as error:
         message, code = described(error), 1
     except KeyboardInterrupt as stop:
-        message = "interrupted. Run the same command again to go on."
+        message = f"interrupted. {_how_to_go_on(args)}".strip()
         code = 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
         args.among_hosts &= not (isinstance(stop, Interrupted) and stop.by_all_hosts)
     except Exception as error:

@@ -7,14 +7,17 @@ import contextlib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.records import CaptionedImage, Skipped
 from dgcn_jax.storage.digests import digest
 
 MARK_FIELD = "unchecked"
 LEDGER = ".dgcn-written.jsonl"
+UNCHECKED = "a model's caption that nobody has checked"
 _MARK = re.compile(r"\s*dgcn-(\w{8})(?:-(\w{8})-(\w{8})-(\w{8}))?\s*")
 
 
@@ -58,6 +61,20 @@ def find_mark(cells: Iterable[object]) -> Mark:
     return NO_MARK
 
 
+def only_checked(
+    images: Sequence[CaptionedImage], skipped: list[Skipped], advice: str = ""
+) -> list[CaptionedImage]:
+    """The others are added to `skipped`."""
+    skipped += [Skipped(UNCHECKED, str(one.id), one.captions[0]) for one in images if one.unchecked]
+    if not (checked := [image for image in images if not image.unchecked]):
+        raise DgcnError(
+            f"All {len(images):,} captions are a model's, and nobody has checked them. Correct "
+            f"those that are wrong. To accept one, clear its cell in the column '{MARK_FIELD}', "
+            f"or add an empty line to its sidecar.{advice}"
+        )
+    return checked
+
+
 class Entry(NamedTuple):
     mark: Mark = NO_MARK
     photo: str = ""
@@ -99,10 +116,36 @@ class Ledgers:
         """
         if text.replace(" ", "").endswith("\n\n"):
             return NO_MARK
-        if (mark := self.entry(file).mark).text:
-            return mark if mark.fits(text) else NO_MARK
+        if (mark := self.entry(file).mark).fits(text):
+            return mark
         for folder in file.absolute().parents if photo and photo.is_file() else ():
             marks = self._of(folder) and self._by_text[folder].get(fingerprint(text))
             if marks and photo and (moved := marks.get(fingerprint(photo))):
                 return moved
         return NO_MARK
+
+
+def check_ours(path: Path, option: str) -> None:
+    """Raises unless `path`, which the user gave as `option`, is new, empty or as we wrote it."""
+    if path.is_dir():
+        raise DgcnError(f"`{option}` takes a file, and {path} is a folder.")
+    if path.exists() and path.stat().st_size and not Ledgers().entry(path).mark.fits(path):
+        raise DgcnError(
+            f"{path} holds something else than what dgcn last wrote there. "
+            f"Delete it, or give another `{option}`."
+        )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DgcnError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def claimed(path: Path, option: str) -> Iterator[None]:
+    """For a block that replaces `path` whole. What it writes, the next such block may replace."""
+    check_ours(path, option)
+    try:
+        yield
+    finally:
+        if path.is_file():
+            Ledgers().record(path, NO_MARK.of(path))

@@ -50,7 +50,7 @@ def test_twenty_photos_in_three_languages_become_a_portable_model(dgcn, tiny, pi
     shutil.rmtree(tmp_path / "data")
     (photos / "empty.jpg").touch()
     finished = dgcn("caption", "--model", model, photos, "--json")
-    results = json.loads(finished.out)
+    results = [{key: r[key] for key in ("image_id", "caption")} for r in json.loads(finished.out)]
     assert "empty.jpg" in finished.err
     assert len(results) == 20
     assert all(result in results for result in scored)

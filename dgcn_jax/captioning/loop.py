@@ -1,0 +1,93 @@
+"""The one loop from photos or features to captions, for the command and the Python API."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from PIL import Image
+
+from dgcn_jax.captioning.description import Description
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.records import ExtractorSpec, Regions
+
+Key = TypeVar("Key")
+Given = Path | Image.Image | Regions | DgcnError
+"""A photo, features that the model has checked, or why an image is neither."""
+UNNAMED = "that was given"
+
+
+class Describer(Protocol):
+    """What captioning needs of a model."""
+
+    @property
+    def identity(self) -> str: ...
+
+    @property
+    def options(self) -> object:
+        """All else that decides a caption. Its `repr` goes into the marks."""
+
+    def extractor(self, weights: Path | None) -> ExtractorSpec: ...
+
+    def check(self, regions: Regions) -> Regions: ...
+
+    def describe(
+        self, images: Iterable[tuple[Key, Any]], count: int = 1
+    ) -> Iterator[tuple[Key, Description]]:
+        """In order. It takes what `PhotoReader` or `check` gave."""
+
+
+class PhotoReader:
+    """The one place where photos become a model's input."""
+
+    def __init__(self, model: Describer, weights: Path | None) -> None:
+        self._spec = functools.cache(lambda: model.extractor(weights))
+
+    def check(self) -> None:
+        """Raises if the model takes no photos. No network is loaded."""
+        self._spec()
+
+    @functools.cached_property
+    def _read(self) -> Callable[[Iterable[tuple[str, Any]]], Iterator[tuple[str, Any]]]:
+        from dgcn_jax.pretrained.extractor import Extractor
+
+        return Extractor(self._spec()).extract
+
+    def inputs(self, images: Iterable[tuple[Key, Given]]) -> Iterator[tuple[Key, Any]]:
+        """Each image as the model takes it, or a DgcnError, in order."""
+        keys: collections.deque[Key] = collections.deque()
+
+        def photos(group: Iterable[tuple[Key, Given]]) -> Iterator[tuple[str, Given]]:
+            for key, photo in group:
+                keys.append(key)
+                yield UNNAMED, photo
+
+        groups = itertools.groupby(images, lambda pair: isinstance(pair[1], Path | Image.Image))
+        for are_photos, group in groups:
+            if are_photos:
+                yield from ((keys.popleft(), found) for _, found in self._read(photos(group)))
+            else:
+                yield from group
+
+
+def describe_all(
+    model: Describer, reader: PhotoReader, images: Iterable[tuple[Key, Given]], count: int
+) -> Iterator[tuple[Key, Any, Description | DgcnError]]:
+    """Each image's key, input and result, in order. A bad image costs no other its caption."""
+    failed: collections.deque[tuple[int, Key, DgcnError]] = collections.deque()
+
+    def good() -> Iterator[tuple[tuple[int, Key, Any], Any]]:
+        for place, (key, found) in enumerate(reader.inputs(images)):
+            if isinstance(found, DgcnError):
+                failed.append((place, key, found))
+            else:
+                yield (place, key, found), found
+
+    for (place, key, found), description in model.describe(good(), count):
+        while failed and failed[0][0] < place:
+            _, bad, error = failed.popleft()
+            yield bad, None, error
+        yield key, found, description
+    yield from ((bad, None, error) for _, bad, error in failed)

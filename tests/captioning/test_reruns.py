@@ -1,0 +1,264 @@
+"""`dgcn caption` as people meet it: they correct its files, change their photos, and run again."""
+
+import csv
+import dataclasses
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from dgcn_jax import Caption, Description, DgcnError
+from dgcn_jax.captioning import result_files
+from dgcn_jax.captioning.job import CaptionJob, Request
+from dgcn_jax.captioning.loop import PhotoReader
+from dgcn_jax.cli import caption
+from dgcn_jax.readers.authorship import LEDGER
+
+SUFFIXES = pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".JSON"])
+EVERYWHERE = pytest.mark.parametrize("to", ["out.csv", "out.jsonl", "out.json", "photos", "apart"])
+
+
+@dataclasses.dataclass
+class Model:
+    """A photo is a file of text, and its caption is the model's name and that text."""
+
+    identity: str = "one"
+    options: str = "beam"
+    stops_at: str = ""
+    seen: list = dataclasses.field(default_factory=list)
+
+    def extractor(self, weights):
+        return None
+
+    def describe(self, images, count=1):
+        for key, text in images:
+            if text == self.stops_at:
+                raise KeyboardInterrupt
+            self.seen.append(text)
+            ranked = Caption(f"{self.identity} {text}", 0.5), Caption("+other", 0.25)
+            yield key, Description.of(ranked, count, None, False)
+
+
+@pytest.fixture(autouse=True)
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(PhotoReader, "_read", lambda _, all: ((k, p.read_text()) for k, p in all))
+    put({"photos/a.jpg": "dog", "photos/b.jpg": "cat", "photos/c.jpg": "çay pot"})
+
+
+def put(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def run(to, *paths, model=None, **flags):
+    """Returns the photos that were captioned."""
+    model, paths = model or Model(), list(map(Path, paths or ["photos"]))
+    where = {"output": Path(to)} if "." in to else {"sidecars": Path(to) in paths or Path(to)}
+    CaptionJob(model, Request(paths, **where, **flags)).run()
+    return model.seen
+
+
+def records(to, separator=","):
+    text = Path(to).read_text("utf-8-sig")
+    if to.endswith(".csv"):
+        return list(csv.DictReader(io.StringIO(text), delimiter=separator))
+    return list(map(json.loads, text.splitlines())) if to.endswith("l") else json.loads(text)
+
+
+def captions(to):
+    """By the photo's name, less any .jpg."""
+    if "." in to:
+        pairs = [(one.get("image") or one["image_id"], one["caption"]) for one in records(to)]
+    else:
+        pairs = [
+            (f.relative_to(to).as_posix()[:-4], f.read_text()) for f in Path(to).rglob("*.txt")
+        ]
+    assert len(dict(pairs)) == len(pairs)
+    return {name.removesuffix(".jpg"): text.strip() for name, text in pairs}
+
+
+def correct(to, old, new):
+    for file in [Path(to)] if "." in to else Path(to).rglob("*.txt"):
+        file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
+
+
+@EVERYWHERE
+def test_stale_captions_are_redone_and_corrections_never(to):
+    run(to)
+    assert run(to) == []
+    correct(to, "one dog", "my dog")
+    put({"photos/a.jpg": "dog, cropped", "photos/b.jpg": "bird", "photos/d.jpg": "fish"})
+    assert run(to) == ["bird", "fish"]
+    assert len(run(to, model=Model(options="sample"))) == 3
+    run(to, model=Model("two"))
+    assert captions(to) == {"a": "my dog", "b": "two bird", "c": "two çay pot", "d": "two fish"}
+
+
+@EVERYWHERE
+def test_overwrite_replaces_corrections_and_goes_on_after_a_stop(to):
+    run(to)
+    correct(to, "one", "my")
+    with pytest.raises(KeyboardInterrupt):
+        run(to, model=Model(stops_at="cat"), overwrite=True)
+    assert run(to, overwrite=True) == ["cat", "çay pot"]
+    assert captions(to) == {"a": "one dog", "b": "one cat", "c": "one çay pot"}
+
+
+def test_the_advice_after_ctrl_c_holds(dgcn, monkeypatch):
+    monkeypatch.setattr(caption, "load_captioner", lambda _: Model(stops_at="cat"))
+    command = "caption", "--model=one", "photos"
+    assert "again" not in dgcn(*command, fails=True).err
+    assert "again to go on" in dgcn(*command, "--output=o.csv", "--overwrite", fails=True).err
+    assert captions("o.csv") == {"a": "one dog"}
+
+
+@pytest.mark.parametrize("to", ["out.csv", "out.json", "apart"])
+def test_another_photo_of_the_same_name_is_captioned_too(to):
+    put({"day1/IMG.jpg": "sea", "day2/IMG.jpg": "hill", "x/day2/IMG.jpg": "town"})
+    run(to, "day1")
+    correct(to, "one sea", "my sea")
+    for again in (False, True):
+        assert run(to, "day2") + run(to, "x/day2/IMG.jpg") == ([] if again else ["hill", "town"])
+    assert captions(to) == {"IMG": "my sea", "day2/IMG": "one hill", "x/day2/IMG": "one town"}
+
+
+@pytest.mark.parametrize("to", ["out.csv", "apart"])
+def test_a_folder_that_has_moved_is_the_same_folder(to):
+    run(to)
+    shutil.move("photos", "moved")
+    put({"moved/a.jpg": "bird"})
+    assert run(to, "moved") == ["bird"]
+    assert captions(to).keys() == {"a", "b", "c"}
+
+
+def test_a_sidecar_stays_with_its_photo_when_a_namesake_comes():
+    run("photos")
+    put(
+        {"photos/a.txt": "my dog", "photos/a.png": "bird", "photos/d.jpg": "1", "photos/d.png": "2"}
+    )
+    put({"photos/d.txt": "mine, of either"})
+    assert run("photos") == ["bird"]
+    assert {file.name for file in Path("photos").glob("[ad]*.txt")} == {
+        "a.txt",
+        "a.png.txt",
+        "d.txt",
+    }
+    Path("photos/d.txt").rename("photos/d.png.txt")
+    assert run("photos") == ["1"]
+
+
+@pytest.mark.parametrize("runs", [[["f1", "f2"]], [["f1"], ["f2"]]])
+def test_photos_of_two_folders_share_no_sidecar(runs):
+    put({"f1/x.jpg": "sea", "f2/x.png": "hill"})
+    assert [text for paths in runs * 2 for text in run("apart", *paths)] == ["sea", "hill"]
+    assert captions("apart") == {"x": "one sea", "x.png": "one hill"}
+
+
+def test_a_table_keeps_all_that_a_spreadsheet_and_its_user_did():
+    run("out.csv")
+    rows = [one | {"Notes": "=A1"} for one in reversed(records("out.csv"))]
+    rows[0]["caption"], rows[1]["unchecked"] = "my tea;\nhot", ""
+    with Path("mine.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, sorted(rows[0]), delimiter=";")
+        file.write("My photos;;\r\n" + ";".join(sorted(rows[0])).title() + "\r\n;;\r\n")
+        writer.writerows(rows)
+    before = Path("mine.csv").read_bytes()
+    assert (run("mine.csv"), Path("mine.csv").read_bytes()) == ([], before)
+    assert run("mine.csv", model=Model("two")) == ["dog"]
+    kept, _, last = Path("mine.csv").read_bytes().partition(b"=A1;two dog;")
+    assert before.startswith(kept.removeprefix(b"\xef\xbb\xbf")) and last.count(b"\r\n") == 1
+
+
+def test_rows_with_no_marks_are_a_persons():
+    put({"out.csv": "image,caption,confidence,finished,unfamiliar\na.jpg,old dog,0.5,True,\n"})
+    assert run("out.csv", n_best=2) == ["cat", "çay pot"]
+    assert [(row["caption"], row["alternative_1"]) for row in records("out.csv")][:2] == [
+        ("old dog", None),
+        ("one cat", "'+other"),
+    ]
+
+
+@pytest.mark.parametrize("text", ["my tea", "one çay", '"tea, hot"', "my tea,0.5"])
+def test_an_edited_last_row_stays_with_fewer_cells_and_no_line_break(text):
+    run("out.csv")
+    start = Path("out.csv").read_text().partition("c.jpg")[0] + f"c.jpg,{text}"
+    put({"out.csv": start, "photos/bb.jpg": "bird", "photos/d.jpg": "fish"})
+    run("out.csv")
+    assert f"\nc.jpg,{text}\n" in Path("out.csv").read_text()
+    assert (len(captions("out.csv")), run("out.csv")) == (5, [])
+
+
+@SUFFIXES
+def test_a_last_row_that_was_cut_is_redone(suffix):
+    put({"photos/c.jpg": "tea, hot"})
+    run(to := f"out{suffix}")
+    whole = Path(to).read_bytes()
+    start = whole.rindex(b"\n", 0, whole.index(b"c.jpg")) + 1
+    as_a_person_might = {whole.index(b'hot"') + 4, whole.rindex(b"dgcn-")}
+    for size in {*range(start, whole.rindex(b"dgcn-") + 20)} - as_a_person_might:
+        Path(to).write_bytes(whole[:size])
+        run(to)
+        assert Path(to).read_bytes() == whole, whole[start:size]
+
+
+def test_a_full_disk_cuts_no_row_and_a_correction_made_meanwhile_stays(monkeypatch):
+    class Watched(Model):
+        def describe(self, images, count=1):
+            for pair in super().describe(images, count):
+                if len(self.seen) == 2:
+                    correct("out.csv", "one dog", "my dog")
+                if len(self.seen) == 3:
+                    monkeypatch.setattr(Path, "write_bytes", fill_disk)
+                yield pair
+
+    def fill_disk(path, content):
+        path.write_text("image,cap")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(result_files, "SAVING_SHARE", 1)
+    with pytest.raises(OSError, match="No space"):
+        run("out.csv", model=Watched())
+    assert captions("out.csv") == {"a": "my dog", "b": "one cat"}
+    assert {file.name for file in Path().iterdir()} == {"out.csv", "photos"}
+
+
+@SUFFIXES
+@pytest.mark.parametrize(
+    "theirs",
+    [b"image,caption\na.jpg,mine\n", b'[{"image_id": 1, "caption": "a"}]', b"note", b"\xff\xfe"]
+    + [b'{"image": "a.jpg", "caption": "mine"}\n', b"7", b'image,caption,confidence\n"a\nb\n'],
+)
+def test_a_file_that_is_not_ours_is_left_alone(suffix, theirs):
+    Path(to := f"out{suffix}").write_bytes(theirs)
+    with pytest.raises(DgcnError, match="`overwrite`"):
+        run(to)
+    with pytest.raises(KeyboardInterrupt):
+        run(to, model=Model(stops_at="dog"), overwrite=True)
+    assert Path(to).read_bytes() == theirs
+    run(to, overwrite=True)
+    assert len(captions(to)) == 3
+
+
+def test_text_stays_text_in_a_spreadsheet_and_one_run_writes_at_a_time():
+    put({'odd/=b,"İ"\n.jpg': "+1"})
+    assert run("out.csv", "odd", model=Model("=1")) == ["+1"]
+    assert captions("out.csv") == {'\'=b,"İ"\n': "'=1 +1"}
+    assert run("out.csv", "odd", model=Model("=1")) == []
+    writing = result_files.result_file(Path("out.csv"), 1, [], False)
+    with writing, pytest.raises(DgcnError, match="Another run"):
+        run("out.csv")
+    with pytest.raises(DgcnError, match="must end in"):
+        run("out.xlsx")
+
+
+def test_a_ledger_that_was_cut_loses_only_its_last_line():
+    run("photos")
+    ledger = Path("photos", LEDGER)
+    ledger.write_bytes(ledger.read_bytes()[:-9])
+    Path("photos/c.txt").unlink()
+    assert run("photos") == ["çay pot"]
+    assert len(run("photos", model=Model("two"))) == 3

@@ -31,12 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write each image's caption, scores and references to a .csv or .jsonl, worst first",
     )
-    parser.add_argument(
-        "--details",
-        action="store_true",
-        help="print JSON with the split, the search and warnings too; --json has numbers alone",
-    )
-    parser.add_argument("--no-meteor", action="store_true", help="leave out METEOR, which is slow")
     add_meteor_flag(parser)
 
 
@@ -60,11 +54,9 @@ def describe(split: str, found: Evaluation) -> str:
 def run(args: argparse.Namespace) -> None:
     from dgcn_jax.evaluation.assessment import assess
 
-    meteor, files = "none" if args.no_meteor else args.meteor, (args.save_captions, args.per_image)
-    done = assess(load_captioner(args), args.data, args.split, meteor, *files)
-    if args.details:
-        print(json.dumps(done.details, indent=2))
-    elif args.json:  # Numbers alone, since programs iterate over them.
+    files = args.save_captions, args.per_image
+    done = assess(load_captioner(args), args.data, args.split, args.meteor, *files)
+    if args.json:
         found = done.found
         scores = flat_scores(found.scores.corpus, found.scores.intervals(), {})
         print(json.dumps(scores | {"images": len(found.examples)} | found.checks))

@@ -1,7 +1,7 @@
 """`dgcn prepare`."""
 
 import argparse
-from typing import Any
+import dataclasses
 
 from dgcn_jax.cli.flags import (
     add_caption_flags,
@@ -12,13 +12,6 @@ from dgcn_jax.cli.flags import (
 )
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.specs import DEFAULT_EXTRACTOR, EXTRACTORS
-
-
-class _Seed(argparse.Action):
-    """Tells a --seed 0 from none, which leaves a data set the seed that it has."""
-
-    def __call__(self, _: Any, args: argparse.Namespace, value: Any, flag: Any = None) -> None:
-        args.given_seed = value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,9 +61,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--seed",
         type=int,
-        default=0,
-        action=_Seed,
         help="seeds the split; a new one draws it anew (default: that of DATA, else 0)",
+    )
+    group.add_argument(
+        "--train-on-unchecked",
+        action="store_true",
+        help="train on the captions of `dgcn caption` that nobody has checked; none is held out",
     )
     add_caption_flags(parser)
 
@@ -83,9 +79,8 @@ def run(args: argparse.Namespace) -> None:
     from dgcn_jax.preparation.captioned import SplitOptions
     from dgcn_jax.preparation.prepare import prepare
 
-    seed = vars(args).get("given_seed")
     splits = SplitOptions(
-        args.val_captions, args.test_captions, args.val_fraction, args.test_fraction, seed
+        **{f.name: getattr(args, f.name) for f in dataclasses.fields(SplitOptions)}
     )
     summary = prepare(
         captions=args.captions,

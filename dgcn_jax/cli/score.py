@@ -35,18 +35,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the captions to score, one for each image, in any of those formats",
     )
     parser.add_argument("--json", action="store_true", help="print one flat JSON object")
-    parser.add_argument("--intervals", action="store_true", help="add 95%% bootstrap intervals")
+    parser.add_argument("--intervals", action="store_true", help="add 95%% intervals")
     parser.add_argument(
         "--compare",
         type=user_path,
         metavar="FILE",
-        help="a second results file for the same images, to compare with by a paired bootstrap",
+        help="a second results file for the same images, to compare with image by image",
     )
     parser.add_argument(
         "--per-image",
         type=user_path,
         metavar="FILE",
-        help="write each image's scores to this CSV file",
+        help="write each image's scores to a .csv or .jsonl",
     )
     parser.add_argument(
         "--frequencies-from",
@@ -57,14 +57,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="take CIDEr's document frequencies from these captions, not from the scored images'",
     )
     add_meteor_flag(parser)
-    parser.add_argument(
-        "--no-meteor",
-        action="store_const",
-        const="none",
-        default="both",
-        dest="meteor",
-        help="the same as --meteor none",
-    )
     parser.add_argument(
         "--meteor-timeout",
         type=float,
@@ -80,9 +72,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dgcn_jax.evaluation import scoring
+    from dgcn_jax.evaluation import per_image, scoring
 
-    _check(args)
+    if args.meteor_timeout is not None and not 0 < args.meteor_timeout <= 86_400:
+        raise DgcnError("--meteor-timeout must be above 0 and at most 86400 seconds.")
+    if args.per_image:
+        inputs = [*args.references, *(args.frequencies_from or []), args.results, args.compare]
+        per_image.check_destination(args.per_image, inputs)
     options, paths = caption_options(args), filter(None, (args.results, args.compare))
     references = scoring.read_references(args.references, options)
     of_results = dataclasses.replace(
@@ -98,7 +94,8 @@ def run(args: argparse.Namespace) -> None:
     intervals = scores.intervals() if args.intervals else {}
     differences = scores.compare(other[0]) if other else {}
     if args.per_image:
-        scoring.write_per_image(args.per_image, files[0], scores)
+        ids = [image.id for image in files[0].images]
+        per_image.write_records(args.per_image, per_image.records(ids, files[0].captions, scores))
 
     if args.json:
         print(json.dumps(flat_scores(scores.corpus, intervals, differences), indent=2))
@@ -138,14 +135,3 @@ def flat_scores(
         flat[f"{name}-difference-low"], flat[f"{name}-difference-high"] = difference.interval
         flat[f"{name}-p"] = difference.p_value
     return flat
-
-
-def _check(args: argparse.Namespace) -> None:
-    if args.meteor_timeout is not None and not 0 < args.meteor_timeout <= 86_400:
-        raise DgcnError("--meteor-timeout must be above 0 and at most 86400 seconds.")
-    if args.per_image:
-        inputs = [*args.references, *(args.frequencies_from or []), args.results, args.compare]
-        if args.per_image.resolve() in [path.resolve() for path in inputs if path]:
-            raise DgcnError(f"--per-image would overwrite the input {args.per_image}.")
-        if args.per_image.is_dir():
-            raise DgcnError(f"--per-image takes a file name, and {args.per_image} is a folder.")

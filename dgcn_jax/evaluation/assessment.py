@@ -1,7 +1,7 @@
 """`dgcn evaluate`, for the command and the Python API alike."""
 
+import contextlib
 import dataclasses
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,9 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.per_image import check_destination, worst_first, write_records
 from dgcn_jax.evaluation.split import Evaluation, evaluate, explain_absent_scores
+from dgcn_jax.readers.authorship import claimed
 from dgcn_jax.records import SPLITS
 from dgcn_jax.storage.cloud import local_copy
-
-_RESULTS = re.compile(rb'\s*($|\[\s*(\]|\{[^}]*"image_id"))')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,16 +36,6 @@ class Assessment:
         }
 
 
-def _check_results_file(path: Path) -> None:
-    """Before the captioning. Only earlier results are replaced."""
-    if path.is_dir():
-        raise DgcnError(f"--save-captions takes a file, and {path} is a folder.")
-    if path.is_file():
-        with path.open("rb") as file:
-            if not _RESULTS.match(file.read(2**16)):
-                raise DgcnError(f"{path} holds no COCO results. Give another --save-captions.")
-
-
 def assess(
     captioner: AnyCaptioner,
     data: str,
@@ -57,15 +46,12 @@ def assess(
 ) -> Assessment:
     if split not in (None, *SPLITS):
         raise DgcnError(f"The split is {split!r}, and must be one of {', '.join(SPLITS)}.")
-    if save_captions:
-        _check_results_file(save_captions)
     if per_image:
-        check_destination(per_image)
-        if save_captions and save_captions.resolve() == per_image.resolve():
-            raise DgcnError("--per-image and --save-captions name the same file.")
-    dataset = Dataset(local_copy(data))
-    split = split or ("test" if len(dataset.split("test")) else "val")
-    found = evaluate(captioner, dataset, split, meteor, save_captions)
+        check_destination(per_image, [save_captions])
+    with claimed(save_captions, "save_captions") if save_captions else contextlib.nullcontext():
+        dataset = Dataset(local_copy(data))
+        split = split or ("test" if len(dataset.split("test")) else "val")
+        found = evaluate(captioner, dataset, split, meteor, save_captions)
     explain_absent_scores([found])
     if per_image:
         write_records(per_image, worst_first(found))

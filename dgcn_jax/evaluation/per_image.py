@@ -1,52 +1,62 @@
-"""An evaluation image by image: each one's caption, scores and references, the worst first."""
+"""Scores image by image, as records and as a file."""
+
+from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.evaluation.split import Evaluation
+from dgcn_jax.metrics.scores import Scores
+from dgcn_jax.readers.authorship import check_ours, claimed
+from dgcn_jax.records import ImageId
 from dgcn_jax.storage.files import write_csv, write_text
 
-_OUR_START = {".csv": b"image_id,caption,BLEU-1,", ".jsonl": b'{"image_id": '}
+if TYPE_CHECKING:
+    from dgcn_jax.evaluation.split import Evaluation
+
+Record = dict[str, Any]
 
 
-def worst_first(found: Evaluation) -> list[dict[str, Any]]:
-    """By CIDEr, and where that ties, as at 0, by BLEU-1."""
-    scores = found.scores.per_image
+def records(ids: Sequence[ImageId], captions: Sequence[str], scores: Scores) -> list[Record]:
     return [
-        {
-            "image_id": found.examples[n].id,
-            "caption": found.captions[n],
-            **{name: round(float(values[n]), 4) for name, values in scores.items()},
-            "references": list(found.examples[n].captions),
-        }
-        for n in np.lexsort((scores["BLEU-1"], scores["CIDEr"]))
+        {"image_id": image_id, "caption": captions[n]}
+        | {name: round(float(values[n]), 4) for name, values in scores.per_image.items()}
+        for n, image_id in enumerate(ids)
     ]
 
 
-def check_destination(path: Path) -> None:
-    """Before the captioning, which may take an hour. Only a file like ours is replaced."""
-    if path.is_dir() or path.suffix.lower() not in _OUR_START:
-        raise DgcnError(f"--per-image takes a file that ends in .csv or .jsonl, and not {path}.")
-    if path.is_file():
-        with path.open("rb") as file:
-            line = file.readline(2**20).removeprefix(b"\xef\xbb\xbf")
-        if line and not (line.startswith(_OUR_START[path.suffix.lower()]) and b"BLEU-1" in line):
-            raise DgcnError(f"{path} holds something else than scores. Give another --per-image.")
+def worst_first(found: Evaluation) -> list[Record]:
+    """With the references. By CIDEr, and where that ties, as at 0, by BLEU-1."""
+    scored = records([example.id for example in found.examples], found.captions, found.scores)
+    for record, example in zip(scored, found.examples, strict=True):
+        record["references"] = list(example.captions)
+    return sorted(scored, key=lambda record: (record["CIDEr"], record["BLEU-1"]))
 
 
-def write_records(path: Path, records: Sequence[dict[str, Any]]) -> None:
-    if path.suffix.lower() == ".jsonl":
-        write_text(path, "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in records))
-        return
-    most = max(len(one["references"]) for one in records)
-    rows: list[list[Any]] = [[*list(records[0])[:-1], *(f"reference_{n + 1}" for n in range(most))]]
-    for image_id, caption, *scores, references in map(dict.values, records):
-        # An image takes one line, so that `head` gives the worst.
-        caption, *texts = (" ".join(text.split()) for text in (caption, *references))
-        rows.append([image_id, caption, *scores, *texts, *[""] * (most - len(texts))])
-    write_csv(path, rows)
+def check_destination(path: Path, others: Iterable[Path | None]) -> None:
+    """Before the work, which may take an hour. The `others` are the job's other files."""
+    if any(other and other.resolve() == path.resolve() for other in others):
+        raise DgcnError(f"`per_image` would overwrite {path}, which is given twice.")
+    check_ours(path, "per_image")
+    if path.suffix.lower() not in (".csv", ".jsonl"):
+        raise DgcnError(f"`per_image` takes a file that ends in .csv or .jsonl, and not {path}.")
+
+
+def write_records(path: Path, scored: Sequence[Record]) -> None:
+    with claimed(path, "per_image"):
+        if path.suffix.lower() == ".jsonl":
+            write_text(path, "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in scored))
+        else:
+            rows = list(map(_cells, scored))
+            header = max(rows, key=len).keys()
+            write_csv(path, [header, *([row.get(name, "") for name in header] for row in rows)])
+
+
+def _cells(record: Record) -> Record:
+    """An image takes one line, so that `head` gives the worst."""
+    texts = {f"reference_{n}": text for n, text in enumerate(record.get("references", ()), 1)}
+    texts["caption"] = record["caption"]
+    cells = {name: value for name, value in record.items() if name != "references"}
+    return cells | {name: " ".join(text.split()) for name, text in texts.items()}

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.scores import Scorer, Scores
+from dgcn_jax.readers.authorship import only_checked
 from dgcn_jax.readers.captions.reading import CaptionOptions, log_skipped, read_captions
 from dgcn_jax.readers.captions.results import read_result_captions
 from dgcn_jax.readers.matching import match_results
 from dgcn_jax.records import CaptionedImage
-from dgcn_jax.storage.files import write_csv
 from dgcn_jax.text.tokenizer import tokenize
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,8 @@ def read_references(paths: Sequence[Path], options: CaptionOptions) -> list[Capt
     images = [image for folder in prepared for image in _prepared_references(folder)]
     if files := [path for path in paths if path not in prepared]:
         found, skipped = read_captions(files, options)
+        images += only_checked(found, skipped)
         log_skipped(skipped)
-        images += found
     return list(dict.fromkeys(images)) if prepared else images
 
 
@@ -88,7 +88,7 @@ def score_results(
     if len(documents or files[0].images) == 1:
         log.info(
             "CIDEr is degenerate on a single image: every n-gram is in all documents, so it is 0. "
-            "Name a file with many images' captions in --frequencies-from."
+            "Name a file with many images' captions in `frequencies_from`."
         )
     references = [image.captions for image in files[0].images]
     scorer = Scorer(references, [image.captions for image in documents] or None)
@@ -111,16 +111,3 @@ def _check_paired(first: Results, second: Results) -> None:
             f"A paired comparison needs the same images in both files, but {len(ours - theirs):,} "
             f"are only in {first.path} and {len(theirs - ours):,} only in {second.path}."
         )
-
-
-def write_per_image(path: Path, results: Results, scores: Scores) -> None:
-    """A CSV table with each image's id, caption and scores."""
-    entries = zip(results.images, results.captions, *scores.per_image.values(), strict=True)
-    rows = [
-        [image.id, " ".join(caption.split()), *(f"{value:.4f}" for value in values)]
-        for image, caption, *values in entries
-    ]
-    try:
-        write_csv(path, [["image_id", "caption", *scores.per_image], *rows])
-    except OSError as error:
-        raise DgcnError(f"{path} cannot be written: {error.strerror}.") from None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.authorship import only_checked
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import name_of
@@ -27,28 +28,39 @@ class SplitOptions:
         shares = [self.val_fraction or 0, self.test_fraction or 0]
         if min(shares) < 0 or not sum(shares) < 1:
             raise DgcnError(
-                "--val-fraction and --test-fraction must be 0 or more, and sum below 1."
+                "`val_fraction` and `test_fraction` must be 0 or more, and sum below 1."
             )
 
 
 def read_with_splits(
-    paths: Sequence[Path], options: CaptionOptions, splits: SplitOptions, photos: Photos
+    paths: Sequence[Path],
+    options: CaptionOptions,
+    splits: SplitOptions,
+    photos: Photos,
+    notes: list[str] | None = None,
 ) -> tuple[list[CaptionedImage], list[Skipped]]:
-    images, skipped = read_captions(paths, options, photos)
-    if not splits.val_captions and not splits.test_captions:
+    """A model's unchecked captions are left out, unless they are wanted for training."""
+    images, skipped = read_captions(paths, options, photos, notes)
+    if splits.val_captions or splits.test_captions:
+        by_id = {i.id: dataclasses.replace(i, split=i.split or "train") for i in images}
+        for split, files in (("val", splits.val_captions), ("test", splits.test_captions)):
+            held, more = read_captions(files, options, photos, notes) if files else ([], [])
+            skipped += more
+            for image in held:
+                if image.id in by_id and not by_id[image.id].unchecked:
+                    raise DgcnError(
+                        f"Image {image.id} is in `{split}_captions`, and in another caption file "
+                        "too. An image belongs to one split."
+                    )
+                by_id[image.id] = dataclasses.replace(image, split=split)
+        images = list(by_id.values())
+    if splits.train_on_unchecked:
         return images, skipped
-    by_id = {i.id: dataclasses.replace(i, split=i.split or "train") for i in images}
-    for split, files in (("val", splits.val_captions), ("test", splits.test_captions)):
-        held, more = read_captions(files, options, photos) if files else ([], [])
-        skipped += more
-        for image in held:
-            if image.id in by_id:
-                raise DgcnError(
-                    f"Image {image.id} is in --{split}-captions, and in another caption file too. "
-                    "An image belongs to one split."
-                )
-            by_id[image.id] = dataclasses.replace(image, split=split)
-    return list(by_id.values()), skipped
+    advice = "To train on them as they are, give `train_on_unchecked`."
+    checked = only_checked(images, skipped, f" {advice}")
+    if notes is not None and (count := len(images) - len(checked)):
+        notes.append(f"Left out {count:,} captions of a model's that nobody has checked. {advice}")
+    return checked, skipped
 
 
 def without_wordless(

@@ -75,18 +75,18 @@ def test_evaluate_gives_the_runs_scores_and_each_image_worst_first(dgcn, photo_r
     cider = [record["CIDEr"] for record in records]
     assert cider == sorted(cider) and np.mean(cider) == pytest.approx(results["val"]["CIDEr"], 1e-4)
 
-    flags = "evaluate", "--model", model, "--data", data, "--no-meteor", "--per-image"
-    assert json.loads(dgcn(*flags, file, "--details").out) == found
+    flags = "evaluate", "--model", model, "--data", data, "--meteor=none", "--per-image"
+    assert json.loads(dgcn(*flags, file, "--json").out).items() >= found["scores"].items()
     rows = list(csv.DictReader(io.StringIO(file.read_text())))
     assert [(row["image_id"], row["caption"], row["reference_5"]) for row in rows] == [
         (record["image_id"], record["caption"], HOSTILE) for record in records
     ]
-    file.write_text("image_id,caption\n1,my own\n")
+    file.write_text(file.read_text() + "1,my own\n")
     assert "something else" in dgcn(*flags, file, fails=True).err
     assert file.read_text().endswith("my own\n")
 
     files = "--references", data, "--results", photo_run / "run/captions-val.json"
-    assert json.loads(dgcn("score", *files, "--no-meteor", "--json").out) == results["val"]
+    assert json.loads(dgcn("score", *files, "--meteor=none", "--json").out) == results["val"]
 
 
 def test_prepare_takes_every_flag_of_the_command(sample, tmp_path):
@@ -101,12 +101,23 @@ def test_prepare_takes_every_flag_of_the_command(sample, tmp_path):
     assert held_out[0] != held_out[1]
 
 
-def test_the_n_best_differ_and_come_best_first(photo_run, captioner):
-    best = captioner.best(photo_run / "photos/0.png", 3)
-    assert best[0].text == captioner.caption(photo_run / "photos/0.png")
+@pytest.mark.parametrize("search", [{"beam": 3}, {"temperature": 3.0}])
+def test_the_n_best_come_from_the_captioners_own_search(photo_run, captioner, search):
+    captioner, photo = captioner.using(**search), photo_run / "photos/0.png"
+    best, (one,) = captioner.best(photo, 3), captioner.describe([photo], 3)
+    assert [caption.text for caption in best] == [one.caption, *one.alternatives]
     assert len({caption.text for caption in best}) == 3
-    assert best == sorted(best, key=lambda caption: (not caption.finished, -caption.score))
-    assert all(score < 0 for _, score in best)
+    assert (best[0].score, best[0].finished) == (one.confidence, one.finished)
+
+
+def test_saved_captions_are_replaced_only_as_they_were_written(photo_run, captioner, tmp_path):
+    file = tmp_path / "saved.json"
+    for _ in range(2):
+        dgcn_jax.evaluate(captioner, photo_run / "data", save_captions=file)
+    file.write_text(corrected := file.read_text().replace("it is", "it was", 1))
+    with pytest.raises(DgcnError, match="something else"):
+        dgcn_jax.evaluate(captioner, photo_run / "data", save_captions=file)
+    assert file.read_text() == corrected
 
 
 def test_captions_that_run_into_the_limit_fill_the_places_and_are_marked(photo_run, tmp_path):
@@ -126,9 +137,15 @@ def test_a_caption_is_explained_word_by_word(dgcn, photo_run, captioner, tmp_pat
     assert veil.min() == 0 < veil.max()
     assert captioner.explain(Dataset(photo_run / "data").regions(0)).axes[0].patches
 
-    dgcn("caption", "--model", photo_run / "run/model", photo, "--explain", tmp_path)
-    with Image.open(tmp_path / "0.png.attention.png") as saved:
-        assert saved.width > 400
+    command = "caption", "--model", photo_run / "run/model", photo, "--explain", tmp_path
+    dgcn(*command)
+    dgcn(*command, "--prefix=it")
+    (file,) = tmp_path.glob("*.png")
+    with Image.open(file) as saved:
+        assert (file.name, saved.width > 400) == ("0.png.attention.png", True)
+    file.write_bytes(b"drawn on")
+    dgcn(*command)
+    assert (file.read_bytes(), len(list(tmp_path.glob("*.png")))) == (b"drawn on", 2)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +170,7 @@ def test_a_caption_is_explained_word_by_word(dgcn, photo_run, captioner, tmp_pat
         (lambda _: dgcn_jax.train(overrides={"train.epochs": "many"}), "epochs"),
         (lambda c: dgcn_jax.evaluate(c, None), "Give a path"),
         (lambda c: dgcn_jax.evaluate(c, "data", save_captions="."), "is a folder"),
-        (lambda c: dgcn_jax.evaluate(c, "data", save_captions=__file__), "no COCO results"),
+        (lambda c: dgcn_jax.evaluate(c, "data", save_captions=__file__), "something else"),
         (lambda c: c.load(None), "Give a path"),
         (lambda c: c.using(beam="3"), "must be a number"),
         (lambda _: dgcn_jax.score([HOSTILE], ["a dog"]), "list of one or more"),

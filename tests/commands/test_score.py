@@ -2,6 +2,7 @@ import argparse
 import csv
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -97,12 +98,12 @@ def test_every_format_and_spelling_of_an_id_gives_the_same_scores(run, reference
         ({"42": ["a dog", "a cat"]}, "more than one caption for 1 of its 1 images"),
         (["a dog"], r"\[0\] must be an object"),
         ([*results(), {"caption": "a dog"}], r"row without an image name: results.json \[3\]"),
-        ([{"n": 42, "caption": "a dog"}], "'n', 'caption'.*--results-image-column"),
+        ([{"n": 42, "caption": "a dog"}], r"`results_image_column`.*\n  'n': '42'"),
         (results(captions={42: "a " * MAX_CAPTION_CHARACTERS}), "more than 10,000 characters"),
         ([{"image_id": 42, "caption": None}], "`caption` must be text"),
         ([{"image_id": True, "caption": "a dog"}], "must be a file name or an id"),
         (b'[{"image_id": 42, "capt', "not valid JSON"),
-        (json.dumps(results()).encode("utf-16"), "--results-encoding utf-16"),
+        (json.dumps(results()).encode("utf-16"), "`results_encoding=utf-16`"),
     ],
 )
 def test_bad_results_are_named(run, entries, message):
@@ -136,7 +137,7 @@ def test_a_subset_and_an_empty_caption_are_scored_with_notes(run):
 def test_a_single_image_warns_unless_frequencies_are_given(run):
     out, err = run(results()[:1], "--json")
     assert json.loads(out)["CIDEr"] == 0
-    assert "degenerate" in err and "--frequencies-from" in err
+    assert re.search("degenerate.*frequencies.from", err)
 
     out, err = run(results()[:1], "--json", "--frequencies-from", "token.txt")
     assert json.loads(out)["CIDEr"] == pytest.approx(EXPECTED.per_image["CIDEr"][0])
@@ -173,11 +174,24 @@ def test_per_image_table_keeps_captions_as_text(run, tmp_path):
     assert float(rows[0]["CIDEr"]) == pytest.approx(EXPECTED.per_image["CIDEr"][0], abs=1e-4)
 
 
+def test_per_image_follows_its_suffix_and_replaces_only_what_it_wrote(run, tmp_path):
+    file = tmp_path / "each.jsonl"
+    for entries in (results()[:2], results()):
+        run(entries, "--per-image", "each.jsonl")
+    assert [json.loads(line)["image_id"] for line in file.read_text().splitlines()] == [*CAPTIONS]
+    file.write_text(corrected := file.read_text().replace("sand", "grass"))
+    with pytest.raises(DgcnError, match="something else"):
+        run(results(), "--per-image", "each.jsonl")
+    assert file.read_text() == corrected
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--per-image", "./coco.json"], "would overwrite"),
         (["--per-image", "."], "is a folder"),
+        (["--per-image", "each.xlsx"], "ends in .csv or .jsonl"),
+        (["--per-image", "table.csv"], "holds something else"),
         (["--per-image", "coco.json/each.csv"], "cannot be written"),
         (["--meteor-timeout", "0"], "above 0"),
     ],
@@ -220,7 +234,7 @@ def test_results_may_have_any_layout(run, entries, flags):
 def test_a_mapping_is_scored_without_meteor(dgcn, references):
     cases = Path(__file__).parents[1] / "readers/cases"
     files = "--references", cases / references, "--results", cases / "mapping-results.json"
-    scores = json.loads(dgcn("score", *files, "--json", "--no-meteor").out)
+    scores = json.loads(dgcn("score", *files, "--json", "--meteor=none").out)
     assert list(scores) == list(EXPECTED.corpus)
     assert scores["BLEU-1"] == pytest.approx(100)
 

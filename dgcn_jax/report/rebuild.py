@@ -15,7 +15,7 @@ def _is_descendant(dataset: Dataset, run: FinishedRun, captioner: RegionCaptione
     model = captioner.model
     held_out = {image for split in run.results["how"]["images"] for image in run.captions(split)}
     return (
-        dataset.source.identity == model.source.identity
+        dataset.source.matches(model.source)
         and dataset.feature_width == model.feature_width
         and (not held_out or any(example.id in held_out for example in dataset.examples))
     )

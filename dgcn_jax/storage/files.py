@@ -100,7 +100,6 @@ def exclusive(folder: Path, header: str, option: str) -> contextlib.AbstractCont
     overwritten.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    option = option.lstrip("-")
     if not (folder / header).exists() and any(f.name[0] != "." for f in folder.iterdir()):
         raise DgcnError(f"{folder} holds other files. Give a new or empty folder as `{option}`.")
     return locked(

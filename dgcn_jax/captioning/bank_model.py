@@ -16,17 +16,15 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.retrieval.sentences import SentenceBank, Vectors
 from dgcn_jax.runtime.chunks import chunks
-from dgcn_jax.saved.card_file import CARD, NEW_CARD
 from dgcn_jax.saved.model_folder import (
-    FORMAT_VERSION,
     SENTENCE_BANK,
     read_model_header,
     writing_model,
 )
-from dgcn_jax.saved.seen_images import SeenImages
+from dgcn_jax.saved.training_record import TrainingRecord, sentence_hashes
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
+from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.storage.files import read_json, write_json
-from dgcn_jax.storage.seals import json_digest
 from dgcn_jax.text.banned import matcher
 from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.tokenizer import tokenize
@@ -34,7 +32,7 @@ from dgcn_jax.text.tokenizer import tokenize
 Key = TypeVar("Key")
 
 FILES = {"model.json", "sentences.json", "bank.safetensors", "frequencies.safetensors"}
-FILES |= {CARD, NEW_CARD}
+FILES |= {"README.md"}
 _OWN = DecodeConfig(search="consensus")
 _FILTERS = ("min_words", "max_words", "prefix", "banned")
 
@@ -42,8 +40,8 @@ _FILTERS = ("min_words", "max_words", "prefix", "banned")
 def save_bank(folder: Path, spec: ExtractorSpec, texts: Sequence[str], vectors: Vectors) -> None:
     frequencies = Frequencies.count([[hashed(tokenize(text))] for text in texts])
     with writing_model(folder) as (scratch, header):
-        source = Source("photos", spec).to_json()
-        header |= {"format_version": FORMAT_VERSION, "kind": SENTENCE_BANK, "source": source}
+        source = Source("photos", spec).exported().to_json()
+        header |= {"kind": SENTENCE_BANK, "source": source}
         write_json(scratch / "sentences.json", list(texts), indent=0)
         write_arrays(scratch / "bank.safetensors", {"sentence_vectors": vectors})
         write_arrays(scratch / "frequencies.safetensors", frequencies.arrays)
@@ -51,8 +49,6 @@ def save_bank(folder: Path, spec: ExtractorSpec, texts: Sequence[str], vectors: 
 
 class BankCaptioner:
     """It writes nothing new, so the user's rules pick among the sentences."""
-
-    seen: Sequence[SeenImages] = ()
 
     def __init__(self, folder: Path) -> None:
         self.features_from = Source.from_json(read_model_header(folder)["source"])
@@ -71,21 +67,22 @@ class BankCaptioner:
             f"consensus of the nearest of {count:,} sentences"
         )
 
-    def sentences(self) -> list[list[str]]:
-        return list(map(tokenize, self._texts))
+    @property
+    def records(self) -> list[TrainingRecord | None]:
+        return [TrainingRecord(sentences=sentence_hashes(self._texts))]
 
     def extractor(self, weights: Path | None) -> ExtractorSpec:
         spec = self.features_from.extractor
         assert spec is not None
-        return spec.with_weights(weights)
+        return spec.located(weights)
 
     def using(self, **search: Any) -> Self:
         other = copy.copy(self)
         options = other.options = SearchOptions.of(self.options, **search)
         if options.search != "consensus" or options.no_repeat:
             raise DgcnError(
-                "A model from `dgcn bank` only picks among its sentences. Of the search flags it "
-                "takes --n-best, --min-words, --max-words, --prefix and --ban."
+                "A model from `dgcn bank` only picks among its sentences. Of the search options "
+                "it takes `min_words`, `max_words`, `prefix` and `banned`."
             )
         other._among = None
         if any(getattr(options, name) for name in _FILTERS):

@@ -20,8 +20,8 @@ from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import compute_type
 from dgcn_jax.saved.export import TrainedModel, weights_digest
-from dgcn_jax.saved.seen_images import SeenImages
-from dgcn_jax.storage.seals import json_digest
+from dgcn_jax.saved.training_record import TrainingRecord
+from dgcn_jax.storage.checksums import json_digest
 
 Key = TypeVar("Key")
 
@@ -36,10 +36,8 @@ def _architecture(model: TrainedModel) -> Architecture:
 def _refuse_misfits(models: Sequence[TrainedModel], folders: Sequence[str | Path]) -> None:
     first = models[0]
     for model, folder in zip(models[1:], folders[1:], strict=True):
-        kinds = [
-            (m.features_from.identity, m.source.embeds, m.feature_width) for m in (first, model)
-        ]
-        if kinds[0] != kinds[1]:
+        kinds = {(one.source.embeds, one.feature_width) for one in (first, model)}
+        if len(kinds) > 1 or not first.features_from.matches(model.features_from):
             raise DgcnError(
                 f"{folders[0]} takes features from {first.features_from}, and {folder} from "
                 f"{model.features_from}. An ensemble's models must take the same."
@@ -79,15 +77,15 @@ class RegionCaptioner:
     def load(
         cls, *folders: str | Path, allow_import: bool = False, **search: Any
     ) -> "RegionCaptioner":
-        """Of local folders. `search` has fields of `SearchOptions`; None leaves the model's own."""
+        """`search` has fields of `SearchOptions`; None leaves the model's own."""
         if not folders:
             raise DgcnError("Give at least one model.")
-        models = [TrainedModel.load(Path(one)) for one in folders]
+        models = [TrainedModel.load(one) for one in folders]
         for model, folder in zip(models, folders, strict=True):
             if model.config.imports and not allow_import:
                 raise DgcnError(
                     f"{folder} needs {' and '.join(model.config.imports)}, and importing runs "
-                    "code. If you trust it, give --allow-import or, in Python, allow_import=True."
+                    "code. If you trust it, give `allow_import=True`."
                 )
         _refuse_misfits(models, folders)
         return cls(models, options=SearchOptions.of(models[0].decode, **search))
@@ -112,11 +110,8 @@ class RegionCaptioner:
         return [self.model.source, self.model.features_from]
 
     @property
-    def seen(self) -> list[SeenImages]:
-        return [model.seen for model in self.models]
-
-    def sentences(self) -> list[list[str]]:
-        return [words for model in self.models for words in model.sentences()]
+    def records(self) -> list[TrainingRecord | None]:
+        return [model.record for model in self.models]
 
     def extractor(self, weights: Path | None) -> ExtractorSpec:
         return self.model.extractor(weights)
@@ -137,14 +132,14 @@ class RegionCaptioner:
                 )
             if regions.boxes is None and config.needs_boxes:
                 raise DgcnError(
-                    "The model needs boxes. Give them with --boxes or, in Python, as `Regions`."
+                    "The model needs boxes. Give them with `boxes` or, in Python, as `Regions`."
                 )
             embeds = model.bank.sentences or (config.image_embedding and model.source.embeds)
             if regions.embedding is None and embeds:
                 raise DgcnError(
                     f"The model needs each image's embedding too, from {model.source}. Give it "
                     "photos, data that was prepared with that extractor, or `Regions.embedding`. "
-                    "To caption feature files, train with --config.model.image_embedding=False."
+                    "To caption feature files, train with `config.model.image_embedding=False`."
                 )
             flattened = (config.encoder, config.edges) == ("gated_graph", "flattened")
             if (flattened and count > model.regions) or (
@@ -168,8 +163,8 @@ class RegionCaptioner:
                 yield key, self._description(ranked, count, is_far)
 
     def _description(self, ranked: list[Choice], count: int, is_far: bool | None) -> Description:
-        tokenizer, known = self.model.vocabulary, self.model.frequencies
-        copied = known.holds(tokenizer.official_ids(ranked[0].tokens)) if known else None
+        tokenizer, known = self.model.vocabulary, self.model.record
+        copied = known.has_caption(tokenizer.official_ids(ranked[0].tokens)) if known else None
         captions = (
             Caption(tokenizer.text(tokens), confidence, self._chooser.is_finished(tokens))
             for tokens, confidence in ranked

@@ -12,6 +12,7 @@ from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.records import Regions
+from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.text.protocol import word_spans
 from dgcn_jax.types import Batch
 
@@ -55,7 +56,7 @@ def explain(
     width = max(model.limit.tokens + 2, *map(len, captions))
     text = pack_text([[tokens.tolist()] for tokens in captions], len(images), width)
     attention, mask, edges = jax.device_get(generator.inspect(params, Batch(inputs, text)))
-    explanations = []
+    explanations, names = [], (model.record or TrainingRecord()).images.ids
     for slot, (image, caption) in enumerate(zip(images, captions, strict=True)):
         count, spans = int(mask[slot].sum()), word_spans(tokenizer, caption)
         seen = attention[slot, :, :count].astype(np.float32)
@@ -66,7 +67,7 @@ def explain(
             *_layout(image, count),
             labels=image.labels if count == len(image.labels) else (),
             edges=None if edges is None else edges[slot, :count, :count],
-            neighbours=model.seen.ids[rows[slot]].tolist(),
+            neighbours=names[rows[slot]].tolist() if len(names) else [],
             placed=image.boxes is not None,
         )
         explanations.append(explanation)

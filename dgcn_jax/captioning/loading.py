@@ -7,16 +7,16 @@ from dgcn_jax.captioning.bank_model import BankCaptioner
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.saved.locations import model_location
-from dgcn_jax.saved.model_folder import SENTENCE_BANK, read_model_header
-from dgcn_jax.storage.cloud import local_copy
+from dgcn_jax.saved.model_folder import HEADER, SENTENCE_BANK
+from dgcn_jax.storage.cloud import local_copy, peek
 
 AnyCaptioner = RegionCaptioner | BankCaptioner
 
 
 def load(*locations: str | Path, allow_import: bool = False, **search: Any) -> AnyCaptioner:
-    folders = [local_copy(model_location(str(one))) for one in locations]
-    if len(folders) == 1 and read_model_header(folders[0], False).get("kind") == SENTENCE_BANK:
-        return BankCaptioner(folders[0]).using(**search)
+    folders = [model_location(str(one)) for one in locations]
+    if len(folders) == 1 and SENTENCE_BANK.encode() in (peek(folders[0], HEADER) or b""):
+        return BankCaptioner(local_copy(folders[0])).using(**search)
     return RegionCaptioner.load(*folders, allow_import=allow_import, **search)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from typing import TYPE_CHECKING
 
 from dgcn_jax.errors import DgcnError
@@ -34,18 +35,23 @@ def read_config(args: argparse.Namespace) -> Settings:
 
     file = ConfigFile.named(args.config)
     names = (text.partition("=")[0] for text in args.overrides if text.startswith("--"))
-    check_fields(given := [name.replace("--no", "--", 1) for name in names], "--config.")
+    given = {re.sub(r"^--(no)?config\.", "", name) for name in names}
+    if stray := [name for name in given if name.startswith("--")]:
+        raise DgcnError(f"Unexpected {stray[0]!r}. Write a field as --config.FIELD=VALUE.")
+    check_fields(given)
 
     named = f"{file.path}:{file.preset}" if file.preset else file.path
     argv, values = ["dgcn", f"--config={named}", *args.overrides], flags.FlagValues()
-    config_flags.DEFINE_config_file("config", flag_values=values, sys_argv=argv)
+    config_flags.DEFINE_config_file(
+        "config", flag_values=values, sys_argv=argv, lock_config=False, accept_new_attributes=True
+    )
     try:
         _, *stray = values(argv)
     except (flags.Error, AttributeError, KeyError, TypeError, SyntaxError) as error:
         raise DgcnError(f"Cannot use the config: {error}") from None
     if stray:
         raise DgcnError(f"Unexpected {stray[0]!r}. Write a field as --config.FIELD=VALUE.")
-    settings = Settings(file, values.config, {name.removeprefix("--config.") for name in given})
+    settings = Settings(file, values.config, given)
     if args.data is None:
         return settings
     if not args.data:

@@ -1,6 +1,6 @@
 """Config files, by path or by shipped name, and the fields that a caller overrides."""
 
-import difflib
+import ast
 import importlib.resources
 import os
 import runpy
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import ml_collections
 
-from dgcn_jax.config.schema import Config, flat
+from dgcn_jax.config.schema import Config, flat, refuse_unknown
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.files import user_path
 
@@ -35,27 +35,38 @@ class ConfigFile(NamedTuple):
         check_fields(overrides)
         get_config = runpy.run_path(str(self.path))["get_config"]
         values = get_config(self.preset) if self.preset else get_config()
-        try:
-            plain = {
-                k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in overrides.items()
-            }
-            values.update_from_flattened_dict(plain)
-        except TypeError as error:
-            raise DgcnError(f"Cannot use the config: {error}") from None
-        return values
+        return with_changes(values, overrides)
 
 
-def check_fields(names: Iterable[str], prefix: str = "") -> None:
-    fields = [prefix + name for name in flat(Config())]
-    for name in (name for name in names if name not in fields):
-        close = difflib.get_close_matches(name, fields, 1)
-        raise DgcnError(f"There is no {name}." + (f" Did you mean {close[0]}?" if close else ""))
+def with_changes(
+    values: ml_collections.ConfigDict, changes: Mapping[str, Any]
+) -> ml_collections.ConfigDict:
+    """Sets fields by their dotted names, in place."""
+    try:
+        with values.unlocked():
+            for name, value in changes.items():
+                section, _, field = name.rpartition(".")
+                fields = values[section] if section else values
+                fields[field] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    except TypeError as error:
+        raise DgcnError(f"Cannot use the config: {error}") from None
+    return values
+
+
+def check_fields(names: Iterable[str]) -> None:
+    """Those of the model wait for `freeze`, which knows what a user's own network declares."""
+    refuse_unknown((name for name in names if name.rpartition(".")[0] != "model"), flat(Config()))
 
 
 def parse_field(name: str, text: str) -> Any:
     """A field's value from the text that was typed for it."""
     check_fields([name])
-    kind, text = type(flat(Config())[name]), text.strip()
+    kind, text = type(flat(Config()).get(name)), text.strip()
+    if kind is type(None):
+        try:
+            return ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            return text
     try:
         return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):

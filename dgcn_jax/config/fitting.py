@@ -23,7 +23,7 @@ def fitted(preset: Mapping[str, Any], photos: int, knows_sentences: bool) -> dic
     if photos < FEW:  # Compiling would take longer than the steps, which would only overfit.
         most |= {"train.shapes": 1, "self_critical.epochs": 0}
     if photos < VERY_FEW:
-        most |= {"train.epochs": 6, "train.decay_epochs": 6.0}
+        most |= {"train.epochs": 6}
     if knows_sentences:  # A few photos are to correct the language, and not to replace it.
         share = max(photos / ENOUGH_FOR_FULL_RATE, 0.02)
         rate = float(f"{preset['train.learning_rate'] * share:.2g}")

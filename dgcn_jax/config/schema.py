@@ -2,20 +2,19 @@
 
 Config files and flags edit an `ml_collections.ConfigDict` of the same shape, and `freeze` checks
 it afterwards, so nothing is derived from a value that a flag may still override.
-
-A default here never changes, since a stored file that lacks a field takes it. So a new field's
-default gives the old behaviour, and better values go into the presets.
 """
 
 import dataclasses
+import difflib
+import functools
 import math
 import numbers
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import ml_collections
 
+from dgcn_jax.config.imported import declared_settings, is_imported
 from dgcn_jax.errors import DgcnError
 
 STORED_NEIGHBOURS = 16
@@ -36,10 +35,6 @@ def _choice(default: str, *others: str) -> Any:
 def _network(default: str, *others: str) -> Any:
     """One of ours, or the user's own as `package.module:Class`."""
     return dataclasses.field(default=default, metadata={"networks": (default, *others)})
-
-
-def is_imported(name: object) -> bool:
-    return isinstance(name, str) and bool(re.fullmatch(r"\w+(\.\w+)*:\w+", name))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -239,7 +234,10 @@ def _watched(values: Mapping[str, Any]) -> ml_collections.ConfigDict:
     for name, value in values.items():
         config[name] = _watched(value) if isinstance(value, Mapping) else value
     config.__dict__["_assigned"] = set()
-    return config.lock()
+    config.lock()
+    if "model" in config:  # `freeze` checks its names, since a user's own network may add some.
+        config.model.unlock()
+    return config
 
 
 def assigned(config: ml_collections.ConfigDict, prefix: str = "") -> Iterator[str]:
@@ -284,8 +282,36 @@ def flat(config: Config | ml_collections.ConfigDict) -> dict[str, Any]:
     )
 
 
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    for name in (name for name in names if name not in known):
+        close = difflib.get_close_matches(name, known, 1)
+        hint = f" Did you mean `config.{close[0]}`?" if close else ""
+        raise DgcnError(f"There is no `config.{name}`.{hint}")
+
+
+@functools.cache
+def _model_config_with(names: tuple[str, ...]) -> type:
+    """For the settings that a user's own encoder or decoder declares."""
+    fields = [(name, Any, dataclasses.field(default=None)) for name in names]
+    return dataclasses.make_dataclass("ModelConfig", fields, bases=(ModelConfig,), frozen=True)
+
+
+def _with_declared(model: Mapping[str, Any]) -> dict[str, Any]:
+    ours = vars(ModelConfig())
+    declared = declared_settings((model["encoder"], model["decoder"]), ours)
+    refuse_unknown((f"model.{name}" for name in model), [f"model.{n}" for n in ours | declared])
+    for name, default in declared.items():
+        kinds = (int, float) if isinstance(default, float) else (type(default),)
+        if type(model.get(name, default)) not in kinds:
+            raise DgcnError(f"`config.model.{name}` is {model[name]!r}, unlike its {default!r}.")
+    return declared | dict(model)
+
+
 def build(section: type, values: Mapping[str, Any], prefix: str = "config.") -> Any:
     """One of the dataclasses above from plain values. Absent fields take their defaults."""
+    if section is ModelConfig and any(map(is_imported, values.values())):
+        declared = filter(str.isidentifier, values.keys() - dir(ModelConfig))
+        section = _model_config_with(tuple(sorted(declared)))
     fields = {field.name: field for field in dataclasses.fields(section)}
     checked = {}
     for name, value in values.items():
@@ -296,25 +322,27 @@ def build(section: type, values: Mapping[str, Any], prefix: str = "config.") -> 
             value = build(type(default), value, f"{prefix}{name}.")
         elif "choices" in rules and value not in rules["choices"]:
             choices = ", ".join(rules["choices"])
-            raise DgcnError(f"{prefix}{name} is {value!r}, and must be one of {choices}.")
+            raise DgcnError(f"`{prefix}{name}` is {value!r}, and must be one of {choices}.")
         elif "networks" in rules and value not in rules["networks"] and not is_imported(value):
             names = ", ".join(rules["networks"])
             raise DgcnError(
-                f"{prefix}{name} is {value!r}, and must be one of {names}, or package.module:Class."
+                f"`{prefix}{name}` is {value!r}, and must be one of {names}, "
+                "or package.module:Class."
             )
         elif "range" in rules and not isinstance(value, numbers.Real):
-            raise DgcnError(f"{prefix}{name} is {value!r}, and must be a number.")
+            raise DgcnError(f"`{prefix}{name}` is {value!r}, and must be a number.")
         elif "range" in rules and not rules["range"][0] <= value < rules["range"][1]:
             low, below = rules["range"]
             limit = f" and below {below}" if below < math.inf else ""
-            raise DgcnError(f"{prefix}{name} is {value}, and must be at least {low}{limit}.")
+            raise DgcnError(f"`{prefix}{name}` is {value}, and must be at least {low}{limit}.")
         checked[name] = value
     return section(**checked)
 
 
 def freeze(values: ml_collections.ConfigDict) -> Config:
     """Checks the settings against each other. `training.checks` checks them against the data."""
-    config: Config = build(Config, values.to_dict())
+    plain = values.to_dict()
+    config: Config = build(Config, plain | {"model": _with_declared(plain["model"])})
     model = config.model
     if model.width % model.heads and (
         model.encoder == "dual_gcn" or model.decoder == "transformer"
@@ -330,10 +358,8 @@ def freeze(values: ml_collections.ConfigDict) -> Config:
     if config.fine_tune.epochs and model.neighbours_used:
         raise DgcnError(
             "Fine-tuning would leave the image graph's neighbours stale. "
-            "Set --config.model.image_input=features or --config.fine_tune.epochs=0."
+            "Set `config.model.image_input=features` or `config.fine_tune.epochs=0`."
         )
     if not config.data.dir and not config.data.scenes:
-        raise DgcnError(
-            "This preset needs data: give --config.data.dir=DATA, a folder from `dgcn prepare`."
-        )
+        raise DgcnError("This preset needs data: give `data`, a folder from `dgcn prepare`.")
     return config

@@ -10,28 +10,28 @@ from typing import Any, Self
 
 import ml_collections
 
-from dgcn_jax.config.files import SHIPPED, ConfigFile
+from dgcn_jax.config.files import SHIPPED, ConfigFile, with_changes
 from dgcn_jax.config.fitting import GROUPS, fitted
+from dgcn_jax.config.imported import is_imported
 from dgcn_jax.config.schema import (
     FREE_OF_WEIGHTS,
     Config,
     CurriculumConfig,
-    ModelConfig,
     assigned,
     flat,
     flatten,
     freeze,
-    is_imported,
 )
 from dgcn_jax.config.variants import find_variant, spelling
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.storage.files import read_json
+from dgcn_jax.storage import upgrade
 
 log = logging.getLogger(__name__)
 
+DECAYING = ("train", "self_critical")
+
 Preset = dict[str, Any]
-"""A shipped preset's `name`, and those of its `values` that are not the defaults; and what was
-`fitted` to the data."""
+"""A shipped preset's `name` and `values`, and what was `fitted` to the data."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +59,12 @@ class Settings:
     def _nearest(self) -> tuple[Preset, set[str]]:
         """The preset that the file is or is nearest, and the fields that the file sets itself."""
         values = self.file.values({})
-        own, defaults = flat(values).items(), flat(Config()).items()
+        own = flat(values).items()
         names = itertools.product(sorted(SHIPPED.glob("[!_]*.py")), ("", "small", "paper"))
         today = {f"{f.stem}:{p}": flat(ConfigFile(f, p).values({})).items() for f, p in names}
         name = min(today, key=lambda name: len(today[name] - own))
-        preset = {"name": name, "values": dict(sorted(today[name] - defaults))}
-        return preset, {*dict(today[name] - own), *assigned(values)}
+        preset = {"name": name, "values": dict(today[name])}
+        return preset, {*dict(today[name] ^ own), *assigned(values)}
 
     @property
     def preset(self) -> Preset:
@@ -78,18 +78,20 @@ class Settings:
         """
         if header is None:
             return self
-        name, first = self.preset["name"], Path(__file__).with_name("format-1-presets.json")
-        kept = header.get("preset") or {"name": name, "values": read_json(first).get(name, {})}
-        if kept["name"] != name:
+        kept = upgrade.run_preset(header, self.preset["name"])
+        if kept["name"] != self.preset["name"]:
             return self
-        stored = dict(flatten(header["config"]))
-        then, run, now = flat(Config()) | kept["values"], flat(Config()) | stored, flat(self.values)
-        old = {f: then[f] for f in now if not self._chosen(f) and now[f] not in (then[f], run[f])}
+        then, run, now = (
+            kept["values"],
+            dict(flatten(upgrade.run_config(header))),
+            flat(self.values),
+        )
+        old = {f: x for f, x in then.items() if not self._chosen(f) and now[f] not in (x, run[f])}
         old = _without_imports(old)
         if old:
             log.info(
                 f"This run goes on with the preset values that it began with: {_listed(old)}. "
-                "For today's, give a new --workdir."
+                "For today's, give a new `workdir`."
             )
         return dataclasses.replace(self, values=self._with(old), kept=kept)
 
@@ -97,10 +99,10 @@ class Settings:
         """The model of this `model.json` decides the shape of ours, where the user has not."""
         if model is None:
             return self
-        now, theirs = flat(self.values), dataclasses.asdict(ModelConfig()) | model["model"]
+        now, theirs = flat(self.values), model["model"]
         fields = {f"model.{name}": x for name, x in theirs.items() if name not in FREE_OF_WEIGHTS}
-        if (model.get("tokenizer") == "subwords") != (now["data.words"] == "subwords"):
-            fields["data.words"] = model.get("tokenizer", "all")
+        if (model["tokenizer"] == "subwords") != (now["data.words"] == "subwords"):
+            fields["data.words"] = "subwords" if model["tokenizer"] == "subwords" else "all"
         taken = {f: x for f, x in fields.items() if now.get(f, x) != x and not self._chosen(f)}
         if "model.encoder" in taken or not (taken := _without_imports(taken)):
             return self
@@ -145,6 +147,11 @@ class Settings:
         wants_beam = self._chosen("decode.beam") or self._chosen("decode.length_penalty")
         if wants_beam and not self._chosen("decode.search"):
             changes["decode.search"] = "beam"
+        # Where the preset's rate decays over its epochs, it does so over any number of them.
+        for epochs, decay in ((f"{x}.epochs", f"{x}.decay_epochs") for x in DECAYING):
+            preset, count = self.preset["values"], self.values[epochs]
+            if count and preset[epochs] == preset[decay] and not self._chosen(decay):
+                changes[decay] = float(count)
         return freeze(self._with(changes))
 
     def _chosen(self, field: str) -> bool:
@@ -152,9 +159,7 @@ class Settings:
         return field in self.given or field in self._nearest[1]
 
     def _with(self, changes: Mapping[str, Any]) -> ml_collections.ConfigDict:
-        values = self.values.copy_and_resolve_references()
-        values.update_from_flattened_dict(changes)
-        return values
+        return with_changes(self.values.copy_and_resolve_references(), changes)
 
 
 def _without_imports(stored: Mapping[str, Any]) -> dict[str, Any]:

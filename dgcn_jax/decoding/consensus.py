@@ -20,7 +20,7 @@ def _numbered(captions: Sequence[Tokens]) -> Iterator[tuple[np.ndarray, np.ndarr
     return number_ngrams(tokens[is_word], np.bincount(owner[is_word], minlength=len(captions)))
 
 
-def _hash(caption: Tokens) -> int:
+def caption_hash(caption: Tokens) -> int:
     words = caption[caption > END].astype(np.int32)
     return int(digest(words.data)[:15], 16)
 
@@ -32,14 +32,13 @@ class Frequencies:
     arrays: dict[str, np.ndarray]
     """For each order, sorted `keys` as in `ngrams.Counts`, and `idf` with a last entry for all
     others. An n-gram of a single image weighs as an unseen one does, and so is left out.
-    `captions` has the sorted hashes of the whole captions. Tokens are `Tokenizer.official_ids`."""
+    Tokens are `Tokenizer.official_ids`."""
 
     @classmethod
     def count(cls, images: Sequence[Sequence[Tokens]]) -> Self:
         image = np.repeat(np.arange(len(images)), list(map(len, images)))
         arrays, prefixes, unseen = {}, np.zeros(1, np.int64), np.log(len(images))
         every = [caption for captions in images for caption in captions]
-        arrays["captions"] = np.unique(np.fromiter(map(_hash, every), np.int64))
         for order, (keys, caption, ngram) in enumerate(_numbered(every), 1):
             idf = inverse_frequencies(image[caption], ngram, len(images))
             kept = idf < unseen - 1e-9
@@ -48,17 +47,25 @@ class Frequencies:
             prefixes = kept.cumsum() - 1
         return cls(arrays)
 
+    def of_words(self) -> Self:
+        """Without the phrases, from which captions could be pieced together."""
+        return type(self)({name: self.arrays[name] for name in ("keys-1", "idf-1")})
+
     def rarity(self, words: Tokens) -> Float[np.ndarray, " words"]:
         """Each word's inverse document frequency."""
         return self.arrays["idf-1"][find(self.arrays["keys-1"], words)]
 
     def cider(self, captions: Sequence[Tokens], candidates: int) -> Float[np.ndarray, "first all"]:
         """CIDEr-D of each of the first `candidates` captions against each of the others."""
-        similarity, stored = np.zeros((candidates, len(captions) - candidates)), np.zeros(1, int)
+        similarity = np.zeros((candidates, len(captions) - candidates))
+        stored, idf = np.zeros(1, int), np.zeros(1)
         for order, (keys, caption, ngram) in enumerate(_numbered(captions), 1):
-            wanted = pack(stored[keys >> WORD_BITS], keys & WORD_MASK)
-            stored = find(self.arrays[f"keys-{order}"], wanted)
-            idf = self.arrays[f"idf-{order}"][stored]
+            prefix, word = keys >> WORD_BITS, keys & WORD_MASK
+            if f"keys-{order}" in self.arrays:
+                stored = find(self.arrays[f"keys-{order}"], pack(stored[prefix], word))
+                idf = self.arrays[f"idf-{order}"][stored]
+            else:  # As if its words came together by chance.
+                idf = np.minimum(idf[prefix] + self.rarity(word), self.arrays["idf-1"][-1])
             rows, count = np.unique(pack(caption, ngram), return_counts=True)
             caption, ngram = rows >> WORD_BITS, rows & WORD_MASK
             norm = np.sqrt(np.bincount(caption, (count * idf[ngram]) ** 2, len(captions)))
@@ -87,13 +94,8 @@ class Frequencies:
         Those of the same words tie exactly, or rounding would choose their punctuation.
         """
         means = self.cider([*candidates, *evidence], len(candidates)) @ weights / weights.sum()
-        hashes = list(map(_hash, candidates))
+        hashes = list(map(caption_hash, candidates))
         return means[list(map(hashes.index, hashes))]
-
-    def holds(self, caption: Tokens) -> bool | None:
-        """Whether a training image has this caption, word for word."""
-        hashes = self.arrays.get("captions")
-        return None if hashes is None else bool(find(hashes, np.array([_hash(caption)]))[0] >= 0)
 
 
 def confidence_of(agreement: float) -> float:

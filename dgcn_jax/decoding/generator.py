@@ -4,7 +4,7 @@ A search runs on one host's devices, so that hosts never wait for each other bet
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -23,6 +23,7 @@ from dgcn_jax.types import END, PAD, Batch, Images, Params, SearchState, Step, T
 
 Inputs = Sequence[tuple[Params, Images]]
 """For each model: its weights, and the same images as it takes them."""
+Start = tuple[Step, SearchState]
 Found = tuple[Int[Array, "images captions length"], Float[Array, "images captions"]]
 
 
@@ -43,6 +44,7 @@ class Generator:
         self._search = jit(computing_in(widest, self._run_search), static_argnums=(2, 3, 4, 5))
         self._best = jit(computing_in(widest, self._run_best), static_argnums=(1, 2))
         self._sample = jit(computing_in(widest, self._run_sampling), static_argnums=(2, 3))
+        self._pool = jit(computing_in(widest, self._run_pool), static_argnums=(2, 3, 4))
         self.inspect = jit(computing_in(widest, self._inspect))
         """For given captions: the first model's attention, the regions attended, and the edges."""
 
@@ -54,25 +56,49 @@ class Generator:
     def _placed(self, inputs: Inputs) -> Inputs:
         return [(params, self.mesh.split(images)) for params, images in inputs]
 
-    def _start(
-        self, inputs: Inputs, rules: Rules | None, length: int, beams: int
-    ) -> tuple[Step, SearchState]:
-        members = []
-        for architecture, (params, images) in zip(self.architectures, inputs, strict=True):
-            model = architecture.bind(params)
-            own = model.decoder.start(model.encode(images), beams, length)
-            members.append(
-                with_neighbour_words(*own, images.retrieved) if images.retrieved else own
-            )
-        return with_rules(*ensemble(members), rules, length) if rules else ensemble(members)
+    def _starter(self, inputs: Inputs, rules: Rules | None, length: int) -> Callable[[int], Start]:
+        """Encodes the images, once for all the searches that start from it with as many beams."""
+        models = [a.bind(params) for a, (params, _) in zip(self.architectures, inputs, strict=True)]
+        memories = [model.encode(images) for model, (_, images) in zip(models, inputs, strict=True)]
+
+        @functools.cache
+        def start(beams: int) -> Start:
+            members = []
+            for model, memory, (_, images) in zip(models, memories, inputs, strict=True):
+                own = model.decoder.start(memory, beams, length)
+                quoted = images.retrieved
+                members.append(with_neighbour_words(*own, quoted) if quoted else own)
+            return with_rules(*ensemble(members), rules, length) if rules else ensemble(members)
+
+        return start
 
     def _run_search(
         self, inputs: Inputs, rules: Rules | None, length: int, beam: int, penalty: float, kept: int
     ) -> Found:
-        step, state = self._start(inputs, rules, length, beam)
+        step, state = self._starter(inputs, rules, length)(beam)
         if beam == 1:
             return roll_out(step, state, length)
         return beam_search(step, state, length, penalty, kept)
+
+    def _run_pool(
+        self,
+        inputs: Inputs,
+        rules: Rules | None,
+        length: int,
+        beam: int,
+        count: int,
+        seed: int,
+        temperatures: Float[Array, " draws"],
+    ) -> tuple[Found, Found]:
+        start, slots = self._starter(inputs, rules, length), len(inputs[0][1].mask)
+        step, state = start(count)
+
+        def draw(how: tuple[Array, Array]) -> Found:
+            key = jax.random.fold_in(jax.random.key(seed), how[0])
+            return roll_out(step, state, length, jnp.tile(key, slots), how[1])
+
+        drawn = jax.lax.map(draw, (jnp.arange(len(temperatures)), temperatures))
+        return beam_search(*start(beam), length, 1.0, beam), drawn
 
     def _run_best(self, inputs: Inputs, length: int, beam: int) -> Int[Array, "images length"]:
         """The scores are left out, and so not computed. A last token but END becomes PAD."""
@@ -91,7 +117,7 @@ class Generator:
         top_p: float | None,
     ) -> Found:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), streams)
-        step, state = self._start(inputs, rules, length, count)
+        step, state = self._starter(inputs, rules, length)(count)
         return roll_out(step, state, length, keys, temperature, top_p)
 
     def _inspect(self, params: Params, batch: Batch) -> tuple[Array, Array, Array | None]:
@@ -134,6 +160,22 @@ class Generator:
         """An image's random numbers come from `seed` and its stream, and not from its batch."""
         how = seed, streams, temperature, top_p if top_p < 1 else None
         return _candidates(inputs, self._sample(self._placed(inputs), rules, length, count, *how))
+
+    def pool(
+        self,
+        inputs: Inputs,
+        rules: Rules | None,
+        length: int,
+        beam: int,
+        count: int,
+        seed: int,
+        temperatures: Sequence[float],
+    ) -> list[list[list[Candidate]]]:
+        """Each image's beams, and then its `count` samples at each of the temperatures."""
+        how = beam, count, seed, np.array(temperatures, np.float32)
+        beams, drawn = jax.device_get(self._pool(self._placed(inputs), rules, length, *how))
+        samples = (_candidates(inputs, found) for found in zip(*drawn, strict=True))
+        return [_candidates(inputs, beams, 1.0), *samples]
 
 
 def used_slots(inputs: Inputs) -> np.ndarray:

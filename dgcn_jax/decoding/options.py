@@ -13,10 +13,6 @@ _ONLY_FOR = {"beam": ("beam", "length_penalty"), "sample": ("temperature", "top_
 """Fields that bring their search."""
 
 
-def _flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
-
-
 @dataclasses.dataclass(frozen=True)
 class SearchOptions(DecodeConfig):
     search: str = dataclasses.field(
@@ -36,12 +32,12 @@ class SearchOptions(DecodeConfig):
         given = {name: value for name, value in changes.items() if value is not None}
         for search, fields in _ONLY_FOR.items():
             if given.keys() & fields and given.setdefault("search", search) != search:
-                flags = " and ".join(map(_flag, fields))
-                raise DgcnError(f"{flags} are for --search {search}. Leave them out.")
+                names = " and ".join(f"`{field}`" for field in fields)
+                raise DgcnError(f"{names} are for `search={search}`. Leave them out.")
         if "banned" in given:
             banned = given["banned"]
             given["banned"] = (banned,) if isinstance(banned, str) else tuple(banned)
-        options: Self = build(cls, dataclasses.asdict(decode) | given, "--")
+        options: Self = build(cls, dataclasses.asdict(decode) | given, "")
         for field, fits, wanted in (
             ("temperature", 0.01 <= options.temperature < math.inf, "at least 0.01"),
             ("top_p", 0 < options.top_p <= 1, "above 0 and at most 1"),
@@ -51,7 +47,7 @@ class SearchOptions(DecodeConfig):
         ):
             if not fits:
                 value = getattr(options, field)
-                raise DgcnError(f"{_flag(field)} is {value}, and must be {wanted}.")
+                raise DgcnError(f"`{field}` is {value}, and must be {wanted}.")
         return options
 
     def __str__(self) -> str:
@@ -59,4 +55,4 @@ class SearchOptions(DecodeConfig):
         if self.search == "sample":
             search = f"sampling at temperature {self.temperature:g}, top-p {self.top_p:g}"
         rules = "min_words", "max_words", "prefix", "banned"
-        return ", ".join([search, *(_flag(name) for name in rules if getattr(self, name))])
+        return ", ".join([search, *(name for name in rules if getattr(self, name))])

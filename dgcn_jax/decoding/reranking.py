@@ -11,7 +11,6 @@ from dgcn_jax.decoding.consensus import Frequencies, confidence_of
 from dgcn_jax.decoding.generator import Candidate, Generator, Inputs, used_slots
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.rules import Rules
-from dgcn_jax.errors import DgcnError
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import END, Tokens
@@ -19,7 +18,8 @@ from dgcn_jax.types import END, Tokens
 CANDIDATES, CANDIDATE_TEMPERATURE = 16, 0.5
 """Consensus chooses among this many beams, and as many samples from this sharper model."""
 NEIGHBOURS_SHARE = 0.6
-"""Of the evidence that it weighs them against. The rest is the model's plain samples."""
+"""Of the evidence that it weighs them against, if the model quotes its neighbours. The rest is
+the model's plain samples."""
 
 
 class Choice(NamedTuple):
@@ -34,13 +34,8 @@ class Chooser:
         tokenizer: Tokenizer,
         limit: Limit,
         options: SearchOptions,
-        frequencies: Frequencies | None,
+        frequencies: Frequencies,
     ) -> None:
-        if options.search == "consensus" and frequencies is None:
-            raise DgcnError(
-                "Consensus needs the model's frequencies.safetensors, which the first release did "
-                "not write. Run its `dgcn train` again to export it anew, or give --search beam."
-            )
         self._generator, self._tokenizer = generator, tokenizer
         self._options, self._frequencies = options, frequencies
         self._rules, self._length = Rules.of(options, tokenizer, limit)
@@ -72,19 +67,13 @@ class Chooser:
 
     def _consensus(self, inputs: Inputs, count: int) -> Iterator[list[Choice]]:
         """Ranks by agreement with the model's samples and the neighbours' captions."""
-        assert self._frequencies is not None
         options, as_words = self._options, self._tokenizer.official_ids
-        search, wide = (inputs, self._rules, self._length), max(count, CANDIDATES)
-
-        def draw(stream: int, temperature: float) -> list[list[Candidate]]:
-            """Few at a time, since a transformer's beams attend over each other's places."""
-            streams = np.full(len(inputs[0][1].mask), stream, np.uint32)
-            return self._generator.samples(*search, CANDIDATES, options.seed, streams, temperature)
-
-        beams = self._generator.beams(*search, wide, 1.0, wide)
-        # A sample that may not end goes on past its full stop, where a beam plans for the length.
-        sharp = [[]] * len(beams) if options.min_words else draw(0, CANDIDATE_TEMPERATURE)
-        plain = [draw(1 + n, 1.0) for n in range(-(-options.samples // CANDIDATES))]
+        # Few samples at a time, since a transformer's beams attend over each other's places.
+        temperatures = [CANDIDATE_TEMPERATURE] + [1.0] * -(-options.samples // CANDIDATES)
+        how = max(count, CANDIDATES), CANDIDATES, options.seed, temperatures
+        beams, sharp, *plain = self._generator.pool(inputs, self._rules, self._length, *how)
+        if options.min_words:  # A sample goes on past its full stop, where a beam plans ahead.
+            sharp = [[]] * len(beams)
         retrieved = next((images.retrieved for _, images in inputs if images.retrieved), None)
         for image, slot in enumerate(used_slots(inputs)):
             evidence = [one.tokens for part in plain for one in part[image]][: options.samples]

@@ -5,15 +5,18 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import regex
 from jaxtyping import Array, Bool, Int
 
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.search import IMPOSSIBLE
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.text.banned import DEAD, automaton
+from dgcn_jax.text.banned import DEAD, Automaton, automaton, matcher
 from dgcn_jax.text.lengths import MOST_TOKENS, Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import END, PAD, UNKNOWN, SearchState, Step, Tensor
+
+_JOINS = regex.compile(r"[\p{L}\p{M}\p{N}]").match
 
 
 class Rules(NamedTuple):
@@ -26,7 +29,7 @@ class Rules(NamedTuple):
     min_words: int | None
     max_words: int | None
     no_repeat: int | None
-    banned: Int[Tensor, "states ids"] | None
+    banned: Automaton | None
 
     @classmethod
     def of(
@@ -37,30 +40,29 @@ class Rules(NamedTuple):
         tokens = min(max(-(-most * limit.tokens // limit.words), limit.tokens), MOST_TOKENS)
         if UNKNOWN in prefix:
             word = next(w for w in options.prefix.split() if UNKNOWN in tokenizer.encode(w))
-            raise DgcnError(f"The model does not know {word!r}. Leave it out of --prefix.")
-        for flag, words in (
-            ("--min-words", options.min_words),
-            ("--prefix", tokenizer.starts_word[prefix].sum()),
+            raise DgcnError(f"The model does not know {word!r}. Leave it out of `prefix`.")
+        for name, words in (
+            ("min_words", options.min_words),
+            ("prefix", tokenizer.starts_word[prefix].sum()),
         ):
             if words > most:
                 raise DgcnError(
-                    f"{flag} asks for {words} words, and a caption may have {most}. "
-                    "Raise --max-words."
+                    f"`{name}` asks for {words} words, and a caption may have {most}. "
+                    "Raise `max_words`."
                 )
         if len(prefix) > MOST_TOKENS:
-            raise DgcnError(f"--prefix takes more than {MOST_TOKENS:,} tokens. Shorten it.")
+            raise DgcnError(f"`prefix` takes more than {MOST_TOKENS:,} tokens. Shorten it.")
         banned = automaton(tokenizer, options.banned) if options.banned else None
         if banned is not None:
-            state = 0
-            for token in prefix:
-                if (state := banned[state, token]) == DEAD:
-                    raise DgcnError("--prefix holds a banned word. Leave it out of either.")
-            if (banned[0, UNKNOWN + 1 :] == DEAD).all():
+            if matcher(options.banned)(tokenizer.text(prefix)):
+                raise DgcnError("`prefix` holds a banned word. Leave it out of either.")
+            first = banned.following[0, banned.column[UNKNOWN + 1 :]]
+            if ((first == DEAD) | banned.pending[first]).all():
                 raise DgcnError("Every word that the model knows is banned. Ban fewer.")
-        letters = [one[:1].isalnum() for one in tokenizer.spellings()]
+        letters = [_JOINS(one.decode(errors="replace")) for one in tokenizer.spellings()]
         rules = cls(
             tokenizer.starts_word,
-            np.array(letters) & ~tokenizer.starts_word,
+            np.array(letters, bool) & ~tokenizer.starts_word,
             prefix if len(prefix) else None,
             options.min_words or None,
             options.max_words or None,
@@ -102,6 +104,8 @@ def with_rules(
     starts_word, ids = jnp.asarray(rules.starts_word), jnp.arange(len(rules.starts_word))
     shape, place = jax.tree.leaves(state.own)[0].shape[:2], jnp.arange(length)
 
+    bans = jax.tree.map(jnp.asarray, rules.banned)
+
     def advance(before: _Written, tokens: Array, position: Array) -> _Written:
         same, starts = (
             (before.tokens == tokens[..., None]) & (place < position),
@@ -111,17 +115,16 @@ def with_rules(
             before.tokens.at[..., position].set(tokens),
             jnp.where(same, jnp.roll(before.alike, 1, axis=-1) + starts[..., None], 0),
             before.words + starts,
-            before.ban_state
-            if rules.banned is None
-            else jnp.asarray(rules.banned)[before.ban_state, tokens].astype(int).clip(0),
+            bans.after(before.ban_state, tokens).astype(int).clip(0) if bans else before.ban_state,
         )
 
     def forbidden(now: _Written, position: Array) -> Array:
         found, words = jnp.broadcast_to(ids == PAD, (*shape, len(ids))), now.words[..., None]
         if rules.no_repeat is not None:
             found |= _repeats(now, position, starts_word, rules.no_repeat)
-        if rules.banned is not None:
-            found |= jnp.asarray(rules.banned)[now.ban_state] == DEAD
+        if bans:
+            found |= bans.after(now.ban_state[..., None], ids) == DEAD
+            found |= bans.pending[now.ban_state][..., None] & ~rules.joins_word
         if rules.max_words is not None:
             found |= starts_word & (words >= rules.max_words)
         if rules.min_words is not None:
@@ -133,16 +136,39 @@ def with_rules(
             found |= (position == len(prefix)) & rules.joins_word
             wanted = prefix[jnp.minimum(position, len(prefix) - 1)]
             found = jnp.where(position < len(prefix), ids != wanted, found)
-        # A caption that cannot go on may end, whatever it lacks.
-        return found & ~((ids == END) & found[..., UNKNOWN + 1 :].all(axis=-1, keepdims=True))
+        return found
+
+    def kept_shares(logits: Array, state: SearchState, now: _Written, position: Array) -> Array:
+        """Of each token's probability, the log of the share that leads to no banned word.
+
+        A banned word's last token is kept as far as the model would go on to a longer word, which
+        takes one step ahead to learn. So only the likeliest of such tokens is kept at all.
+        """
+        after = bans.after(now.ban_state[..., None], ids)
+        is_pending = bans.pending[after] & (after != DEAD)
+        token = jnp.where(is_pending, logits, -jnp.inf).argmax(axis=-1)
+        ahead, later = step(state, token, position + 1)[0], advance(now, token, position + 1)
+        goes_on = ~forbidden(later, position + 1) & rules.joins_word & (position + 2 < length)
+        share = jax.nn.logsumexp(jax.nn.log_softmax(ahead), axis=-1, keepdims=True, where=goes_on)
+        return jnp.where(is_pending, jnp.where(ids == token[..., None], share, -jnp.inf), 0)
 
     def ruled(state: SearchState, tokens: Array, position: Array) -> tuple[Array, SearchState]:
         own, written = state.own
         logits, state = step(state._replace(own=own), tokens, position)
         written = advance(written, tokens, position)
-        banned = forbidden(written, position)
-        lost = jax.nn.logsumexp(logits, axis=-1, keepdims=True, where=banned)
-        logits = jnp.where(ids == PAD, lost, jnp.where(banned, IMPOSSIBLE, logits))
+        chances = jax.nn.log_softmax(logits)
+        kept = jnp.where(forbidden(written, position), -jnp.inf, chances)
+        if bans:
+            is_given = rules.prefix is not None and position < len(rules.prefix)
+            kept += jnp.where(is_given, 0, kept_shares(kept, state, written, position))
+        # A caption that cannot go on may end, whatever it lacks.
+        is_stuck = jnp.isneginf(kept[..., UNKNOWN + 1 :]).all(axis=-1, keepdims=True)
+        kept = jnp.where(is_stuck & (ids == END), chances, kept)
+        if bans:  # The step before has paid for going on from a banned word.
+            has_paid = bans.pending[written.ban_state][..., None]
+            kept = jnp.where(has_paid, jax.nn.log_softmax(kept), kept)
+        lost = jnp.log(jnp.maximum(1 - jnp.exp(kept).sum(axis=-1, keepdims=True), 0))
+        logits = jnp.maximum(jnp.where(ids == PAD, lost, kept), IMPOSSIBLE)
         return logits, state._replace(own=(state.own, written))
 
     rows, counts = jnp.zeros((*shape, length), int), jnp.zeros(shape, int)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 
 import huggingface_hub
 
@@ -14,8 +13,7 @@ from dgcn_jax.evaluation.split import Evaluation
 from dgcn_jax.records import SPLITS, ExtractorSpec
 from dgcn_jax.retrieval.bank import MOST_CAPTIONS
 from dgcn_jax.runtime.messages import one_field
-from dgcn_jax.saved.export import SEEN, TrainedModel, without_image_names
-from dgcn_jax.saved.seen_images import SKETCH
+from dgcn_jax.saved.export import TrainedModel
 
 TASK = "image-to-text"
 _GUESSES = (
@@ -31,22 +29,13 @@ def _literal(text: str) -> str:
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
-def _is_local(spec: ExtractorSpec) -> bool:
-    return PurePath(spec.weights).is_absolute()
-
-
 def _features(source: Source) -> str:
-    if spec := source.extractor:
-        weights = "weights from a local folder" if _is_local(spec) else _literal(spec.weights)
-        layout = f"{spec.grid} x {spec.grid} grid" if spec.grid else f"{spec.regions} regions"
-        return f"{spec.name} ({weights}, {spec.input_size} pixels, {layout})"
-    files = ", ".join(map(_literal, without_image_names(source).files[:5]))
-    return f"imported files ({files})" if source.kind == "imported" else str(source)
+    return _literal(str(source.exported()))
 
 
 def _use(source: Source, holds_extractor: bool = False, imports: Sequence[str] = ()) -> list[str]:
     spec, flags, arguments, notes = source.extractor, "", "", []
-    if spec and _is_local(spec) and not holds_extractor:
+    if spec and spec.is_local and not holds_extractor:
         flags, arguments = " --weights DIR", ', weights="DIR"'
         notes += ["`DIR` holds the extractor's weights, which are not in this folder."]
     if imports:
@@ -98,7 +87,7 @@ def bank_card(spec: ExtractorSpec, sentences: int) -> str:
     holds = {
         "`sentences.json`: every sentence, word for word.": True,
         "`bank.safetensors`: each sentence's vector.": True,
-        "`frequencies.safetensors`: hashes of the sentences, and of phrases that they share.": True,
+        "`frequencies.safetensors`: the phrases that they share.": True,
     }
     sections = {
         "Use": _use(source),
@@ -161,7 +150,7 @@ def _data(model: TrainedModel, dataset: Dataset) -> list[str]:
         parts += [
             f"It learned from {len(model.bank.sentences.vectors):,} sentences without photos."
         ]
-    if inherited := len(model.seen.ids) - model.seen.own:
+    if inherited := model.record and len(model.record.images.ids) - model.record.images.own:
         parts += [f"The models that it started from saw up to {inherited:,} other images."]
     return [*parts, f"The data set's fingerprint is `{dataset.fingerprint}`."]
 
@@ -185,19 +174,16 @@ def _scores(model: TrainedModel, scores: Mapping[str, Evaluation]) -> list[str]:
 
 
 def _holds(model: TrainedModel) -> list[str]:
-    bank = model.bank
+    bank, quotes = model.bank, model.bank.captions is not None
     items = {
-        f"`{SEEN}`: for each of {len(model.seen.ids):,} training images, a hash of its name and "
-        f"{SKETCH} sums of its features. Whoever has an image, or guesses its name, can tell that "
-        "it was used.": len(model.seen.ids),
         "`bank.safetensors`: a vector of each training image's features, which tells what it "
         "shows.": len(bank.vectors),
-        f"`bank.safetensors`: **the training captions**, up to {MOST_CAPTIONS} of each image, as "
-        "tokens that anyone can read back.": bank.captions is not None and len(bank.captions),
-        "`bank.safetensors`: **the sentences**, as such tokens and as vectors.": bank.sentences,
+        "`bank.safetensors`: a vector of each sentence.": bank.sentences,
+        f"`bank.safetensors`: **the training captions**, up to {MOST_CAPTIONS} of each image, and "
+        "any sentences, as tokens that anyone can read back.": quotes,
         f"`vocabulary.json`: {model.vocabulary.kind} of the training text, names included.": True,
-        "`frequencies.safetensors`: a hash of each training caption, and the phrases of up to four "
-        "words that several images share.": model.frequencies,
+        f"`frequencies.safetensors`: how rare each word {'and phrase ' * quotes}is.": True,
         "The weights, from which the model may repeat a training caption word for word.": True,
     }
-    return ["No photos, and none of their names.", _bullets(items)]
+    text = "" if quotes else " No caption or sentence."
+    return [f"No photos, and none of their names.{text}", _bullets(items)]

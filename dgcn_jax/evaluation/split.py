@@ -13,11 +13,11 @@ from dgcn_jax.captioning.variety import Variety
 from dgcn_jax.data.scenes import states_true_relation
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.evaluation.overlap import overlap_warnings
 from dgcn_jax.evaluation.stored_regions import regions_for
 from dgcn_jax.metrics.scores import Scorer, Scores
 from dgcn_jax.records import SPLITS
 from dgcn_jax.runtime import hosts
-from dgcn_jax.saved.seen_images import overlap_warnings, sentence_warnings
 from dgcn_jax.storage.files import write_json
 
 log = logging.getLogger(__name__)
@@ -44,21 +44,20 @@ def evaluate(
     results: Path | None = None,
 ) -> Evaluation:
     """Writes the captions to the COCO results file `results`, if given, before it scores them."""
-    if dataset.source.identity not in [source.identity for source in captioner.sources]:
+    if not any(map(dataset.source.matches, captioner.sources)):
         raise DgcnError(
             f"The model takes features from {captioner.sources[0]}, "
             f"and {dataset.folder} holds features from {dataset.source}."
         )
     indices = dataset.split(split)
     if not len(indices):
-        present = " or ".join(name for name in SPLITS if len(dataset.split(name)))
-        remedy = f"Give --split {present}." if present else "Prepare it with captioned photos."
+        present = " or ".join(f"`split={name}`" for name in SPLITS if len(dataset.split(name)))
+        remedy = f"Give {present}." if present else "Prepare it with captioned photos."
         raise DgcnError(f"{dataset.folder} has no {split} split. {remedy}")
     examples = [dataset.examples[index] for index in indices]
     overlap = []
     if split != "train":
-        overlap += overlap_warnings(captioner.seen, captioner.sources[0], dataset, split)
-        overlap += sentence_warnings(captioner.sentences(), dataset, split)
+        overlap = overlap_warnings(captioner.records, captioner.sources[0], dataset, split)
     own = hosts.share(indices)
     stream = captioner.describe(regions_for(captioner.features_from, dataset, own))
     bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)

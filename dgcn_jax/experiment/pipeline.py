@@ -22,9 +22,10 @@ from dgcn_jax.evaluation.stored_regions import extract_again
 from dgcn_jax.experiment.results import Result, Run, score_phases
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of, holding, kept_subwords, record, refuse_other_run
-from dgcn_jax.saved.card_file import write_card
 from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.locations import model_location
+from dgcn_jax.saved.model_folder import write_card
+from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.checks import check_against_data
@@ -38,7 +39,7 @@ from dgcn_jax.training.phases.self_critical import self_critical_phase
 from dgcn_jax.training.phases.sentences import sentence_phase
 from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.training.setup import Setup
-from dgcn_jax.training.warm_start import refuse_misfit, seen_by_run, warn_of_overlap
+from dgcn_jax.training.warm_start import refuse_misfit, warn_of_overlap
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,8 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
     """With the values that a run in `location` began with, fitted to its start and its data."""
     start = settings.values.init_from
     model = header_of(model_location(start), "model.json") if start else None
-    model = model if model and "model" in model else None  # Loading it will say what is wrong.
+    # Of a header that is no trained model's, loading it will say what is wrong.
+    model = upgrade.model_header(model) if model and "model" in model else None
     header = header_of(location)
     settings = settings.continuing(header).starting_from(model)
     if not settings.values.fit_to_data or dataset is None:
@@ -72,7 +74,7 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
 
 def load_start(config: Config) -> TrainedModel | None:
     start = config.init_from
-    return TrainedModel.load(local_copy(model_location(start))) if start else None
+    return TrainedModel.load(model_location(start)) if start else None
 
 
 @contextlib.contextmanager
@@ -133,12 +135,6 @@ def train(
 def finish(setup: Setup, workdir: Workdir, callback: Callback | None = None) -> Run:
     """Trains, exports and scores."""
     config, dataset, phases = setup.config, setup.data.dataset, _Phases(setup, workdir, callback)
-    for name, section in (("train", config.train), ("self_critical", config.self_critical)):
-        if section.epochs and section.decay_epochs not in (0, section.epochs):
-            log.info(
-                f"The learning rate decays over {section.decay_epochs:g} epochs, and training "
-                f"takes up to {section.epochs}. Set --config.{name}.decay_epochs to match."
-            )
     phases.run()
     phases.chosen.model.save(workdir.path / "model")
     run = score_phases(setup, dataset, phases.done, phases.chosen, workdir.path)
@@ -159,13 +155,14 @@ class _Phases:
 
     def __init__(self, setup: Setup, workdir: Workdir, callback: Callback | None) -> None:
         self._setup, self._workdir, self._callback = setup, workdir, callback
-        self._seen = seen_by_run(setup.data.dataset, setup.data.start)
+        self._record = setup.data.record
         self._source = setup.data.dataset.source
         self.done: list[Result] = []
         self.saved: list[tuple[Path, Result]] = []
 
     def run(self) -> None:
         setup, workdir, config = self._setup, self._workdir, self._setup.config
+        self._record.save(workdir.path)
         resnet = load_resnet(setup) if config.fine_tune.epochs else None
         first = setup.first_params(0)
         if setup.data.new_sentences:
@@ -215,7 +212,7 @@ class _Phases:
         return self._run(phase)
 
     def _add(self, kind: str, outcome: Outcome, tuned: Path | None = None) -> None:
-        setup, config = self._setup, self._setup.config
+        setup, config, counts = self._setup, self._setup.config, self._setup.data.frequencies
         model = TrainedModel(
             config=config.model,
             decode=setup.decode,
@@ -226,10 +223,10 @@ class _Phases:
             vocabulary=setup.data.vocabulary,
             params=outcome.params,
             bank=setup.bank,
-            seen=self._seen,
+            record=self._record,
             precision="float32" if config.devices.precision == "float32" else "auto",
             tuned=tuned,
-            frequencies=setup.data.frequencies,
+            frequencies=counts if config.model.word_neighbours_used else counts.of_words(),
         )
         progress = outcome.progress
         result = Result(model, progress.best_step, progress.step, progress.best_score or 0)

@@ -12,6 +12,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from dgcn_jax.config.imported import import_class
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.models.decoders.context_attention import VisualGatedCell
 from dgcn_jax.models.decoders.recurrent import RecurrentDecoder
@@ -20,7 +21,6 @@ from dgcn_jax.models.decoders.transformer import TransformerDecoder
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.encoders.dual_gcn import DualGcnEncoder
 from dgcn_jax.models.encoders.gated_graph import GatedGraphEncoder
-from dgcn_jax.models.imported import import_class
 from dgcn_jax.models.layers import ZeroGate
 from dgcn_jax.models.linear import Linear
 from dgcn_jax.types import Decoder, Dropout, Encoder, Images, Memory, Params, Tensor

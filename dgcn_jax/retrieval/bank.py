@@ -5,7 +5,7 @@ Sentences without photos join those captions.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -47,7 +47,23 @@ class Bank:
 
     vectors: Vectors
     captions: Int[np.ndarray, "images captions length"] | None = None
+    """Only for a model that quotes its neighbours, as are the sentences' tokens."""
     sentences: SentenceBank | None = None
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        vectors = arrays.get("sentence_vectors")
+        sentences = (
+            None if vectors is None else SentenceBank(vectors, arrays.get("sentence_tokens"))
+        )
+        return cls(arrays["pooled"], arrays.get("captions"), sentences)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        parts = {"pooled": self.vectors, "captions": self.captions}
+        if self.sentences:
+            parts["sentence_vectors"] = self.sentences.vectors
+            parts["sentence_tokens"] = self.sentences.tokens
+        return {name: part for name, part in parts.items() if part is not None}
 
     def part(self, rows: Int[np.ndarray, " images"]) -> Self:
         captions = None if self.captions is None else self.captions[rows]
@@ -119,7 +135,7 @@ class Bank:
     ) -> Retrieved:
         """`sentences` are the nearest, with their weights. Each kind weighs by its number."""
         captions, weights = self._of_images(queries, rows)
-        if sentences:
+        if sentences and self._texts[1:]:
             own, tokens = self._texts
             parts, share = (captions, tokens[sentences[0]]), len(own) / (len(own) + len(tokens))
             length = max(part.shape[2] for part in parts)

@@ -13,16 +13,19 @@ import dgcn_jax
 from dgcn_jax.config.schema import Config, build, flat
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.runtime import hosts
+from dgcn_jax.storage import upgrade
+from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.storage.cloud import mirrored, peek
 from dgcn_jax.storage.files import Workdir, exclusive, read_json, read_versioned, write_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Covers the whole work directory, checkpoints included."""
 
 FREE_TO_CHANGE = (
     "data.dir",  # The fingerprint speaks for the data, wherever it lies.
     "init_from",  # And the digest for the model.
     "model.graph_form",
+    "model.word_neighbours",
     "train.patience",
     "fine_tune.patience",
     "curriculum.reviewers_at_once",
@@ -32,7 +35,8 @@ FREE_TO_CHANGE = (
     "input.",
     "log.",
 )
-FREE_TO_GROW = ("train.epochs", "fine_tune.epochs", "self_critical.epochs")
+FREE_TO_GROW: tuple[str, ...] = ("train.epochs", "fine_tune.epochs", "self_critical.epochs")
+FREE_TO_GROW += ("train.decay_epochs", "self_critical.decay_epochs")
 FINISHED_WORK = ("checkpoints/*/*", "checkpoints/*.safetensors", "model")
 PACKAGES = (
     "jax",
@@ -55,7 +59,7 @@ def holding(location: str) -> Iterator[Workdir]:
 
         def hold() -> None:
             held.append(Workdir(*stack.enter_context(mirrored(location)), location))
-            stack.enter_context(exclusive(held[0].path, "config.json", "--workdir"))
+            stack.enter_context(exclusive(held[0].path, "config.json", "workdir"))
 
         hosts.on_leader(hold)
         yield held[0] if held else Workdir(Path(stack.enter_context(tempfile.TemporaryDirectory())))
@@ -73,7 +77,7 @@ def header_of(location: str, name: str = "config.json") -> dict[str, Any] | None
 def recorded(workdir: Path) -> tuple[Config, str]:
     """The run's config, and its data's fingerprint."""
     stored = read_versioned(workdir / "config.json", FORMAT_VERSION)
-    return build(Config, stored["config"]), stored["data_fingerprint"]
+    return build(Config, upgrade.run_config(stored)), stored["data_fingerprint"]
 
 
 def is_finished(workdir: Path, config: Config, fingerprint: str) -> bool:
@@ -91,9 +95,9 @@ def changed_settings(workdir: Path, config: Config) -> list[str]:
         if not any(workdir.glob(f"checkpoints/{phase}-*/*")):
             free += (section,)
     return [
-        f"config.{name} was {before[name]!r} and is now {value!r}"
+        f"config.{name} was {before.get(name)!r} and is now {value!r}"
         for name, value in flat(config).items()
-        if value != before[name] and not name.startswith(free)
+        if value != before.get(name) and not name.startswith(free)
         if not (name in FREE_TO_GROW and value > before[name])
     ]
 
@@ -115,10 +119,10 @@ def refuse_other_run(
         was = stored["config"]["init_from"] or "scratch"
         differences.append(f"it started from {was}, with other weights than these")
     if differences:
-        onward = f" To train on from its model, add --config.init_from={location}/model"
+        onward = f" To train on from its model, add `config.init_from={location}/model`."
         raise DgcnError(
             f"{location} belongs to another run: {'; '.join(differences)}. "
-            f"Nothing was changed. Give another --workdir.{onward * (workdir / 'model').is_dir()}"
+            f"Nothing was changed. Give another `workdir`.{onward * (workdir / 'model').is_dir()}"
         )
 
 
@@ -129,7 +133,12 @@ def _has_work(workdir: Path) -> bool:
 def kept_subwords(workdir: Path) -> list[str] | None:
     """Those that the checkpoints were trained with. Another `tokenizers` might learn others."""
     file = workdir / "subwords.json"
-    return read_json(file) if file.exists() and _has_work(workdir) else None
+    if not (file.exists() and _has_work(workdir)):
+        return None
+    subwords, header = read_json(file), read_json(workdir / "config.json")
+    if header.get("subwords_digest") not in (None, json_digest(subwords)):
+        raise DgcnError(f"{file} is damaged or was edited. Copy it again, or give a new `workdir`.")
+    return subwords
 
 
 def record(
@@ -149,6 +158,7 @@ def record(
         "preset": preset,
         "data_fingerprint": fingerprint,
         "init_from_digest": start,
+        "subwords_digest": subwords and json_digest(subwords),
         "versions": {"dgcn_jax": dgcn_jax.__version__, **versions},
     }
     write_json(workdir / "config.json", header)

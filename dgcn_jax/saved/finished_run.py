@@ -12,6 +12,7 @@ from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import ImageId
 from dgcn_jax.runtime.workdir import FORMAT_VERSION
+from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import is_remote, local_copy, peek
 from dgcn_jax.storage.files import user_path, write_json
 
@@ -38,7 +39,7 @@ class FinishedRun:
         self.location = location
         header, results = self._read("config.json"), self._read("results.json")
         if not isinstance(header, dict) or not isinstance(header.get("format_version"), int):
-            raise DgcnError(f"{location} is not a run. Give the --workdir of a finished run.")
+            raise DgcnError(f"{location} is not a run. Give a finished run's folder.")
         if header["format_version"] > FORMAT_VERSION:
             raise DgcnError(f"A later release made {location}. Upgrade dgcn_jax.")
         if results is None:
@@ -48,7 +49,7 @@ class FinishedRun:
             )
         self.header: dict[str, Any] = header
         self.results: dict[str, Any] = results
-        self.config: Config = build(Config, header["config"])
+        self.config: Config = build(Config, upgrade.run_config(header))
         self.fingerprint: str = header["data_fingerprint"]
 
     def _read(self, name: str) -> Any:
@@ -66,7 +67,7 @@ class FinishedRun:
         return {result["image_id"]: result["caption"] for result in stored}
 
     def kept_references(self, split: str) -> References | None:
-        """Those that it was scored against. The first release kept none."""
+        """Those that it was scored against. Format 1 kept none."""
         if (stored := self._read(f"references-{split}.json")) is None:
             return None
         found: dict[ImageId, list[str]] = {}
@@ -96,7 +97,7 @@ class FinishedRun:
         if changed is None:
             raise DgcnError(
                 f"{self.location} was trained on {self.config.data.dir}, which is not there. "
-                "Say where it lies now with --data."
+                "Say where it lies now with `data`."
             )
         return changed
 

@@ -1,18 +1,16 @@
 """The images that a model and its ancestors were trained on, known again without their names."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt64
 
-from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.records import ImageId
 from dgcn_jax.retrieval.bank import COPY_SHARE
 from dgcn_jax.storage.digests import digest
-from dgcn_jax.text.tokenizer import tokenize
 
 SKETCH = 32
 
@@ -86,37 +84,3 @@ class SeenImages:
             distances = np.square(self.sketches[rows.get(name, [])] - sketch).sum(axis=1)
             found[:, n] = bytes(sketch) in exact or any(distances <= near), any(np.isnan(distances))
         return found
-
-
-def overlap_warnings(
-    seen: Sequence[SeenImages], source: Source, dataset: Dataset, split: str, who: str = "the model"
-) -> list[str]:
-    """Of the images in `split` that models of features from `source` were trained on."""
-    held = SeenImages.in_split(dataset, split)
-    if source.identity != dataset.source.identity:  # As those of its tuned ResNet are.
-        held = held.without_sketches()
-    found = np.zeros((2, len(held.ids)), bool)
-    for one in seen:
-        found |= one.among(held)
-    same, named_alike = found[0].sum(), (found[1] & ~found[0]).sum()
-    of, trained = f"of the {len(held.ids):,} {split} images", f"{who} or an ancestor was trained on"
-    warnings = {
-        f"{same:,} {of} are images that {trained}, so the scores are too high.": same,
-        f"{named_alike:,} {of} have the ids of images that {trained}. "
-        "If they are the same images, the scores are too high.": named_alike,
-    }
-    return [text for text, count in warnings.items() if count]
-
-
-def sentence_warnings(
-    sentences: Iterable[Sequence[str]], dataset: Dataset, split: str, who: str = "the model"
-) -> list[str]:
-    """Of the images in `split` whose captions are among a model's `sentences`, given as words."""
-    known, indices = set(map(tuple, sentences)), dataset.split(split)
-    captions = (dataset.examples[index].captions for index in (indices if known else ()))
-    count = sum(any(tuple(tokenize(text)) in known for text in texts) for texts in captions)
-    warning = (
-        f"{count:,} of the {len(indices):,} {split} images have a caption among the sentences of "
-        f"{who}. If those were written for these images, the scores are too high."
-    )
-    return [warning] if count else []

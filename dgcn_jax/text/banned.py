@@ -1,14 +1,17 @@
 """Banned words as an automaton over tokens, which catches them however tokens spell them."""
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import regex
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.tokenizer import UNSPACED, tokenize
+from dgcn_jax.types import Tensor
 
 MOST_BYTES = 10_000
 DEAD = -1
@@ -67,16 +70,33 @@ def matcher(phrases: Sequence[str]) -> Callable[[str], bool]:
     return holds
 
 
-def automaton(tokenizer: Tokenizer, phrases: Sequence[str]) -> Int[np.ndarray, "states tokens"]:
-    """The state after each token, from state 0, or DEAD if the token completes a banned phrase.
+class Automaton(NamedTuple):
+    """Tokens that move every state alike share a column, so the vocabulary's size costs little."""
 
-    That holds even if a longer word might follow, or search would be left with no way to go on.
-    """
+    column: Int[Tensor, " tokens"]
+    following: Int[Tensor, "states columns"]
+    """The state after a token, or DEAD if it completes a banned phrase. The first state is 0."""
+    pending: Bool[Tensor, " states"]
+    """Whether a banned phrase is complete unless its last word goes on, as "dog" may to "dogs"."""
+
+    def after(self, state: Tensor, tokens: Tensor) -> Tensor:
+        return self.following[state, self.column[tokens]]
+
+
+def automaton(tokenizer: Tokenizer, phrases: Sequence[str]) -> Automaton:
     table, matched = _by_byte(_all_patterns(phrases))
-    after = np.empty((len(tokenizer), len(table)), np.int16 if len(table) < 2**15 else np.int32)
-    for row, spelled in zip(after, tokenizer.spellings(), strict=True):
+    kind = np.int16 if len(table) < 2**15 else np.int32
+    columns: dict[bytes, int] = {}
+
+    @functools.cache
+    def column(plain: bytes) -> int:
         states = np.arange(len(table))
-        for byte in _plain(spelled):
+        for byte in plain:
             states = table[states, byte]
-        row[:] = np.where(matched[table[states, _SPACE]], DEAD, states)
-    return after.T
+        moves = np.where(matched[states], DEAD, states).astype(kind).tobytes()
+        return columns.setdefault(moves, len(columns))
+
+    # A token without text, such as END, ends the word before it.
+    by_token = np.array([column(_plain(one) or b" ") for one in tokenizer.spellings()])
+    following = np.stack([np.frombuffer(moves, kind) for moves in columns], axis=1)
+    return Automaton(by_token, following, matched[table[:, _SPACE]])

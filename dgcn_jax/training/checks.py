@@ -12,7 +12,7 @@ def check_against_data(config: Config, dataset: Dataset) -> None:
     if not images and dataset.sentences:
         raise DgcnError(
             f"{dataset.folder} has only sentences to train on. Use the small preset, or raise "
-            "--config.sentences.epochs."
+            "`config.sentences.epochs`."
         )
     if not images:
         raise DgcnError(f"{dataset.folder} has no training split.")
@@ -22,17 +22,17 @@ def check_against_data(config: Config, dataset: Dataset) -> None:
             part, remedy = "config.model.box_positions", "box_positions=False"
         raise DgcnError(
             f"{part} needs boxes, and {dataset.folder} has images without them. "
-            f"Set --config.model.{remedy}, or prepare again with --boxes."
+            f"Set `config.model.{remedy}`, or prepare again with `boxes`."
         )
     if model.neighbours_used >= images:
         raise DgcnError(
             f"config.model.neighbours (K) is {model.neighbours}, and must be below the "
-            f"{images} training images. Lower it, or set --config.model.image_input=features."
+            f"{images} training images. Lower it, or set `config.model.image_input=features`."
         )
     if config.curriculum.schedule != "none" and config.curriculum.folds > images:
         raise DgcnError(
             f"config.curriculum.folds (M) is {config.curriculum.folds}, above the {images} "
-            "training images. Lower it, or set --config.curriculum.schedule=none."
+            "training images. Lower it, or set `config.curriculum.schedule=none`."
         )
     spec = dataset.source.extractor
     if model.needs_grid and ((spec and spec.grid) or 0) < max(model.grid, 1):
@@ -41,21 +41,21 @@ def check_against_data(config: Config, dataset: Dataset) -> None:
         )
         raise DgcnError(
             f"{wanted} needs a grid of cells, and the features are from {dataset.source}. "
-            f"Prepare from photos with --grid {model.grid or 10}."
+            f"Prepare from photos with `grid={model.grid or 10}`."
         )
     if config.fine_tune.epochs:
         _check_fine_tuning(dataset)
 
 
 def _check_fine_tuning(dataset: Dataset) -> None:
-    spec, otherwise = dataset.source.extractor, "or set --config.fine_tune.epochs=0."
+    spec, otherwise = dataset.source.extractor, "or set `config.fine_tune.epochs=0`."
     if spec is None or not spec.name.startswith("resnet"):
         raise DgcnError(
             f"Fine-tuning trains a ResNet, and the features are from {dataset.source}. "
-            f"Prepare from photos with --extractor resnet101 --grid 10, {otherwise}"
+            f"Prepare from photos with `extractor=resnet101` `grid=10`, {otherwise}"
         )
     if not all(example.photo for example in dataset.examples):
         raise DgcnError(
             f"Fine-tuning needs the photos, and {dataset.folder} keeps none. "
-            f"Run `dgcn prepare` again without --no-photos, {otherwise}"
+            f"Run `dgcn prepare` again without `no_photos`, {otherwise}"
         )

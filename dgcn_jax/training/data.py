@@ -19,12 +19,15 @@ from dgcn_jax.models.model import FeatureScale
 from dgcn_jax.retrieval.bank import caption_table
 from dgcn_jax.retrieval.sentences import SentenceBank, Sentences
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.seen_images import SeenImages
+from dgcn_jax.saved.training_record import TrainingRecord, sentence_hashes, text_hashes
 from dgcn_jax.text import lengths
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.text.vocabulary import Vocabulary, alphabetic, fitting_min_count, unknown_rate
 from dgcn_jax.training import warm_start
+from dgcn_jax.types import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +47,7 @@ def sentences_to_learn(
     if start and not known:
         raise DgcnError(
             f"{config.init_from} learned from photos alone, and sentences come before photos. "
-            "Leave out config.init_from, or set --config.sentences.epochs=0."
+            "Leave out config.init_from, or set `config.sentences.epochs=0`."
         )
     is_known = known and np.array_equal(known.vectors, dataset.sentences.vectors)
     return None if is_known else dataset.sentences
@@ -109,12 +112,30 @@ class TrainingData:
         return [of_pairs[start:end] for start, end in itertools.pairwise([0, *self._ends])]
 
     @functools.cached_property
-    def frequencies(self) -> Frequencies:
+    def _documents(self) -> list[list[Tokens]]:
         """A sentence counts as an image with one caption."""
-        sentences = self.sentence_bank.tokens if self.sentence_bank else None
-        documents = [*self.tokens, *([] if sentences is None else sentences[:, None])]
-        as_words = self.vocabulary.official_ids
-        return Frequencies.count([list(map(as_words, captions)) for captions in documents])
+        documents = [*self.tokens, *([one] for one in self.sentence_tokens)]
+        return [list(map(self.vocabulary.official_ids, captions)) for captions in documents]
+
+    @functools.cached_property
+    def frequencies(self) -> Frequencies:
+        """A starting model's sentences outnumber the captions, so its counts of them stay."""
+        if self.start and self.sentence_bank and not self.new_sentences:
+            return self.start.frequencies
+        return Frequencies.count(self._documents)
+
+    @functools.cached_property
+    def record(self) -> TrainingRecord:
+        before = (self.start and self.start.record) or TrainingRecord()
+        # The features that a tuned ResNet gives cannot be compared with those from before.
+        is_tuned = self.start and self.start.tuned
+        images = before.images.without_sketches() if is_tuned else before.images
+        sentences = sentence_hashes(self.texts[len(self.captions) :])
+        return TrainingRecord(
+            SeenImages.in_split(self.dataset, "train").after(images),
+            text_hashes(itertools.chain(*self._documents)),
+            np.union1d(before.sentences, sentences),
+        )
 
     def read_from(self, dataset: Dataset) -> None:
         """Takes features from `dataset`, which has the same images, from now on."""
@@ -129,7 +150,7 @@ class TrainingData:
         if not vocabulary.entries:
             raise DgcnError(
                 f"No word of the training captions is seen {cut_off} times. "
-                "Lower --config.data.min_word_count, or set it to 0 to fit it to the data."
+                "Lower `config.data.min_word_count`, or set it to 0 to fit it to the data."
             )
         if data.words == "subwords":
             vocabulary = Subwords.learn(texts, cut_off)

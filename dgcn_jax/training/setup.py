@@ -14,6 +14,7 @@ from dgcn_jax.data.plan import Plan, Slot, row_widths
 from dgcn_jax.decoding.generator import Generator
 from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.retrieval.bank import Bank, caption_table
+from dgcn_jax.retrieval.sentences import SentenceBank
 from dgcn_jax.runtime.mesh import Mesh, compute_type
 from dgcn_jax.text.lengths import unusual_repeat
 from dgcn_jax.training import warm_start
@@ -50,10 +51,13 @@ class Setup:
 
         model = config.model
         nodes, nearest = data.dataset.nodes(model.image_embedding)
+        sentences = data.sentence_bank
+        if sentences and not model.word_neighbours_used:
+            sentences = SentenceBank(sentences.vectors)
         self.bank = Bank(
             nodes[data.images[: None if model.neighbours_used else 0]],
             caption_table(data.tokens) if model.word_neighbours_used else None,
-            data.sentence_bank,
+            sentences,
         )
         self._lookup = Lookup(model, self.bank, sizes.words)
         self._nodes, self._nearest = nodes, np.searchsorted(data.images, nearest)

@@ -35,7 +35,7 @@ class StepMetrics:
                 raise DgcnError(
                     f"The loss or its gradient is not finite at step {step} of {self._phase}, so "
                     "training stopped. The last good checkpoint is kept. Try a lower learning "
-                    "rate, in a new --workdir."
+                    "rate, in a new `workdir`."
                 )
             self._read.append(values)
 

@@ -18,13 +18,17 @@ from dgcn_jax.models import (
 
 
 class RegionEncoder(nnx.Module):
-    """Each region by itself, through one layer."""
+    """Each region by itself, through two layers."""
+
+    settings = {"hidden": 128}
+    """Fields that it adds to `config.model`, with their defaults."""
 
     def __init__(self, features: int, regions: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        self.project = nnx.Linear(features, config.width, rngs=rngs)
+        self.hide = nnx.Linear(features, config.hidden, rngs=rngs)
+        self.project = nnx.Linear(config.hidden, config.width, rngs=rngs)
 
     def __call__(self, images: Images, drop: Dropout) -> Memory:
-        regions = jax.nn.relu(self.project(jnp.asarray(images.features)))
+        regions = self.project(jax.nn.relu(self.hide(jnp.asarray(images.features))))
         return Memory(drop(regions), jnp.asarray(images.mask))
 
 

@@ -1,6 +1,5 @@
 """The default extractor and the `small` preset, as the README has them, at a tiny size."""
 
-import dataclasses
 import json
 import shutil
 
@@ -13,8 +12,14 @@ from dgcn_jax import Captioner, DgcnError, Regions
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.storage.arrays import read_arrays
 from dgcn_jax.text.tokenizer import tokenize
 from tests.tiny import TINY_FLAGS
+
+TRAIN = (
+    *("train", "--config=dual_gcn:small", *TINY_FLAGS, "--config.log.report=True"),
+    *("--config.train.epochs=1", "--config.self_critical.epochs=1"),
+)
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +32,8 @@ def folder(tiny, picture, tmp_path_factory):
     (folder / "c.csv").write_text("\n".join(rows))
     source = {"weights": tiny["siglip"], "input_size": 60, "grid": 2, "val_fraction": 0.25}
     dgcn_jax.prepare(folder / "c.csv", folder / "data", images=folder / "photos", **source)
-    flags = (
-        *TINY_FLAGS,
-        "--config.train.epochs=1",
-        "--config.self_critical.epochs=1",
-        "--config.log.report=True",
-    )
     where = f"--config.data.dir={folder}/data", f"--workdir={folder}/run"
-    main(["train", "--config=dual_gcn:small", *flags, *where])
+    main([*TRAIN, *where])
     return folder
 
 
@@ -89,9 +88,32 @@ def test_what_a_model_needs_and_lacks_is_named(folder, tmp_path):
             Captioner.load(model).caption(
                 Regions(regions.features, regions.boxes, embedding=embedding)
             )
-    dataclasses.replace(TrainedModel.load(model), frequencies=None).save(tmp_path / "old")
-    with pytest.raises(DgcnError, match="--search beam"):
-        Captioner.load(tmp_path / "old")
+
+
+def test_the_model_holds_no_caption_name_or_path_and_its_run_knows_them(dgcn, folder, tmp_path):
+    model, dataset = folder / "run/model", Dataset(folder / "data")
+    record = TrainedModel.load(model).record
+    assert record.images.own == len(dataset.split("train")) and len(record.captions)
+    secrets = [str(folder.parent).encode(), b".png", b"w1 and", b"w1 by"]
+    secrets += [one.tobytes() for one in (*record.images.ids, *record.captions)]
+    for file in model.iterdir():
+        assert not any(secret in file.read_bytes() for secret in secrets), file.name
+    arrays = [read_arrays(file) for file in model.glob("*.safetensors")]
+    assert {n for one in arrays for n, x in one.items() if x.dtype.kind != "f"} == {"keys-1"}
+
+    alone, photo = shutil.copytree(model, tmp_path / "model"), folder / "photos/0.png"
+    ((here,), (away,)) = (Captioner.load(one).describe([photo]) for one in (model, alone))
+    assert here.caption == away.caption
+    assert (here.copied is None, away.copied is None) == (False, True)
+    flags = "--model", alone, "--data", folder / "data", "--meteor=none", "--split=val"
+    assert "Only its run knows" in dgcn("evaluate", *flags).err
+
+
+def test_damaged_subwords_are_named(dgcn, folder, tmp_path):
+    run = shutil.copytree(folder / "run", tmp_path / "run")
+    (run / "subwords.json").write_text((run / "subwords.json").read_text().replace("w1", "w9"))
+    where = f"--data={folder}/data", f"--workdir={run}"
+    assert "subwords.json is damaged" in dgcn(*TRAIN, *where, fails=True).err
 
 
 def test_damage_to_any_file_of_a_model_is_named(dgcn, folder, tmp_path):

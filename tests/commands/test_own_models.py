@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from dgcn_jax import Captioner, DgcnError, make_scene
+from dgcn_jax.config.files import parse_field
+from dgcn_jax.config.settings import Settings
+from dgcn_jax.saved.export import TrainedModel
 from tests.tiny import TINY_FLAGS
 
 OWN = (
@@ -31,7 +34,8 @@ def project(tmp_path, monkeypatch):
 
 
 def test_the_example_learns_and_its_model_imports_nothing_unless_allowed(dgcn, project):
-    dgcn(*FLAGS, *OWN, "--workdir=run")
+    dgcn(*FLAGS, *OWN, "--config.model.hidden=24", "--workdir=run")
+    assert TrainedModel.load("run/model").params["encoder.hide.kernel"].shape[1] == 24
     assert json.loads(Path("run/results.json").read_text())["val"]["BLEU-1"] > 40
 
     del sys.modules["own_model"]
@@ -60,6 +64,23 @@ def test_the_example_learns_and_its_model_imports_nothing_unless_allowed(dgcn, p
 def test_a_wrong_name_is_explained(dgcn, project, name, cause):
     flags = f"--config.model.decoder={name}", "--config.data.scenes=20"
     assert cause in dgcn(*FLAGS, *flags, fails=True).err
+
+
+def test_a_declared_setting_has_a_default_and_is_checked(project):
+    def model(**given):
+        fields = {f"model.{name}": parse_field(f"model.{name}", x) for name, x in given.items()}
+        return Settings.of("dual_gcn", fields).config().model
+
+    own = "own_model:RegionEncoder"
+    assert (model(encoder=own).hidden, model(encoder=own, hidden="4").hidden) == (128, 4)
+    assert model(encoder=own, hidden="128") == model(encoder=own)
+    for given, cause in [
+        ({"hidden": "4"}, "no `config.model.hidden`"),
+        ({"encoder": own, "hiden": "4"}, "Did you mean `config.model.hidden`"),
+        ({"encoder": own, "hidden": "many"}, "is 'many', unlike its 128"),
+    ]:
+        with pytest.raises(DgcnError, match=cause):
+            model(**given)
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ def test_sentences_alone_train_a_model_that_photos_then_refine(dgcn, files, tmp_
     assert "nothing has checked this model" in done.err
     first = TrainedModel.load(tmp_path / "first/model")
     assert (first.phase, first.params["photo_gate.gain"].any()) == ("sentences", False)
-    assert first.sentences() == [text.lower().rstrip(".").split() for text in SENTENCES]
+    assert first.bank.sentences.tokens is None and len(first.record.sentences) == 40
     words = Captioner.load("first/model").caption("photos/0.png").rstrip(".").split()
     assert set(words) <= {word for text in SENTENCES for word in text.rstrip(".").split()}
 
@@ -70,7 +70,8 @@ def test_sentences_alone_train_a_model_that_photos_then_refine(dgcn, files, tmp_
     ]
     after = TrainedModel.load(tmp_path / "after/model")
     assert after.params["photo_gate.gain"].any()
-    np.testing.assert_array_equal(after.bank.sentences.tokens, first.bank.sentences.tokens)
+    np.testing.assert_array_equal(after.bank.sentences.vectors, first.bank.sentences.vectors)
+    assert len(after.record.sentences) == 40
 
     before = Dataset(tmp_path / "data").fingerprint
     assert "Left out the sentences" in dgcn("prepare", *photos).out

@@ -253,7 +253,7 @@ def test_a_start_from_a_model_keeps_its_words_and_adds_new_ones(dgcn, trained, s
     for name, weights in old.params.items():
         np.testing.assert_array_equal(new.params[name][tuple(map(slice, weights.shape))], weights)
     assert (len(old.bank.vectors), len(new.bank.vectors)) == (8, 11)
-    assert {*new.seen.ids} == {*old.seen.ids, *map(id_hash, sample.captions)}
+    assert {*new.record.images.ids} == {*old.record.images.ids, *map(id_hash, sample.captions)}
     assert (
         "the built-in scenes"
         in dgcn(

@@ -25,6 +25,7 @@ def header():
     config = dataclasses.asdict(settings.config())
     del config["model"]["graph_form"]
     return {
+        "format_version": 2,
         "config": config,
         "preset": settings.preset | {"values": settings.preset["values"] | then},
     }
@@ -34,7 +35,7 @@ def test_the_old_values_stay_and_are_named_once(header, said):
     settings = Settings.of("dual_gcn:small", DATA).continuing(header)
     config = settings.config()
     assert (config.train.epochs, config.decode.beam, config.model.graph_form) == (3, 7, "dense")
-    assert settings.preset == header["preset"]
+    assert settings.preset["values"]["decode.beam"] == 7
     (message,) = said
     assert "train.epochs=3" in message
 
@@ -66,7 +67,11 @@ def test_another_preset_takes_nothing_and_an_unchanged_one_says_nothing(header, 
     paper = Settings.of("dual_gcn:paper", DATA)
     assert paper.continuing(header).config() == paper.config()
     small = Settings.of("dual_gcn:small", DATA)
-    own = {"config": dataclasses.asdict(small.config()), "preset": small.preset}
+    own = {
+        "format_version": 3,
+        "config": dataclasses.asdict(small.config()),
+        "preset": small.preset,
+    }
     assert small.continuing(own).config() == small.config()
     assert not said
 
@@ -83,8 +88,29 @@ def test_a_flag_for_the_beam_means_beam_search_and_a_row_brings_its_curriculum()
     assert tuned.config().curriculum.schedule == "annealing"
 
 
+@pytest.mark.parametrize("phase", ["train", "self_critical"])
+def test_the_decay_follows_the_epochs_unless_it_is_set_or_off(phase):
+    def decay(preset, **given):
+        fields = DATA | {f"{phase}.{name}": value for name, value in given.items()}
+        return getattr(Settings.of(preset, fields).config(), phase).decay_epochs
+
+    assert [decay("dual_gcn:small", epochs=n) for n in (3, 30)] == [3, 30]
+    assert decay("dual_gcn:small", epochs=3, decay_epochs=5.0) == 5
+    assert decay("context_attention:paper", epochs=3) == 0
+
+
+def test_a_run_of_format_2_keeps_its_decay_and_stops_quoting_its_neighbours():
+    settings = Settings.of("dual_gcn:small", DATA | {"train.epochs": 3})
+    then = settings.overriding({"train.decay_epochs": 12.0, "model.word_neighbours": 16}).config()
+    preset = settings.preset | {"values": settings.preset["values"] | {"model.word_neighbours": 16}}
+    header = {"format_version": 2, "config": dataclasses.asdict(then), "preset": preset}
+    config = settings.continuing(header).config()
+    assert (config.train.decay_epochs, config.model.word_neighbours) == (12, 0)
+
+
 def test_a_starting_model_gives_its_shape_where_the_user_gives_none(said):
-    model = {"model": {"width": 40, "heads": 5, "dropout": 0.4}}
+    model = {"model": {"width": 40, "heads": 5, "dropout": 0.4, "tied_embeddings": False}}
+    model["tokenizer"] = "subwords"
     settings = Settings.of("dual_gcn:small", DATA | {"model.heads": 2})
     config = settings.starting_from(model).config().model
     assert (config.width, config.heads, config.tied_embeddings) == (40, 2, False)
@@ -102,10 +128,9 @@ def test_a_small_collection_gets_a_short_run_but_for_what_the_user_sets():
     assert usual == Settings.of("dual_gcn:small", {"data.dir": "data"}).config()
     assert (few.model.neighbours, few.curriculum.folds, few.self_critical.epochs) == (4, 2, 0)
     assert few.train.epochs == few.train.decay_epochs < usual.train.epochs
-    assert fitted(5, train__epochs=20).train.decay_epochs == usual.train.decay_epochs
     assert fitted(5, self_critical__learning_rate=1e-3).self_critical.epochs > 0
     assert fitted(100, sentences=True).train.learning_rate < usual.train.learning_rate / 10
 
-    begun = {"preset": {"name": "dual_gcn:small", "fitted": {"train.decay_epochs": 3.0}}}
-    assert fitted(5, begun, train__epochs=20).train.decay_epochs == 3
+    begun = {"preset": {"name": "dual_gcn:small", "fitted": {"train.epochs": 3}}}
+    assert fitted(5, begun).train.epochs == 3
     assert fitted(5, begun).self_critical == usual.self_critical

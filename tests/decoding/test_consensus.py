@@ -28,13 +28,21 @@ def test_each_pair_has_the_scorers_cider_with_the_training_frequencies(words):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_the_weights_decide_and_training_captions_are_known():
+def test_the_weights_decide():
     frequencies = Frequencies.count([[np.array([word, END])] for word in range(4, 12)])
     dog, cat = np.array([4, 5, END]), np.array([6, 7, END])
     evidence = [dog, cat, np.array([PAD, PAD])]
     for weights, best in [([2, 1, 9], 0), ([1, 2, 9], 1)]:
         assert frequencies.agreement([dog, cat], evidence, np.array(weights)).argmax() == best
-    assert [frequencies.holds(one) for one in (np.array([4]), dog)] == [True, False]
+
+
+def test_without_its_phrases_a_phrase_is_as_rare_as_its_words_together():
+    training = [[np.array([4, 5, 6 + n // 2])] for n in range(8)]
+    whole = Frequencies.count(training)
+    assert whole.of_words().arrays.keys() == {"keys-1", "idf-1"}
+    pair = [np.array([4, 5, 6]), np.array([5, 4, 5, 6, 20])]
+    # "5 4" is unseen, and yet made of words that every image has.
+    assert whole.of_words().cider(pair, 1) > whole.cider(pair, 1) > 0
 
 
 def test_candidates_of_the_same_words_tie_whatever_the_rounding(monkeypatch):

@@ -17,7 +17,7 @@ from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.text.vocabulary import Vocabulary
-from dgcn_jax.types import END, SearchState
+from dgcn_jax.types import END, START, SearchState
 
 SUBWORDS = Subwords.learn(["The Dog dog dogs do hot, cat. 狗"], 1)
 WORDS = Vocabulary(["the", "dog", "dogs", "do", "n't", "hot", "cat", "狗"])
@@ -94,10 +94,37 @@ def test_a_banned_word_is_caught_however_it_is_spelled(phrase, caught, passed):
     def is_caught(text):
         states = [0]
         for token in SUBWORDS.encode(text):
-            states.append(table[states[-1], token])
+            states.append(table.after(states[-1], token))
         return DEAD in states
 
     assert [text for text in (*caught, *passed) if is_caught(text)] == caught
+
+
+@pytest.mark.parametrize(("plural", "written"), [(0.9, "dogs"), (0.01, "cat")])
+def test_a_ban_leaves_a_longer_word_that_begins_with_its_tokens(plural, written):
+    tokenizer = Subwords.learn(["dog cat"], 1)
+    (dog, s, _), (cat, _) = tokenizer.encode("dogs"), tokenizer.encode("cat")
+    chances = np.full((len(tokenizer), len(tokenizer)), 1e-9)
+    chances[:, END] = 1
+    chances[START, [dog, cat, END]], chances[dog, [s, END]] = (0.8, 0.2, 1e-9), (plural, 1 - plural)
+    options = SearchOptions.of(DecodeConfig(), banned="dog")
+    rules, length = Rules.of(options, tokenizer, Limit(2, 3))
+
+    def start(beams):
+        step = lambda state, tokens, _: (jnp.log(chances)[tokens], state)  # noqa: E731
+        return with_rules(step, SearchState(jnp.zeros((1, beams))), rules, length)
+
+    for rows, scores in (roll_out(*start(1), length), beam_search(*start(2), length)):
+        assert tokenizer.text(rows[0, 0]) == written
+        assert np.exp(scores[0, 0]) == pytest.approx(max(0.8 * plural, 0.2), rel=1e-3)
+    drawn = list(map(tokenizer.text, roll_out(*start(400), length, jax.random.key(0))[0][0]))
+    assert set(drawn) == {"dogs", "cat"}
+    assert drawn.count("cat") / 400 == pytest.approx(0.2 / (0.2 + 0.8 * plural), abs=0.06)
+
+
+def test_a_bans_table_does_not_grow_with_the_vocabulary():
+    large = Vocabulary(["dog", *(f"w{n}" for n in range(5000))])
+    assert automaton(large, ["dog"]).following.size < 50
 
 
 def test_top_p_samples_only_the_likeliest():
@@ -115,14 +142,14 @@ def test_top_p_samples_only_the_likeliest():
     [
         ({"prefix": "the zebra"}, "does not know 'zebra'"),
         ({"prefix": "the dog", "banned": "dog"}, "holds a banned word"),
-        ({"prefix": "the dog", "max_words": 1}, "--prefix asks for 2"),
-        ({"min_words": 11}, "Raise --max-words"),
+        ({"prefix": "the dog", "max_words": 1}, "`prefix` asks for 2"),
+        ({"min_words": 11}, "Raise `max_words`"),
         ({"banned": ["?"]}, "holds no word"),
         ({"banned": WORDS.entries}, "Every word"),
         ({"banned": ["a" * 10_001]}, "at most 10,000 bytes"),
-        ({"top_p": 0}, "--top-p is 0"),
-        ({"temperature": float("nan")}, "--temperature is nan"),
-        ({"temperature": 1, "beam": 2}, "are for --search sample"),
+        ({"top_p": 0}, "`top_p` is 0"),
+        ({"temperature": float("nan")}, "`temperature` is nan"),
+        ({"temperature": 1, "beam": 2}, "are for `search=sample`"),
     ],
 )
 def test_rules_that_cannot_be_kept_are_refused(options, cause):

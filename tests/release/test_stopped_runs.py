@@ -86,7 +86,7 @@ def test_the_same_command_resumes(dgcn, archive, config, kind, tmp_path, monkeyp
     began_with, before = settings(workdir), lines(f"{workdir}/metrics.jsonl")
     printed = dgcn(*command(config, workdir, version)).err
     assert f"Resuming {before[-1]['phase']} at step {before[-1]['step']}." in printed
-    assert settings(workdir).items() >= began_with.items()
+    assert settings(workdir).items() >= (began_with | {"model.word_neighbours": 0}).items()
     if version == 1:  # The presets have changed since.
         assert printed.count("goes on with the preset values that it began with") == 1
 

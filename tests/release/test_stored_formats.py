@@ -16,9 +16,9 @@ import pytest
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset, writing
+from dgcn_jax.evaluation.overlap import overlap_warnings
 from dgcn_jax.records import CaptionedImage
 from dgcn_jax.saved.export import TrainedModel
-from dgcn_jax.saved.seen_images import overlap_warnings
 from tests.release.archives import archives, enter, pack
 from tests.tiny import SIZE_FLAGS
 
@@ -86,7 +86,7 @@ def test_todays_small_preset_starts_from_a_stored_model(dgcn, unpacked):
     assert "Taking from dual_gcn/model" in said
     assert "2 of the 8 val images are images that the model of config.init_from" in said
     child = TrainedModel.load(Path("runs/dual_gcn-small/model"))
-    assert (child.seen.own, len(child.seen.ids)) == (46, 48)
+    assert (child.record.images.own, len(child.record.images.ids)) == (46, 48)
     results = json.loads(Path("runs/dual_gcn-small/results.json").read_text())
     assert "2 of the 8 val images" in results["stages"]["cross-entropy"]["warnings"]["val"][0]
 
@@ -96,9 +96,9 @@ def test_a_stored_model_knows_its_training_images(unpacked, config):
     # Version 1 kept the images' features only for the image graph.
     cause = "have the ids" if (unpacked, config) == (1, "context_attention") else "are images"
     model = TrainedModel.load(Path(config, "model"))
-    assert not overlap_warnings([model.seen], model.source, Dataset(Path("data")), "val")
+    assert not overlap_warnings([model.record], model.source, Dataset(Path("data")), "val")
     move_to_val(0)
-    (warning,) = overlap_warnings([model.seen], model.source, Dataset(Path("data")), "val")
+    (warning,) = overlap_warnings([model.record], model.source, Dataset(Path("data")), "val")
     assert warning.startswith(f"1 of the 7 val images {cause}")
 
 

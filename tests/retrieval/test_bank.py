@@ -33,7 +33,7 @@ def setup(tmp_path_factory):
         writer.shards.finish()
         writer.commit([(image, writer.shards.stored[image.id]) for image in images])
     fields = {f"model.{name}": size for name, size in (SIZES | DEPTHS).items()}
-    fields |= {"curriculum.folds": 3, "data.min_word_count": 1}
+    fields |= {"curriculum.folds": 3, "data.min_word_count": 1, "model.word_neighbours": 16}
     return set_up("dual_gcn:small", Dataset(folder), fields)
 
 

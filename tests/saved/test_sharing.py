@@ -16,11 +16,11 @@ from dgcn_jax import Captioner, DgcnError
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.evaluation.model_card import trained_card
-from dgcn_jax.saved.card_file import write_card
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.saved.locations import model_location
-from dgcn_jax.saved.model_folder import read_model_header
-from dgcn_jax.storage.seals import sealed
+from dgcn_jax.saved.model_folder import read_model_header, write_card, writing_model
+from dgcn_jax.storage.checksums import with_checksum
+from dgcn_jax.storage.files import write_text
 
 COMMIT = "c" * 40
 
@@ -33,7 +33,7 @@ def test_the_card_has_the_runs_data_and_scores_in_the_hubs_form(photo_run):
     assert card.data.pipeline_tag == "image-to-text"
     for part in ("| train | 18 | 90 |", f"| CIDEr | {scores['CIDEr']:.1f} (", "--weights DIR"):
         assert part in card.text
-    assert "each of 18 training images" in card.text
+    assert "No caption or sentence." in card.text
     assert "**the training captions**" not in card.text
     assert str(photo_run.parent) not in card.content
 
@@ -42,19 +42,19 @@ def test_the_folder_names_no_photo(photo_run, tmp_path):
     model = TrainedModel.load(photo_run / "run/model")
     source = Source("imported", files=("0.png.npz", "1.png.npz", "all.tsv"))
     dataclasses.replace(model, source=source).save(tmp_path / "model")
-    assert TrainedModel.load(tmp_path / "model").source.files == ("*.npz", "all.tsv")
+    assert TrainedModel.load(tmp_path / "model").source.files == ()
     for file in [*(photo_run / "run/model").iterdir(), *(tmp_path / "model").iterdir()]:
         assert b".png" not in file.read_bytes()
-    assert read_model_header(tmp_path / "model")["format_version"] == 2
+    assert read_model_header(tmp_path / "model")["format_version"] == 3
 
 
 def test_the_card_tells_of_stored_captions_and_keeps_users_text_as_text(photo_run):
     model = TrainedModel.load(photo_run / "run/model")
     bank = dataclasses.replace(model.bank, captions=model.bank.vectors)
-    source = Source("imported", files=("a`<img src=x>\n# b.tsv",))
-    model = dataclasses.replace(model, bank=bank, source=source)
+    config = dataclasses.replace(model.config, encoder="a`<img src=x>\n# b")
+    model = dataclasses.replace(model, bank=bank, config=config)
     card = trained_card(model, Dataset(photo_run / "data"), {})
-    assert "(`` a`<img src=x>\\n# b.tsv ``)" in card
+    assert "`` a`<img src=x>\\n# b ``" in card
     assert "**the training captions**" in card
     assert "nothing has checked" in card
 
@@ -72,7 +72,34 @@ def test_an_edited_card_is_no_damage_and_outlasts_an_export(photo_run, tmp_path)
     assert export("second\n") == {"README.md": "second\n"}
     (folder / "README.md").write_text("mine\n" + (folder / "README.md").read_text())
     assert export("second\n") == {"README.md": "mine\nsecond\n"}
-    assert export("third\n") == {"README.md": "mine\nsecond\n", "README.new.md": "third\n"}
+    assert export("third\n") == {"README.md": "mine\nsecond\n"}
+
+
+def test_an_export_replaces_only_what_we_wrote(photo_run, tmp_path):
+    model, folder = TrainedModel.load(photo_run / "run/model"), tmp_path / "model"
+    (tmp_path / "resnet").mkdir()
+    (tmp_path / "resnet/config.json").write_text("{}")
+    dataclasses.replace(model, tuned=tmp_path / "resnet").save(folder)
+    (folder / ".git").mkdir()
+    for name in ("LICENSE", ".git/HEAD"):
+        (folder / name).write_text("mine")
+    with writing_model(folder) as (scratch, _):
+        write_text(scratch / "weights.safetensors", "new")
+        (folder / "meanwhile").write_text("mine")
+    found = {str(path.relative_to(folder)) for path in folder.rglob("*")}
+    assert found == {
+        "LICENSE",
+        ".git",
+        ".git/HEAD",
+        "meanwhile",
+        "model.json",
+        "weights.safetensors",
+    }
+
+    (folder / "model.json").unlink()
+    with pytest.raises(DgcnError, match="weights.safetensors is not ours"):
+        model.save(folder)
+    assert (folder / "weights.safetensors").read_text() == "new"
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -139,10 +166,10 @@ def test_a_model_opens_by_its_hub_name_or_its_run_and_then_offline(
     Captioner.load(["hf://us/captioner", f"hf://us/captioner@{COMMIT}", photo_run / "run"])
 
 
-def test_a_model_of_the_first_release_opens_from_the_hub(hub):
+def test_a_model_of_format_1_opens_from_the_hub(hub):
     with tarfile.open(Path(__file__).parents[1] / "commands/stored/format-1.tar.xz") as archive:
         archive.extractall(hub.folder, filter="data")
-    assert TrainedModel.load(Path(model_location("dual_gcn/model"))).seen.own == 48
+    assert TrainedModel.load(Path(model_location("dual_gcn/model"))).record.images.own == 48
 
 
 @pytest.mark.parametrize(
@@ -168,7 +195,7 @@ def test_a_hubs_model_is_checked_like_any(hub):
     with pytest.raises(DgcnError, match="vocabulary.json is damaged"):
         Captioner.load("us/captioner")
     header = read_model_header(other) | {"files": {"../elsewhere": ""}}
-    (other / "model.json").write_text(json.dumps(sealed(header, ["decode"])))
+    (other / "model.json").write_text(json.dumps(with_checksum(header, ["decode"])))
     with pytest.raises(DgcnError, match="outside its folder"):
         Captioner.load("us/other")
     assert "elsewhere" not in str(hub.asked)

@@ -3,17 +3,19 @@
 import logging
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from dgcn_jax.data.checksums import read_checked, write_checked
+from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import Mesh
-from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.files import Workdir, write_csv
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.data import fit_batch
@@ -72,18 +74,28 @@ def reviewers_phase(setup: Setup, folds: Int[np.ndarray, " pairs"], group: Seque
     )
 
 
+def _ratings(file: Path) -> dict[str, np.ndarray] | None:
+    try:
+        return {"errors": read_checked(file)[0]["errors"]} if file.exists() else None
+    except DgcnError:
+        raise DgcnError(
+            f"{file} is damaged. Copy it again, or delete it to have the pairs reviewed anew."
+        ) from None
+
+
 def difficulties(
     setup: Setup, workdir: Workdir, callback: Callback | None = None
 ) -> Float[np.ndarray, " pairs"]:
     """Eq. 13. Finished reviews are read back, and the result is also written as a table."""
     config, folds, stored = setup.config.curriculum, assign_folds(setup), workdir.path / REVIEWS
     none = {"errors": np.full((config.folds, len(folds)), np.nan, np.float32)}
-    errors = hosts.from_leader(read_arrays(stored) if stored.exists() else none)["errors"].copy()
+    hosts.on_leader(lambda: bool(_ratings(stored)))  # So that all hosts hear of damage.
+    errors = hosts.from_leader(_ratings(stored) or none)["errors"].copy()
     waiting = np.flatnonzero(np.isnan(errors).all(axis=1)).tolist()
     for group in chunks(waiting, config.reviewers_at_once or config.folds):
         trained = run_phase(reviewers_phase(setup, folds, group), workdir, setup.config, callback)
         errors[group] = review(setup, folds, group, trained.params)
-        write_arrays(stored, {"errors": errors})
+        write_checked(stored, {"errors": errors})
         for folder in stored.parent.glob("reviewers-*"):  # M models take gigabytes.
             shutil.rmtree(folder)
         workdir.publish()
@@ -100,6 +112,6 @@ def difficulties(
     if difficulty.std() < FLAT_SPREAD:
         log.warning(
             "The difficulties are nearly constant: the reviewers have not learned, so the "
-            "curriculum's order means little. Raise --config.curriculum.review_epochs."
+            "curriculum's order means little. Raise `config.curriculum.review_epochs`."
         )
     return difficulty

@@ -32,7 +32,7 @@ def load_resnet(setup: Setup) -> TunableResNet:
     except DgcnError as error:
         raise DgcnError(
             f"Fine-tuning needs {spec.weights}, which extracted the data. {error.args[0]}",
-            "Make it available here, or set --config.fine_tune.epochs=0.",
+            "Make it available here, or set `config.fine_tune.epochs=0`.",
         ) from None
 
 

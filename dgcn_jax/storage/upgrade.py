@@ -1,0 +1,94 @@
+"""All that is known of formats 1 and 2. Their files become today's as they are read."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dgcn_jax.storage.arrays import read_arrays
+from dgcn_jax.storage.files import read_json
+
+Header = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+_FILES_OF_MODEL_1 = (
+    "vocabulary.json",
+    "training-ids.json",
+    "weights.safetensors",
+    "bank.safetensors",
+)
+_FILES_OF_RESNET = "config.json", "preprocessor_config.json", "model.safetensors"
+
+
+def _old_settings() -> dict[str, Any]:
+    """`defaults` has the value of each field for a stored file that lacks it."""
+    return read_json(Path(__file__).with_name("old-settings.json"))
+
+
+def _completed(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    fields = ((name.rpartition("."), x) for name, x in _old_settings()["defaults"].items())
+    return {field: x for (own, _, field), x in fields if own == section} | dict(values)
+
+
+def run_config(header: Header) -> dict[str, Any]:
+    """The settings in a run's `config.json`."""
+    if header["format_version"] > 2:
+        return header["config"]
+    sections = {name.rpartition(".")[0] for name in _old_settings()["defaults"]} - {""}
+    stored = header["config"]
+    return _completed("", stored) | {one: _completed(one, stored.get(one, {})) for one in sections}
+
+
+def run_preset(header: Header, name: str) -> dict[str, Any]:
+    """The preset that a run began with. Format 1 did not say which, so it is taken to be `name`."""
+    if header["format_version"] > 2:
+        return header["preset"]
+    old = _old_settings()
+    preset = header.get(
+        "preset", {"name": name, "values": old["presets of format 1"].get(name, {})}
+    )
+    values, config = old["defaults"] | preset["values"], run_config(header)
+    values["model.word_neighbours"] = 0  # With the preset's 16, a model held its training captions.
+    for phase in ("train", "self_critical"):
+        if config[phase]["epochs"] != config[phase]["decay_epochs"]:  # The decay did not follow.
+            values[f"{phase}.epochs"] = config[phase]["epochs"]
+    return preset | {"values": values}
+
+
+def model_header(header: Header) -> Header:
+    """Format 1 listed no files, so theirs have None for a checksum."""
+    if header["format_version"] > 2 or "model" not in header:
+        return header
+    tuned = [f"{header['tuned']}/{name}" for name in _FILES_OF_RESNET if header["tuned"]]
+    return {
+        "files": dict.fromkeys([*_FILES_OF_MODEL_1, *tuned]),
+        "tokenizer": "words",
+        "max_tokens": header["max_words"],
+        "sentences": 0,
+        "record": None,
+        **header,
+        "model": _completed("model", header["model"]),
+        "decode": _completed("decode", header["decode"]),
+    }
+
+
+def model_frequencies(folder: Path) -> Arrays:
+    """Format 1 counted no words, so all weigh alike."""
+    if (file := folder / "frequencies.safetensors").exists():
+        return {name: x for name, x in read_arrays(file).items() if name != "captions"}
+    return {"keys-1": np.zeros(0, np.int64), "idf-1": np.ones(1, np.float32)}
+
+
+def model_record(folder: Path, header: Header, sketched: Callable[..., Arrays]) -> Arrays | None:
+    """The training record, which lay in the model's folder. Format 1 listed the images by name."""
+    if header["format_version"] > 2:
+        return None
+    if "training-images.safetensors" in header["files"]:
+        arrays = read_arrays(folder / "training-images.safetensors")
+    else:
+        pooled = read_arrays(folder / "bank.safetensors")["pooled"]
+        arrays = sketched(read_json(folder / "training-ids.json"), pooled if len(pooled) else None)
+    counted = "frequencies.safetensors" in header["files"]
+    captions = read_arrays(folder / "frequencies.safetensors").get("captions") if counted else None
+    return arrays if captions is None else arrays | {"captions": captions}

@@ -1,6 +1,7 @@
 """Which photo, or which entry of a feature or results file, a captioned image means."""
 
 import collections
+import functools
 import re
 import unicodedata
 import urllib.parse
@@ -39,13 +40,14 @@ def stem_of(name: str) -> str:
 
 def _as_saved(name: str) -> str:
     """A photo's name once it is downloaded, or before it was uploaded."""
-    name = urllib.parse.unquote(name)
+    name = urllib.parse.unquote(name).replace("\xa0", " ")
     if name.lower().endswith(UNSUPPORTED_SUFFIXES):  # A catalogue names the camera's raw file.
         name = name.rpartition(".")[0]
     return _ADDED.sub("", name.rpartition("/")[2] if is_url(name) else name, count=1)
 
 
-def photo_finder(photos: Iterable[str]) -> Callable[[str], list[str]]:
+@functools.lru_cache(1)
+def photo_finder(photos: tuple[str, ...]) -> Callable[[str], list[str]]:
     """Gives the paths below the photo folder that a name could mean.
 
     Letter case, Unicode form, leading folders and a missing suffix may differ. A folder that both
@@ -82,7 +84,7 @@ def match_photos(
     images: Sequence[CaptionedImage], photos: Iterable[str]
 ) -> tuple[dict[str, CaptionedImage], list[Skipped]]:
     """Pairs paths below the photo folder with images, where there is no doubt."""
-    find, claims, skipped = photo_finder(photos), collections.defaultdict(list), []
+    find, claims, skipped = photo_finder(tuple(photos)), collections.defaultdict(list), []
     for image in images:
         name = name_of(image)
         if not (found := find(name)):

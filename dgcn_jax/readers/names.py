@@ -31,9 +31,9 @@ PHOTO_EXTENSION = rf"\.(?i:{'|'.join(sorted(suffix[1:] for suffix in PHOTO_SUFFI
 
 _PHOTO = re.compile(rf"{PHOTO_EXTENSION}$")
 # Flickr's caption number, a URL's query, or the link that Airtable puts after a name.
-_AFTER_NAME = re.compile(rf"({PHOTO_EXTENSION})(#\d+$|\?.*| \(https?://.*)", re.DOTALL)
+_AFTER_NAME = re.compile(rf"({PHOTO_EXTENSION})(#\d+|\?\S{{0,4096}}+| \(https?://.*+)$")
 _IN_QUERY = re.compile(rf"[?&]\w+=([^?&]*{PHOTO_EXTENSION})(&|$)")
-_URL = re.compile(r"(https?|s3|gs|ftp):/")
+_URL = re.compile(r"(https?|s3|gs|ftp):/", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,29})(\.0+)?")
 
 
@@ -46,7 +46,8 @@ def is_url(name: str) -> bool:
 
 
 def _bare(name: str) -> str:
-    name = _AFTER_NAME.sub(r"\1", name.strip())
+    name = name.strip()
+    name = name[: found.end(1)] if (found := _AFTER_NAME.search(name)) else name
     return found[1] if "?" in name and (found := _IN_QUERY.search(name)) else name
 
 

@@ -128,6 +128,8 @@ def test_exports_that_leave_no_doubt(file, template):
         ("SourceFile|Comment|Title\n<n>.jpg|Created with GIMP|<text>", "caption", "title"),
         ("image|Caption|Headline\n<n>.jpg||<text>", "caption", "Headline"),
         ("image|Image Alt Text|SEO Description\n<n>.jpg||<ad>", "caption", ""),
+        ("image|Caption|Alt Text\n<n>.jpg|Photo by Ann Lee|<text>", "caption", "alt text"),
+        ("image|licence\n<n>.jpg|Free for any use", "caption", ""),
         ("image|photographer\n<n>.jpg|Ann Lee", "caption", ""),
         ("image|text|说明\n<n>.jpg|<text>|一只狗在门廊上睡觉<n>号 在门廊上", "caption", "text"),
         ("id|photo_no|caption\n<row>|<n>|<text>", "image", "photo_no"),

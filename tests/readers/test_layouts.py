@@ -121,6 +121,12 @@ def test_records_that_point_into_a_list_of_images_under_any_key(file):
         ('{"id": 7, "text": "x", "boxes": [{"id": 1, "text": "y"}]}', {"7": ("x",)}),
         ("name,text\nLot#1 front,A dog\n", {"Lot#1 front": ("A dog",)}),
         ("```csv\nimage,caption\na.jpg,A dog\n```\n", {"a.jpg": ("A dog",)}),
+        (
+            '"p1";"A dog, wet, runs"\n"p2";"A cat"\n',
+            {"p1": ("A dog, wet, runs",), "p2": ("A cat",)},
+        ),
+        ("A dog that runs\tp1\nA cat\tp2\n", {"p1": ("A dog that runs",), "p2": ("A cat",)}),
+        ('p1\t"A 12"" pie"\t\n', {"p1": ('A 12" pie',)}),
         ("a.jpg A dog, wet\n", {"a.jpg": ("A dog, wet",)}),
         ('p1\t"Stop\np2\tCT, image, text\n', {"p1": ('"Stop',), "p2": ("CT, image, text",)}),
         ('p1\t "Stop"\np2\t"A 12"" pie"\n', {"p1": ('"Stop"',), "p2": ('A 12" pie',)}),

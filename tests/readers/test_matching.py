@@ -17,6 +17,11 @@ def named(name):
     [
         ("dog.jpg", "DOG.JPG"),
         ("dog", "dog.png"),
+        ("dog.CR2", "dog.jpg"),
+        ("my\xa0dog.jpg", "my dog.jpg"),
+        ("File:My dog.jpg", "My_dog.jpg"),
+        ("https:/example.org/files/my%20dog.jpg", "june/my dog.jpg"),
+        ("/data/upload/1/0a1b2c3d-dog.jpg", "june/dog.jpg"),
         ("dog.jpg", "2024/june/dog.jpg"),
         ("C:/me/photos/june/dog.jpg", "june/dog.jpg"),
         ("été 1.jpg", unicodedata.normalize("NFD", "été 1.jpg")),

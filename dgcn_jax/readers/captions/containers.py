@@ -17,7 +17,6 @@ from dgcn_jax.readers.captions.sidecars import sidecar_parts
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention, Table
 from dgcn_jax.readers.captions.workbook import workbook_tables
 from dgcn_jax.readers.folders import Photos
-from dgcn_jax.readers.matching import photo_finder
 from dgcn_jax.readers.names import split_in
 from dgcn_jax.readers.user_json import parse_json
 from dgcn_jax.readers.user_text import read_user_text
@@ -38,19 +37,22 @@ def read_file(
     path: Path,
     options: CaptionOptions,
     photos: Photos | None = None,
-    notes: list[str] | None = None,
+    read: dict[str, list[str]] | None = None,
 ) -> Iterator[Mention | Skipped]:
-    """What a file, or a folder of sidecars, says about each image. `notes` gains its columns."""
+    """What a file, or a folder of sidecars, says about each image.
+
+    `read` gains each table under the description of its columns. Without it, a guess is logged.
+    """
     photos = photos or Photos()
     for part in _parts(path, options, photos):
         if not isinstance(part, Table):
             yield part
         elif part.rows:
-            fields = choose_fields(part, options, photo_finder(photos.files))
-            if notes is not None:
-                notes.append(_described(part, fields))
+            fields = choose_fields(part, options, photos.files)
+            if read is not None:
+                read.setdefault(_described(part, fields), []).append(part.origin)
             elif not (options.caption_column or named([c[:1] for c in fields.captions], CAPTION)):
-                log.info(_described(part, fields))
+                log.info(f"Read {part.origin}: {_described(part, fields)}.")
             yield from mentions(part, fields, options)
 
 
@@ -148,4 +150,4 @@ def _described(table: Table, fields: Fields) -> str:
     }
     names = {role: [repr(".".join(c)) for c in roles[role] if c] for role in roles}
     said = [f"{role} {', '.join(names[role])}" for role in roles if names[role]]
-    return f"Read {table.origin}: {'; '.join(said):.2000}."
+    return "; ".join(said)[:2000]

@@ -20,7 +20,9 @@ HEAD_ROWS, HEAD_COLUMNS = 100, 4096
 """A table's header is among this many first rows, and is told by this many characters."""
 _SEPARATORS = "\t,;|"
 _TITLE_ROWS, _MAX_ROW_LINES = 5, 200
-_NESTED = re.compile(r"""(\[\s*(\{\s*)?|\{\s*)["'].*[\]}]""", re.DOTALL)
+# A list as pandas writes it, or Label Studio's several answers.
+_NESTED = re.compile(r"""\[\s*(\{\s*)?["'].*\]|\{"text": *\[.*\}""", re.DOTALL)
+_ID = re.compile(r"(?=\D*\d)[\w./-]+")
 _GUARDED = re.compile(r"'(?=[=+\-@\t\r\n])")
 
 _Head = dict[tuple[int, str], list[str]]
@@ -43,6 +45,13 @@ def delimited_table(
     if not options.needs_images and 2 * len({p[0] for p in photos}) < len({p[0] for p in head}):
         place = _header_of_sentences(head, options)
         return _table(lines, *place, None, origin, options, is_sheet) if place else None
+    if not photos and not any(names_fit(cells, options) for cells in wide.values()):
+        photos = [  # Ids stand in for them, so that a first row is not taken for a header.
+            (index, n, len(cells[n]), separator)
+            for (index, separator), cells in wide.items()
+            for n in (0, 1)
+            if _ID.fullmatch(cells[n]) and not cells[2:] and len(cells[1 - n].split()) > 2
+        ]
     first, column, _, separator = min(photos, default=(HEAD_ROWS, 0, 0, None))
     headers = [
         (rating, own == separator, len(cells), -index, own)
@@ -57,6 +66,8 @@ def delimited_table(
         return None
     start = min(index for index, own in wide if own == separator)
     names = _bare_names(wide[first, separator], column)
+    if is_sheet and len(wide[first, separator]) > len(names):
+        names = [""] * len(wide[first, separator])
     return _table(lines, start, separator, names, origin, options, is_sheet)
 
 
@@ -128,7 +139,7 @@ def _table(
             continue
         if len(names) == 1:
             cells = [" ".join(cells)]
-        elif len(cells) > len(names) and not (is_sheet and header):
+        elif len(cells) > len(names) and not is_sheet:
             *others, rest = lines[number - 1].split(separator, len(names) - 1)
             # Typed without quotes, a comma in a last column's caption is told by its space.
             is_prose = separator in ",;" and not re.search(rf'{separator}\S|^\s*"', rest)
@@ -150,7 +161,8 @@ def _distinct(header: Sequence[str]) -> list[str]:
     names, seen = [], collections.Counter[str]()
     for number, name in enumerate(header, 1):
         seen[name] += 1
-        names.append(name + " " * (seen[name] - 1) if name else f"column {number}")
+        again = f" {seen[name]}" if seen[name] > 1 else ""
+        names.append(name + again if name else f"column {number}")
     return names
 
 

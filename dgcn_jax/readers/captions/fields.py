@@ -6,14 +6,14 @@ Cells decide which columns could, and names choose among those. Any other doubt 
 import functools
 import re
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import regex
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.tables import CaptionOptions, Cells, Column, Table
-from dgcn_jax.readers.matching import stem_of
+from dgcn_jax.readers.matching import photo_finder, stem_of
 from dgcn_jax.readers.names import is_photo, is_url, photo_paths
 from dgcn_jax.text.tokenizer import UNSPACED
 
@@ -30,16 +30,13 @@ CAPTION = (
     r"(text|sentence|description|comment)s?\d*|(sentences)?raw|(image)?alt(text)?",
     r"conversations?|messages|dialog(ue)?|chat|turns",
     rf"reports?|(reference|ref)(str)?s?\d*|txt|caps?|{_PREDICTION}",
-    r"\w{1,12}captions?\d*|(caption|text|description)s?(?!ids?$|len|no$)[a-z]{2,3}",
+    r"(?!seo|meta)\w{1,12}(caption|description)s?\d*|(sentences|text)(tokens|text|raw)"
+    r"|(caption|text|description)s?(?!ids?$|len|no$)[a-z]{2,3}",
 )
 _SPLIT = ("split", "set|subset|partition")
 # Two characters of an unspaced script count as a word.
 _WORD = regex.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+", regex.V1)
 _SENTENCE_WORDS = 3
-_MOST_LISTED = 500
-
-Finder = Callable[[str], list[str]]
-"""Gives the photos on hand that a name could mean."""
 
 
 class Fields(NamedTuple):
@@ -50,7 +47,8 @@ class Fields(NamedTuple):
     """Another id of the image."""
 
 
-def choose_fields(table: Table, options: CaptionOptions, find: Finder) -> Fields:
+def choose_fields(table: Table, options: CaptionOptions, on_hand: Iterable[str]) -> Fields:
+    """`on_hand` are the user's photos, if the job has any."""
     columns = list(table.sample)
     splits = _given(table, options, "split") or named(columns, _SPLIT)
     splits = [] if options.split_column == "" or table.identify else splits
@@ -59,7 +57,7 @@ def choose_fields(table: Table, options: CaptionOptions, find: Finder) -> Fields
     if table.identify:
         image = None
     elif options.needs_images:
-        image = _image(table, options, find)
+        image = _image(table, options, on_hand)
     else:  # Sentences need the image only for the split that it is in.
         image = next(iter(named(columns, CLEARLY_IMAGE)), None) if splits else None
     captions = _captions(table, options, [c for c in columns if c != image and c not in splits])
@@ -118,12 +116,12 @@ def word_count(text: str) -> int:
     return 0 if 3 * numbers >= len(words) or is_url(text) else max(map(len, phrases))
 
 
-def _image(table: Table, options: CaptionOptions, find: Finder) -> Column:
+def _image(table: Table, options: CaptionOptions, on_hand: Iterable[str]) -> Column:
     sample = table.sample
     pool = called(sample, table.image) or _given(table, options, "image")
     if len(pool) == 1:
         return pool[0]
-    pool = pool or list(sample)
+    pool, find = pool or list(sample), photo_finder(tuple(on_hand))
     names = {c: {n: photo_paths(cell[0]) for n, cell in sample[c].items()} for c in pool}
     distinct = {c: {name for cell in names[c].values() for name in cell} for c in pool}
     found = {c: sum(len(find(name)) == 1 for name in distinct[c]) for c in pool}
@@ -144,6 +142,7 @@ def _image(table: Table, options: CaptionOptions, find: Finder) -> Column:
     clear = named([c for c in pool if sample[c]], CLEARLY_IMAGE)
     # Row numbers and ratings fit numbered photos too, and so does pandas' unnamed index.
     bare = [c for c in pool if not re.fullmatch(r"column1|unnamed0|index", plain(c[-1]))]
+    bare = [c for c in bare if not find(c[-1])]  # Else the header is a row, which would be lost.
     rivals = (
         most_found(photos + clear, 2)
         or (local and list(dict.fromkeys(local + named(pool, [FILE_NAME]))))
@@ -168,41 +167,44 @@ def _captions(table: Table, options: CaptionOptions, free: list[Column]) -> list
     several = [called(sample, name.strip()) for name in given.split(",")]
     if not called(sample, given) and all(len(found) == 1 for found in several):
         return [column for (column,) in several]
-    free = [c for c in free if not _holds_photos(sample[c])]
+    free = [c for c in free if not _holds_photos(sample[c])] or free
     pool = called(sample, given) or called(sample, table.caption)
-    pool = pool or _given(table, options, "caption") or _clear_captions(table, options, free)
-    pool = [c for c in pool if c[1:] in (("raw",), ("text",), ("caption",))] or pool
+    pool = pool or _given(table, options, "caption") or _called_caption(sample, options, free)
+    inner = named([column[1:] for column in pool], CAPTION)
+    pool = [column for column in pool if column[1:] in inner] or pool
     if len(pool) == 1:
         return pool
     pool = pool or free
-    words = {column: _words(sample[column]) for column in pool}
-    if usual := named([c for c in pool if sample[c]], CAPTION):
-        least = min(_SENTENCE_WORDS, max(2, words[usual[0]] / 2))
-        rivals = usual + [c for c in pool if words[c] >= least and _varies(sample[c])]
+    usual = named(pool, CAPTION)
+    if filled := [c for c in usual if sample[c]]:
+        # Beside whole sentences, a title or a person's name is no rival.
+        least = _SENTENCE_WORDS if _is_prose(sample[filled[0]], _SENTENCE_WORDS + 2) else 2
+        others = [c for c in pool if _is_prose(sample[c], 2 if named([c], CAPTION) else least)]
     else:
-        # An unusual name is taken only if nothing else fits, not even a blank usual column.
-        rivals = named(pool, CAPTION) + [c for c in pool if words[c] >= 1.5]
+        others = [c for c in pool if _words(sample[c]) >= 1.5]
     # caption_1 and caption_2 are both captions, and photo tools write one text to several tags.
-    rivals = list(dict.fromkeys(rivals))
+    rivals = list(dict.fromkeys((filled or usual) + others))
     chosen = [c for c in rivals if _kind(c) == _kind(rivals[0])]
-    texts = _texts(sample[rivals[0]]) if rivals else set()
-    is_alone = all(c in chosen or _texts(sample[c]) <= texts for c in rivals)
-    if chosen and is_alone and (named(chosen, CAPTION) or words[chosen[0]] >= _SENTENCE_WORDS):
+    is_alone = all(c in chosen or _texts(sample[c]) <= _texts(sample[chosen[0]]) for c in rivals)
+    if chosen and is_alone and (usual or (len(chosen) == 1 and _is_prose(sample[chosen[0]]))):
         return chosen
     raise _question(table, options, "caption", rivals)
 
 
-def _clear_captions(table: Table, options: CaptionOptions, free: list[Column]) -> list[Column]:
-    """Columns called `caption`, unless they are mostly blank, or stand beside a prediction."""
-    sample = table.sample
-    lettered = [c for c in free if any(re.search(r"[^\W\d]", x[0]) for x in sample[c].values())]
-    tops = named([column[:1] for column in lettered], _CLEARLY_CAPTION)
-    clear = [column for column in lettered if column[:1] in tops]
-    others = named([column for column in lettered if column not in clear], CAPTION)
-    filled = sum(len(sample[column]) for column in clear)
-    if options.purpose == "results" and named(lettered, [_PREDICTION]):
-        return []
-    return [] if any(len(sample[column]) > 2 * filled for column in others) else clear
+def _called_caption(
+    sample: dict[Column, Cells], options: CaptionOptions, free: list[Column]
+) -> list[Column]:
+    """These win, unless another usual column is plainly more like captions."""
+    free = [c for c in free if any(re.search(r"[^\W\d]", x[0]) for x in sample[c].values())]
+    tops = named([column[:1] for column in free], _CLEARLY_CAPTION)
+    clear = [column for column in free if column[:1] in tops]
+    cells = {n: cell for column in clear for n, cell in sample[column].items()}
+    for other in named([column for column in free if column not in clear], CAPTION):
+        is_fuller = len(sample[other]) > 2 * len(cells) or not _is_prose(cells)
+        is_prediction = options.purpose == "results" and named([other], [_PREDICTION])
+        if is_prediction or (is_fuller and _is_prose(sample[other])):
+            return []
+    return clear
 
 
 def _given(table: Table, options: CaptionOptions, role: str) -> list[Column]:
@@ -222,13 +224,14 @@ def _words(cells: Cells) -> float:
     return statistics.fmean([word_count(cell[0]) for cell in list(cells.values())[:100]] or [0])
 
 
-def _varies(cells: Cells) -> bool:
-    """Not so a licence or a camera's name."""
-    return len(cells) < 3 or len({cell[0] for cell in cells.values()}) > 1
+def _is_prose(cells: Cells, words: int = _SENTENCE_WORDS) -> bool:
+    """Not so a licence or a camera's name, which is the same in every row."""
+    varies = len(cells) < 3 or len({cell[0] for cell in cells.values()}) > 1
+    return varies and _words(cells) >= words
 
 
 def _kind(column: Column) -> str:
-    return plain("".join(column)).rstrip("0123456789").replace("column", column[0])
+    return plain("".join(column)).rstrip("0123456789")
 
 
 def _texts(cells: Cells) -> set[tuple[int, str]]:
@@ -245,7 +248,7 @@ def _question(table: Table, options: CaptionOptions, role: str, rivals: list[Col
         f"{table.origin}: {problem}. Name one with `{options.keyword(f'{role}_column')}`. "
         "These are the columns, with a cell of each:"
     ]
-    for column, cells in list(table.sample.items())[:_MOST_LISTED]:
+    for column, cells in table.sample.items():
         cell = next((f"{cell[0]!r:.80}" for cell in cells.values()), "(blank)")
         lines.append(f"  {'.'.join(column)!r:.80}: {cell}")
     return DgcnError("\n".join(lines))

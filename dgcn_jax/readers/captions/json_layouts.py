@@ -148,9 +148,9 @@ def coco_parts(
                 reason = "caption of an image that the file does not list"
                 strays.append(Skipped(reason, str(own), row[0]))
         table = Table(f"{path} {key}", rows, caption="caption", identify=_annotated)
-        if rows and not any(x[0][:1].isalpha() for c in table.sample.values() for x in c.values()):
+        if rows and not named(table.sample, CAPTION) and not fit(table, options):
             raise DgcnError(
-                f"{path} has no text in its {key}. "
+                f"{path} has no captions in its {key}. "
                 "COCO keeps captions in captions_*.json, not in instances_*.json."
             )
         return [*images, table, *strays]

@@ -86,11 +86,11 @@ def _table(lines: Sequence[str], start: int, pattern: re.Pattern[str], path: Pat
     for number, line in enumerate(lines[start:], start + 1):
         name, caption = "", line
         if row := pattern.match(line):
-            name, caption = photo_path(row[1]), row[2] or ""
+            name, caption = photo_path(row[1]), (row[2] or "").rstrip()
             if pattern is _TOKEN_ROW and not is_photo(name):
                 name = _TAG.sub(r"\1", name)
             # A spreadsheet that saves the file again adds CSV's quotes.
-            quoted = _QUOTED.fullmatch(caption.strip() if is_numbered else caption)
+            quoted = _QUOTED.fullmatch(caption.lstrip() if is_numbered else caption)
             if quoted and (is_numbered or re.search('[",]', quoted[1])):
                 caption = quoted[1].replace('""', '"')
         if line.strip(" \t|"):

@@ -102,8 +102,9 @@ def _captions(row: Row, fields: Fields, options: CaptionOptions) -> list[_Writte
     columns = [_written(record, column) for column in fields.captions]
     # With a column for each caption, an image that has fewer leaves the others blank.
     filled = [one for cell in columns if not all(is_blank(c.text) for c in cell) for one in cell]
+    missing = [] if fields.captions[0][0] in record else [_Written("")]
     captions = []
-    for text, mark in filled or columns[0] or [_Written("")]:
+    for text, mark in filled or columns[0] or missing:
         if not isinstance(text, str) and (is_result or not is_blank(text)):
             name = ".".join(fields.captions[0])
             raise DgcnError(f"{origin}: `{name}` must be text in quotes, not {text!r:.80}.")

@@ -33,16 +33,21 @@ def read_captions(
     """The images that have captions, in the order of the files, and all that was left out.
 
     Sidecars take their names from `photos`, and photos inside a file are added to them.
-    `notes` gains a line for each table, which names the columns that were read.
+    `notes` gains lines that name the columns that were read.
     """
     photos, folders = photos or Photos(), _own_folders(paths)
     splits = {} if options.split_column == "" else _hub_splits(paths)
+    read: dict[str, list[str]] | None = None if notes is None else {}
     images, skipped = merge(
-        _placed(read_file(path, options, photos, notes), folders.get(path), splits.get(path))
+        _placed(read_file(path, options, photos, read), folders.get(path), splits.get(path))
         for path in paths
     )
     if not images:
         raise nothing_in(paths, "captions", skipped)
+    if notes is not None and read:
+        for columns, (first, *others) in read.items():
+            more = f" and {len(others):,} more" if others else ""
+            notes.append(f"Read {first}{more}: {columns}.")
     return images, skipped
 
 

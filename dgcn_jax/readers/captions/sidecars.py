@@ -61,7 +61,7 @@ def sidecar_parts(
             lines = [joint.join(lines)]
             joined.append(path)
         mark = ledgers.sidecar_mark(path, text, photos.get(name))
-        rows.append((str(path), {"file name": name, "text": lines, MARK_FIELD: str(mark)}))
+        rows.append((str(path), {"file name": name, "text": lines or "", MARK_FIELD: str(mark)}))
     if joined:
         log.info(f"Read the lines of {len(joined):,} sidecars as one caption, as in {joined[0]}.")
     return [Table(f"the sidecars in {folder}", rows, "file name", "text"), *skipped]

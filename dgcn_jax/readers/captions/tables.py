@@ -16,7 +16,7 @@ Row = tuple[str, dict[str, Any]]
 Cells = dict[int, list[str]]
 """What a column holds in each sampled row in which it is not blank."""
 
-_SAMPLE_ROWS, _SAMPLE_ITEMS = 1000, 20
+_SAMPLE_ROWS, _SAMPLE_COLUMNS, _SAMPLE_ITEMS = 1000, 1000, 20
 # What spreadsheets, pandas and databases write for a missing value.
 _BLANK = re.compile(
     r"\s*(#(N/A|NULL!|DIV/0!|VALUE!|REF!|NAME\?|NUM!)|(?i:nan|null|n/a)|None|NA|<NA>|\\N)\s*|\s*"
@@ -77,7 +77,8 @@ class Table:
                 if not is_blank(value):
                     cells.setdefault(n, []).append(str(value))
         outer = {column[:n] for column in columns for n in range(len(column))}
-        return {column: cells for column, cells in columns.items() if column not in outer}
+        kept = sorted((column for column in columns if column not in outer), key=len)
+        return {column: columns[column] for column in kept[:_SAMPLE_COLUMNS]}
 
 
 @dataclasses.dataclass(frozen=True)

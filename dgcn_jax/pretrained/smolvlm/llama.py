@@ -12,7 +12,6 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.models.layers import masked_softmax
-from dgcn_jax.models.linear import project
 
 Hidden = Float[Array, "images tokens width"]
 Cache = Float[Array, "*layers 2 images key_heads tokens depth"]
@@ -87,7 +86,8 @@ class _Projection(nnx.Module):
         )
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        base = project(x, self.weight[...])
+        # With `weight.T`, the backward pass of the scan would keep a copy of every layer's.
+        base = jnp.einsum("...i,oi->...o", x, self.weight[...])
         return base if self.adapter is None else base + self.adapter(x).astype(base.dtype)
 
 

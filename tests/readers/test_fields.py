@@ -106,6 +106,9 @@ def test_a_question_shows_a_cell_of_every_column():
         "id|captioning|caption\n<row>|/data/upload/7/12345678-<n>.jpg|<text>",
         'id|captioning|caption\n<row>|s3://bucket/<n>.jpg|{"text": ["<text>", "Another."]}',
         "image|conditioning_image|text\n<n>.jpg|<row>.jpg|<text>",
+        'filename|file_size|file_attributes|region_attributes\n<n>.jpg|<row>|{"note": "<text>"}|{}',
+        "File Name|Caption|Alt Text\n<n>.jpg|<text>|<text>",
+        "image_id|caption\n<n>.0|<text>",
         "Nr|Datei|Beschreibung\n<row>|<n>.jpg|<text>",
         '{"id": <row>, "image": {"path": "<n>.jpg"}, "annotations": [{"caption": "<text>"}]}',
         '{"title": "<n>.jpg", "description": "<text>", "taken": {"formatted": "<n> Jan 2024"}}',
@@ -129,6 +132,11 @@ def test_exports_that_leave_no_doubt(file, template):
         ("image|Caption|Headline\n<n>.jpg||<text>", "caption", "Headline"),
         ("image|Image Alt Text|SEO Description\n<n>.jpg||<ad>", "caption", ""),
         ("image|Caption|Alt Text\n<n>.jpg|Photo by Ann Lee|<text>", "caption", "alt text"),
+        ("URL|Caption|Alt Text\nhttps://example.org/<n>.jpg|<ad>|<text>", "caption", "alt text"),
+        ("SourceFile|ImageDescription|Rating\n<n>.jpg|MY DIGITAL CAMERA|<row>", "caption", ""),
+        ("name|comment|size\n<n>.jpg|Uploaded with a wizard|<row>", "caption", ""),
+        ("Name|Description|Images\nPrint|<p><ad></p>|<n>.jpg", "caption", ""),
+        ("image|text|answer\n<n>.jpg|Is it so: <text>?|yes", "caption", ""),
         ("image|licence\n<n>.jpg|Free for any use", "caption", ""),
         ("image|photographer\n<n>.jpg|Ann Lee", "caption", ""),
         ("image|text|说明\n<n>.jpg|<text>|一只狗在门廊上睡觉<n>号 在门廊上", "caption", "text"),
@@ -144,6 +152,17 @@ def test_exports_that_raise_a_question(file, template, role, answer):
         pairs(path, NUMBERED)
     if answer:
         assert pairs(path, NUMBERED, **{f"{role}_column": answer}) == TEXTS
+
+
+def test_records_under_keys_of_a_tools_own(file):
+    records = export('{"filename": "<n>.jpg", "file_attributes": {"caption": "<text>"}}')
+    assert pairs(file({f"{one['filename']}1234": one for one in records}), NUMBERED) == TEXTS
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ""])
+def test_a_third_column_without_a_header_loses_no_row(file, suffix):
+    path = file("".join(f"p{n}{suffix}\t{text}\t-\n" for n, text in enumerate(TEXTS, 1)))
+    assert pairs(path, NAMED, image_column=None if suffix else "column 1") == TEXTS
 
 
 def test_unused_columns_are_named_and_missing_values_are_empty(file):

@@ -21,7 +21,8 @@ HEAD_ROWS, HEAD_COLUMNS = 100, 4096
 _SEPARATORS = "\t,;|"
 _TITLE_ROWS, _MAX_ROW_LINES = 5, 200
 # A list as pandas writes it, or Label Studio's several answers.
-_NESTED = re.compile(r"""\[\s*(\{\s*)?["'].*\]|\{"text": *\[.*\}""", re.DOTALL)
+_LIST = re.compile(r"""\[\s*(\{\s*)?["'].*\]|\{"text": *\[.*\}""", re.DOTALL)
+_NESTED = re.compile(rf"{_LIST.pattern}|\{{.*\}}", re.DOTALL)
 _ID = re.compile(r"(?=\D*\d)[\w./-]+")
 _GUARDED = re.compile(r"'(?=[=+\-@\t\r\n])")
 
@@ -50,7 +51,8 @@ def delimited_table(
             (index, n, len(cells[n]), separator)
             for (index, separator), cells in wide.items()
             for n in (0, 1)
-            if _ID.fullmatch(cells[n]) and not cells[2:] and len(cells[1 - n].split()) > 2
+            if _ID.fullmatch(cells[n]) and len(cells[1 - n].split()) > 2
+            if separator == "\t" or not cells[2:]
         ]
     first, column, _, separator = min(photos, default=(HEAD_ROWS, 0, 0, None))
     headers = [
@@ -65,9 +67,7 @@ def delimited_table(
     if separator is None:
         return None
     start = min(index for index, own in wide if own == separator)
-    names = _bare_names(wide[first, separator], column)
-    if is_sheet and len(wide[first, separator]) > len(names):
-        names = [""] * len(wide[first, separator])
+    names = _bare_names(wide[first, separator], column, separator)
     return _table(lines, start, separator, names, origin, options, is_sheet)
 
 
@@ -108,11 +108,12 @@ def _header_of_sentences(head: _Head, options: CaptionOptions) -> tuple[int, str
     return None
 
 
-def _bare_names(cells: list[str], photo: int) -> list[str]:
+def _bare_names(cells: list[str], photo: int, separator: str) -> list[str]:
     """Without a header, a row is a photo and a caption in either order, and perhaps a split."""
     is_text = any(map(str.isalpha, cells[not photo])) and cells[1].casefold() not in SPLIT_NAMES
     split = ["split"] if len(cells) == 3 and cells[2].casefold() in SPLIT_NAMES else []
-    if photo > 1 or not is_text:
+    has_more = separator == "\t" and cells[2:] and not split  # A comma may be the caption's.
+    if photo > 1 or has_more or not is_text:
         return [""] * len(cells)
     return ["caption", "image", *split] if photo else ["image", "caption", *split]
 
@@ -133,6 +134,8 @@ def _table(
     last = [(names[-1],)]
     ends_in_caption = called(last, options.caption_column) or named(last, CAPTION)
     records = []
+    # Among captions, text in braces stays text.
+    nested = [_LIST if named([(name,)], CAPTION) else _NESTED for name in names]
     for number, cells in rows:
         place = f"{origin} {'row' if is_sheet else 'line'} {number}"
         if cells in (header, ["```"]):
@@ -151,7 +154,7 @@ def _table(
                     f"every column in a header, and put text that holds {separator!r} in quotes."
                 )
             cells = [*cells[: len(others)], rest]
-        records.append((place, dict(zip(names, map(_unpacked, cells), strict=False))))
+        records.append((place, dict(zip(names, map(_unpacked, cells, nested), strict=False))))
     for _, record in records[:1]:  # So that the table has its blank columns too.
         record.update(dict.fromkeys(names[len(record) :], ""))
     return Table(origin, records, caption=None if names[1:] else names[0])
@@ -173,11 +176,11 @@ def _trimmed(cells: Sequence[str]) -> list[str]:
     return kept
 
 
-def _unpacked(cell: str) -> Any:
-    """Takes off the apostrophe that kept text from running as a formula, or opens a list."""
+def _unpacked(cell: str, nested: re.Pattern[str]) -> Any:
+    """Takes off the apostrophe that kept text from running as a formula, or opens JSON."""
     if _GUARDED.match(cell):
         return cell[1:]
-    if len(cell) <= csv.field_size_limit() and _NESTED.fullmatch(cell):
+    if len(cell) <= csv.field_size_limit() and nested.fullmatch(cell):
         for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(Exception):  # Then it is text that only looks so.
                 return parse_json(json.dumps(parse(cell)), Path())

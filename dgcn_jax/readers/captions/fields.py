@@ -37,6 +37,8 @@ _SPLIT = ("split", "set|subset|partition")
 # Two characters of an unspaced script count as a word.
 _WORD = regex.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+", regex.V1)
 _SENTENCE_WORDS = 3
+# A web page's text, or a question about the photo.
+_NO_CAPTION = re.compile(r"</(p|div|li)>|\?$")
 
 
 class Fields(NamedTuple):
@@ -186,23 +188,33 @@ def _captions(table: Table, options: CaptionOptions, free: list[Column]) -> list
     rivals = list(dict.fromkeys((filled or usual) + others))
     chosen = [c for c in rivals if _kind(c) == _kind(rivals[0])]
     is_alone = all(c in chosen or _texts(sample[c]) <= _texts(sample[chosen[0]]) for c in rivals)
-    if chosen and is_alone and (usual or (len(chosen) == 1 and _is_prose(sample[chosen[0]]))):
+    is_likely = usual or (len(chosen) == 1 and _is_prose(sample[chosen[0]]))
+    if chosen and is_alone and is_likely and not (free[1:] and _is_suspect(chosen[0], sample)):
         return chosen
     raise _question(table, options, "caption", rivals)
+
+
+def _is_suspect(column: Column, sample: dict[Column, Cells]) -> bool:
+    """Cameras and editors write their own name as every photo's description or comment."""
+    cells = sample[column]
+    if named([column], [r".*(description|comment)"]) and not _varies(cells):
+        return True
+    return 2 * sum(bool(_NO_CAPTION.search(cell[0])) for cell in cells.values()) > len(cells)
 
 
 def _called_caption(
     sample: dict[Column, Cells], options: CaptionOptions, free: list[Column]
 ) -> list[Column]:
-    """These win, unless another usual column is plainly more like captions."""
+    """These win, unless a usual column is plainly more like captions, or is other alt text."""
     free = [c for c in free if any(re.search(r"[^\W\d]", x[0]) for x in sample[c].values())]
     tops = named([column[:1] for column in free], _CLEARLY_CAPTION)
     clear = [column for column in free if column[:1] in tops]
     cells = {n: cell for column in clear for n, cell in sample[column].items()}
     for other in named([column for column in free if column not in clear], CAPTION):
         is_fuller = len(sample[other]) > 2 * len(cells) or not _is_prose(cells)
+        is_alt = named([other], [".*alttext"]) and not _texts(sample[other]) <= _texts(cells)
         is_prediction = options.purpose == "results" and named([other], [_PREDICTION])
-        if is_prediction or (is_fuller and _is_prose(sample[other])):
+        if is_prediction or ((is_fuller or is_alt) and _is_prose(sample[other])):
             return []
     return clear
 
@@ -225,9 +237,12 @@ def _words(cells: Cells) -> float:
 
 
 def _is_prose(cells: Cells, words: int = _SENTENCE_WORDS) -> bool:
-    """Not so a licence or a camera's name, which is the same in every row."""
-    varies = len(cells) < 3 or len({cell[0] for cell in cells.values()}) > 1
-    return varies and _words(cells) >= words
+    return _varies(cells) and _words(cells) >= words
+
+
+def _varies(cells: Cells) -> bool:
+    """Not so a licence or a camera's name."""
+    return len(cells) < 3 or len({cell[0] for cell in cells.values()}) > 1
 
 
 def _kind(column: Column) -> str:

@@ -105,9 +105,10 @@ def _is_mapping(mapping: dict[str, Any], options: CaptionOptions) -> bool:
         item = value[0] if isinstance(value, list) and value else value
         if isinstance(item, dict) and not chat.is_chat(value):
             columns = [(name,) for name in item]
-            if not (called(columns, options.caption_column) or named(columns, CAPTION)):
-                return False
+            has_text = called(columns, options.caption_column) or named(columns, CAPTION)
             names_image = names_fit(item, options) == 2 or any(map(is_photo, item.values()))
+            if not (has_text or (names_image and isinstance(value, dict))):
+                return False
             is_list = isinstance(value, list) and key not in map(str, item.values())
             if is_list and (names_image or len(keys) == 1 or split_in(key)):
                 return False

@@ -18,7 +18,7 @@ from dgcn_jax.readers.captions.tables import (
     is_blank,
     values_at,
 )
-from dgcn_jax.readers.names import photo_paths, split_named
+from dgcn_jax.readers.names import photo_paths, split_named, whole_number
 from dgcn_jax.records import CaptionedImage, Skipped
 
 MAX_RECORD_PHOTOS = 100
@@ -61,8 +61,8 @@ def names_in(record: dict[str, Any], column: Column | None, origin: str) -> list
     """The photos or ids in a cell."""
     names = []
     for value in values_at(record, column) if column else ():
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
+        if (number := whole_number(value)) is not None:
+            value = number
         if not is_blank(value) and type(value) not in (str, int):
             raise DgcnError(f"{origin}: an image must be a file name or an id, not {value!r:.80}.")
         names += [] if is_blank(value) else photo_paths(str(value))

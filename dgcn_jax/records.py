@@ -74,8 +74,8 @@ class CaptionedImage:
     size: tuple[int, int] | None = None
     aliases: tuple[str, ...] = ()
     """Other ids under which feature or results files may know the image."""
-    group: str | None = None
-    """Shared by the photos of one record, which stay together when a split is drawn."""
+    groups: tuple[str, ...] = ()
+    """The records that it shares with other photos, which it stays with when a split is drawn."""
     unchecked: bool = False
     """Its captions are a model's, and nobody has checked them. It is never held out."""
 

@@ -28,7 +28,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from jaxtyping import Float
 from tqdm import tqdm
 
-from dgcn_jax.data.checksums import damaged, read_checked, write_checked
+from dgcn_jax.data.checksums import Arrays, damaged, read_checked, write_checked
 from dgcn_jax.data.copies import features_digest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import Regions
@@ -123,28 +123,22 @@ def _open_shard(path: Path, **options: Any) -> ArrayRecordReader:
     return reader
 
 
-@dataclasses.dataclass(frozen=True)
-class _Shard:
-    entries: list[Any]
-    checksums: list[int]
-    pooled: Float[np.ndarray, "records width"]
-
-
-def _read_shard(folder: Path, shard: int) -> _Shard | None:
-    """None if the shard or its index is missing or damaged. ArrayRecord checks older ones."""
+def _read_index(folder: Path, shard: int) -> tuple[str, Arrays] | None:
+    """Its records and arrays, or None if it or its shard is missing or damaged."""
     path = _shard_path(folder, shard)
     try:
         arrays, metadata = read_checked(_index_path(folder, shard))
-        entries, means = json.loads(metadata["records"]), arrays["pooled"]
         with contextlib.closing(_open_shard(path)) as reader:
-            checksums = [zlib.crc32(record) for record in reader.read_all()]
-    except (DgcnError, FileNotFoundError, RuntimeError, KeyError, ValueError) as error:
+            found = np.array([zlib.crc32(record) for record in reader.read_all()], np.uint32)
+    except (DgcnError, RuntimeError, ValueError) as error:
         if known_cause(error):  # A file that we may not read is not damaged.
             raise DgcnError(f"{path} cannot be read: {explained(error)}") from None
         return None
-    if len(checksums) != len(entries) or checksums != list(arrays.get("checksums", checksums)):
-        return None
-    return _Shard(entries, checksums, means)
+    # Format 1 has no checksums, but ArrayRecord has checked its own.
+    is_same = np.array_equal(found, arrays.setdefault("checksums", found))
+    return (
+        (metadata["records"], arrays) if is_same and len(found) == len(arrays["pooled"]) else None
+    )
 
 
 class ShardWriter:
@@ -174,8 +168,8 @@ class ShardWriter:
         indexed = [int(path.stem[-5:]) for path in folder.glob(f"index-{'[0-9]' * 5}.safetensors")]
         numbers = range(max(indexed, default=-1) + 1)
         for number in tqdm(numbers, "Checking shards", unit="shard", delay=2, leave=False):
-            shard, place = _read_shard(folder, number), len(self._lengths)
-            if not shard:
+            index, place = _read_index(folder, number), len(self._lengths)
+            if not index:
                 log.warning(f"Redoing the damaged shard {number} of {folder}.")
                 before_repair()
                 for path in (_index_path, _shard_path):
@@ -183,7 +177,7 @@ class ShardWriter:
                 continue
             for path in (_shard_path, _index_path) if place < number else ():  # TFDS takes no gaps.
                 path(folder, number).replace(path(folder, place))
-            self._count(shard)
+            self._count(*index)
 
     def sizes(self) -> list[int]:
         return [_shard_path(self.folder, n).stat().st_size for n in range(len(self._lengths))]
@@ -236,26 +230,33 @@ class ShardWriter:
             start += length
         return result
 
-    def _count(self, shard: _Shard) -> None:
-        self.width, start = shard.pooled.shape[1], sum(self._lengths)
-        for n, (key, stamp, count, size, extent) in enumerate(shard.entries):
+    def _count(self, records: str, arrays: Arrays) -> None:
+        means, checksums = arrays["pooled"], arrays["checksums"].tolist()
+        self.width, start = means.shape[1], sum(self._lengths)
+        for n, (key, stamp, count, size, extent) in enumerate(json.loads(records)):
             size, extent = size and tuple(size), extent and tuple(extent)
-            checksum, digest = shard.checksums[n], features_digest(shard.pooled[n])
+            digest = features_digest(means[n])
             self.stored[key] = Stored(
-                key, stamp, count, bool(extent), size, extent, start + n, checksum, digest
+                key, stamp, count, bool(extent), size, extent, start + n, checksums[n], digest
             )
-        self._lengths.append(len(shard.entries))
+        self._lengths.append(len(means))
 
     def _write_shard(self) -> None:
         shard, schema = len(self._lengths), _schema(self.width or 0)
-        entries, checksums = [], []
-        with _records_into(_shard_path(self.folder, shard)) as write:
-            for key, stamp, regions in self._pending:
-                count, boxes = len(regions.features), regions.boxes
-                write(serialized := _serialized(schema, key, regions))
-                checksums.append(zlib.crc32(serialized))
-                extent = None if boxes is None else boxes[:, 2:].max(axis=0).tolist()
-                entries.append((key, stamp, count, regions.size, extent))
+        path, entries, checksums = _shard_path(self.folder, shard), [], []
+        try:
+            with replacing(path) as scratch:
+                # Larger groups make random reads many times slower, and float16 barely compresses.
+                writer = ArrayRecordWriter(str(scratch), "group_size:1,uncompressed")
+                for key, stamp, regions in self._pending:
+                    count, boxes = len(regions.features), regions.boxes
+                    writer.write(serialized := _serialized(schema, key, regions))
+                    checksums.append(zlib.crc32(serialized))
+                    extent = None if boxes is None else boxes[:, 2:].max(axis=0).tolist()
+                    entries.append((key, stamp, count, regions.size, extent))
+                writer.close()
+        except RuntimeError as error:
+            raise unwritable(path, error) from None
         images = [regions for _, _, regions in self._pending]
         arrays = {"pooled": np.stack([pooled(image.features) for image in images])}
         if images[0].embedding is not None:
@@ -263,20 +264,8 @@ class ShardWriter:
         arrays["checksums"], records = np.array(checksums, np.uint32), json.dumps(entries)
         write_checked(_index_path(self.folder, shard), arrays, {"records": records})
         self._pending = []
-        self._count(_Shard(json.loads(records), checksums, arrays["pooled"]))
+        self._count(records, arrays)
         self.after_shard()
-
-
-@contextlib.contextmanager
-def _records_into(path: Path) -> Iterator[Callable[[bytes], None]]:
-    try:
-        with replacing(path) as scratch:
-            # Larger groups make random reads many times slower, and float16 barely compresses.
-            writer = ArrayRecordWriter(str(scratch), "group_size:1,uncompressed")
-            yield writer.write
-            writer.close()
-    except RuntimeError as error:
-        raise unwritable(path, error) from None
 
 
 def unwritable(path: Path, error: Exception) -> DgcnError:

@@ -60,11 +60,14 @@ def assign_splits(
 
 def _groups(images: Mapping[str, CaptionedImage], contents: Mapping[str, int]) -> dict[str, str]:
     """One name for the photos of a record and all their copies."""
-    names = {key: image.group or key for key, image in images.items()}
-    joined, firsts = DisjointSet(names.values()), dict[int, str]()
-    for key, name in sorted(names.items()):
-        joined.merge(firsts.setdefault(contents[key], name), name)
-    return {key: joined[name] for key, name in names.items()}
+    joined, firsts = DisjointSet(images), dict[int | str, str]()
+    for key, image in images.items():
+        for shared in (contents[key], *image.groups):
+            joined.merge(firsts.setdefault(shared, key), key)
+    names: dict[str, str] = {}
+    for keys in joined.subsets():
+        names |= dict.fromkeys(keys, min(keys))
+    return names
 
 
 def _copies(

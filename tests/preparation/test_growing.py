@@ -26,7 +26,7 @@ NAMES = [f"scene-{n:06d}" for n in range(120)]
 
 def split(history, names, notes=None, named=None, groups=None, **options):
     images = {
-        n: CaptionedImage(n, ("a",), split=(named or {}).get(n), group=(groups or {}).get(n))
+        n: CaptionedImage(n, ("a",), split=(named or {}).get(n), groups=(groups or {}).get(n, ()))
         for n in names
     }
     notes = [] if notes is None else notes
@@ -141,7 +141,7 @@ def test_a_new_photo_joins_its_record_and_joined_records_go_to_training():
     history = SplitHistory()
     first = split(history, NAMES[:30])
     (a, b, _), (c, *_) = ([n for n in first if first[n] == s] for s in ("val", "train"))
-    groups = {a: "one", "x": "one", b: "two", c: "two", "y": "two"}
+    groups = dict.fromkeys([a, "x"], ("one",)) | dict.fromkeys([b, c, "y"], ("two",))
     second = split(history, [*first, "x", "y"], groups=groups)
     assert second == first | {"x": "val", "y": "train", b: "train"}
 

@@ -54,7 +54,7 @@ def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[
             checked = tuple(text for text in texts if not ours.fits(text))
             unchecked = bool(texts) and not checked
             image = dataclasses.replace(image, captions=checked or texts, unchecked=unchecked)
-            yield Mention(origin, image, images[0].id if n else None)
+            yield Mention(origin, image)
 
 
 def names_in(record: dict[str, Any], column: Column | None, origin: str) -> list[str]:
@@ -92,7 +92,9 @@ def _images(
         return [CaptionedImage(origin, (), split=split)]
     if len(names) > MAX_RECORD_PHOTOS:
         raise DgcnError(f"{origin} has more than {MAX_RECORD_PHOTOS} photos. Give it in parts.")
-    aliases = tuple(names_in(record, fields.alias, origin)) if len(names) == 1 else ()
+    if len(names) > 1:
+        return [CaptionedImage(name, (), name, split, groups=(origin,)) for name in names]
+    aliases = tuple(names_in(record, fields.alias, origin))
     return [CaptionedImage(name, (), name, split, aliases=aliases) for name in names]
 
 

@@ -14,7 +14,7 @@ MAX_CAPTION_CHARACTERS = 10_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass
 class _Gathered:
     image: CaptionedImage
     """All but the captions."""
@@ -24,16 +24,6 @@ class _Gathered:
     """By the number of the file that gave them."""
     unchecked: dict[int, list[str]] = dataclasses.field(default_factory=dict)
     """A model's captions, which count only if there are no others."""
-    leader: "_Gathered | None" = None
-    """An image that it shares a record with. Following these leads to the first of its group."""
-    leads: bool = False
-
-    def first(self) -> "_Gathered":
-        first = self
-        while first.leader:
-            first.leader = first.leader.leader or first.leader
-            first = first.leader
-        return first
 
 
 def merge(
@@ -57,8 +47,6 @@ def merge(
                 known = _Gathered(image, mention.origin, mention.origin)
                 gathered.append(known)
             by_id[image.id] = known
-            if mention.beside is not None:
-                _join(by_id[mention.beside].first(), known.first())
             if image.file_name:
                 by_name.setdefault(image.file_name, known)
             by_file = known.unchecked if image.unchecked else known.captions
@@ -67,10 +55,9 @@ def merge(
     for known in gathered:
         checked = _union(known.captions.values())
         if captions := checked or _union(known.unchecked.values()):
-            first = known.first()
-            group = str(first.image.id) if first.leads else None
-            image = dataclasses.replace(known.image, captions=captions, unchecked=not checked)
-            images.append(dataclasses.replace(image, group=group))
+            images.append(
+                dataclasses.replace(known.image, captions=captions, unchecked=not checked)
+            )
         else:
             skipped.append(Skipped("image without a caption", str(known.image.id), known.origin))
     return images, skipped
@@ -88,13 +75,6 @@ def check_length(caption: str, origin: str) -> None:
 def _folded(caption: str) -> str:
     """With single spaces. It stops short in a caption that is too long in any case."""
     return " ".join(caption.replace("\0", " ").split(maxsplit=MAX_CAPTION_CHARACTERS))
-
-
-def _join(one: _Gathered, other: _Gathered) -> None:
-    """The least id names a group, so the order of the records does not matter."""
-    if one is not other:
-        first, second = sorted((one, other), key=lambda known: str(known.image.id))
-        first.leads, second.leader = True, first
 
 
 def _namesake(known: _Gathered | None, image: CaptionedImage) -> _Gathered | None:
@@ -125,6 +105,7 @@ def _update(known: _Gathered, mention: Mention) -> None:
         split=old.split or new.split,
         size=old.size or new.size,
         aliases=tuple(dict.fromkeys(old.aliases + new.aliases)),
+        groups=old.groups + new.groups,
     )
 
 

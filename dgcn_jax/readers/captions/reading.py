@@ -16,7 +16,7 @@ from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
 from dgcn_jax.readers.folders import Photos, find_files
 from dgcn_jax.readers.names import PHOTO_SUFFIXES, SPLIT_NAMES
 from dgcn_jax.readers.user_json import read_user_json
-from dgcn_jax.records import CaptionedImage, ImageId, Skipped
+from dgcn_jax.records import CaptionedImage, Skipped
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,7 @@ def read_captions(
     """
     photos, folders = photos or Photos(), _own_folders(paths)
     splits = {} if options.split_column == "" else _hub_splits(paths)
+    splits |= {path: SPLIT_NAMES.get(own.name.casefold()) for path, own in folders.items()}
     read: dict[str, list[str]] | None = None if notes is None else {}
     images, skipped = merge(
         _placed(read_file(path, options, photos, read), folders.get(path), splits.get(path))
@@ -101,11 +102,11 @@ def _own_folders(paths: Sequence[Path]) -> dict[Path, Path]:
     return {path: folder.relative_to(root) for path, folder in folders.items()}
 
 
-def _hub_splits(paths: Sequence[Path]) -> dict[Path, str]:
+def _hub_splits(paths: Sequence[Path]) -> dict[Path, str | None]:
     """The hub calls a data set without splits `train`, so one name alone says nothing."""
     names = {path: found[1] for path in paths if (found := _HUB_SHARD.fullmatch(path.name))}
     splits = {path: SPLIT_NAMES[name] for path, name in names.items() if name in SPLIT_NAMES}
-    return splits if len(set(splits.values())) > 1 else {}
+    return {**splits} if len(set(splits.values())) > 1 else {}
 
 
 def _placed(
@@ -113,15 +114,11 @@ def _placed(
 ) -> Iterator[Mention | Skipped]:
     """With the names and the default split that the file's place among the others gives."""
 
-    def below(name: ImageId) -> str:
-        return Path(folder or "", str(name)).as_posix()
-
     for row in file:
-        if folder and isinstance(row, Mention) and row.image.id == row.image.file_name:
-            name, own = below(row.image.id), row.image.split
-            own = own or SPLIT_NAMES.get(folder.name.casefold())
-            image = dataclasses.replace(row.image, id=name, file_name=name, split=own)
-            row = Mention(row.origin, image, row.beside and below(row.beside))
-        if split and isinstance(row, Mention) and not row.image.split:
-            row = dataclasses.replace(row, image=dataclasses.replace(row.image, split=split))
+        if isinstance(row, Mention) and (folder or split):
+            image = row.image
+            if folder and image.id == image.file_name:
+                name = (folder / str(image.id)).as_posix()
+                image = dataclasses.replace(image, id=name, file_name=name)
+            row = Mention(row.origin, dataclasses.replace(image, split=image.split or split))
         yield row

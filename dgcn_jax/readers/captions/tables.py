@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from dgcn_jax.readers.captions import chat
-from dgcn_jax.records import CaptionedImage, ImageId
+from dgcn_jax.records import CaptionedImage
 
 Column = tuple[str, ...]
 """The keys that lead to a cell. Lists on the way are passed through."""
@@ -87,8 +87,6 @@ class Mention:
 
     origin: str
     image: CaptionedImage
-    beside: ImageId | None = None
-    """An earlier image of the same record."""
 
 
 def is_blank(value: Any) -> bool:

@@ -37,7 +37,7 @@ def read_with_splits(
     options: CaptionOptions,
     splits: SplitOptions,
     photos: Photos,
-    notes: list[str] | None = None,
+    notes: list[str],
 ) -> tuple[list[CaptionedImage], list[Skipped]]:
     """A model's unchecked captions are left out, unless they are wanted for training."""
     images, skipped = read_captions(paths, options, photos, notes)
@@ -58,7 +58,7 @@ def read_with_splits(
         return images, skipped
     advice = "To train on them as they are, give `train_on_unchecked`."
     checked = only_checked(images, skipped, f" {advice}")
-    if notes is not None and (count := len(images) - len(checked)):
+    if count := len(images) - len(checked):
         notes.append(f"Left out {count:,} captions of a model's that nobody has checked. {advice}")
     return checked, skipped
 

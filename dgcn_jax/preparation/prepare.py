@@ -15,11 +15,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import holds_features, holds_sentences, stored_source, writing
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.assigning import assign_splits
-from dgcn_jax.preparation.captioned import (
-    SplitOptions,
-    read_with_splits,
-    without_wordless,
-)
+from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits, without_wordless
 from dgcn_jax.preparation.ingest import extract_photos, import_features
 from dgcn_jax.preparation.keeping import PhotoKeeper
 from dgcn_jax.preparation.sentences import check_sentences, embedded, without_held_out
@@ -27,11 +23,12 @@ from dgcn_jax.preparation.split_history import SplitHistory
 from dgcn_jax.preparation.summary import SKIPPED_FILE, Summary
 from dgcn_jax.pretrained.specs import choose_spec
 from dgcn_jax.pretrained.weights import pinned
+from dgcn_jax.readers.authorship import UNCHECKED
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside
 from dgcn_jax.readers.captions.sentences import read_sentences
 from dgcn_jax.readers.features.reading import read_features
 from dgcn_jax.readers.folders import Photos
-from dgcn_jax.readers.matching import match_photos, name_of
+from dgcn_jax.readers.matching import match_photos, name_of, photo_finder
 from dgcn_jax.readers.photos import find_photos
 from dgcn_jax.records import CaptionedImage, Skipped
 from dgcn_jax.storage.cloud import mirrored
@@ -74,10 +71,12 @@ def prepare(
             raise DgcnError("Photos and features need `captions`. Sentences alone need neither.")
         return _sentences_alone(texts, str(out), extractor)
     photos = photos_beside(files) if images is None else find_photos(images)
+    notes: list[str] = []
 
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dgcn-photos-")))
-        captioned, skipped = read_with_splits(captions, options, splits, Photos(photos, scratch))
+        on_hand = Photos(photos, scratch)
+        captioned, skipped = read_with_splits(captions, options, splits, on_hand, notes)
         if images is None and not photos and not features:
             raise DgcnError("Give `images`, a folder of photos, or `features`.")
         captioned = without_wordless(captioned, skipped)
@@ -85,8 +84,10 @@ def prepare(
         if features:
             entries = read_features(features, boxes)
         elif with_photo:
-            skipped += without_photo
-            skipped += [Skipped("photo with no captions", k) for k in photos if k not in with_photo]
+            find = photo_finder(tuple(photos))
+            counted = {k for one in skipped if one.reason == UNCHECKED for k in find(one.item)}
+            others = sorted(photos.keys() - with_photo.keys() - counted)
+            skipped += without_photo + [Skipped("photo with no captions", key) for key in others]
         else:
             other = f"a photo is named {next(iter(photos))!r}" if photos else f"{images} has none"
             raise DgcnError(_nothing_matches("photo", captioned, other))
@@ -113,7 +114,6 @@ def prepare(
             raise DgcnError(_nothing_matches("usable photo or features", captioned, other))
         writer.shards.finish()
 
-        notes: list[str] = []
         stored = {key: writer.shards.stored[key] for key in sorted(kept)}
         by_id = {image.id: photos[key] for key, image in with_photo.items()}
         copies = keeper.complete({stored[k]: by_id[x.id] for k, x in kept.items() if x.id in by_id})

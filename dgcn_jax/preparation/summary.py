@@ -32,9 +32,10 @@ class Summary:
                 lines.append(f"  {split:<6}{len(sizes):>8,} images{sum(sizes):>10,} captions")
         if self.sentences:
             lines.append(f"  {self.sentences:,} sentences without photos")
-        lines += [*self._text(), *self.notes]
+        lines += self._text()
         for image in self.images[:1]:
             lines.append(f"For example, {name_of(image)} is captioned {image.captions[0]!r:.200}")
+        lines += self.notes
         if self.skipped:
             lines.append(f"Skipped, and listed in {self.folder}/{SKIPPED_FILE}:")
             reasons = collections.Counter(entry.reason for entry in self.skipped)

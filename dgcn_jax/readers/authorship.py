@@ -90,7 +90,8 @@ class Ledgers:
 
     def _of(self, folder: Path) -> dict[str, Entry]:
         if folder not in self._entries:
-            entries, by_text = self._entries[folder], self._by_text[folder] = {}, {}
+            entries = self._entries.setdefault(folder, {})
+            by_text = self._by_text.setdefault(folder, {})
             ledger = folder / LEDGER
             for line in ledger.read_bytes().splitlines() if ledger.is_file() else ():
                 with contextlib.suppress(ValueError, TypeError):  # A line that a full disk cut.

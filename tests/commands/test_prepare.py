@@ -19,6 +19,7 @@ from dgcn_jax.data.shards import SHARD_IMAGES
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained import extractor
+from dgcn_jax.readers.authorship import UNCHECKED, Mark
 from dgcn_jax.readers.photos import open_photo
 from dgcn_jax.records import Regions
 from tests.tiny import tsv_row
@@ -273,7 +274,10 @@ def test_a_folder_of_other_files_damage_and_a_later_format_are_refused(dgcn, sam
     assert "Upgrade" in dgcn(*sample.prepare(tmp_path / "data"), fails=True).err
 
 
-def test_photos_may_come_with_their_captions(dgcn, tmp_path, monkeypatch):
+@pytest.fixture
+def mean_colours(tmp_path, monkeypatch):
+    """In `tmp_path`, with a photo's mean colour as its features."""
+
     class MeanColour:
         def __init__(self, spec):
             pass
@@ -286,6 +290,21 @@ def test_photos_may_come_with_their_captions(dgcn, tmp_path, monkeypatch):
     monkeypatch.setattr(extractor, "Extractor", MeanColour)
     monkeypatch.setattr("dgcn_jax.preparation.prepare.pinned", lambda spec: spec)
     monkeypatch.chdir(tmp_path)
+
+
+def test_the_summary_names_the_columns_and_counts_unchecked_captions_once(dgcn, mean_colours):
+    for n in (1, 2, 3):
+        Image.new("RGB", (8, 8), 80 * n).save(f"{n}.jpg")
+    rows = f"1,2.jpg,A dog,\n2,1.jpg,A cat,{Mark().of('A cat')}\n"
+    Path("tasks.csv").write_text(f"id,captioning,caption,unchecked\n{rows}")
+    printed = dgcn("prepare", "--captions=tasks.csv", "--images=.", "--out=data").out
+    assert "2.jpg is captioned 'A dog'" in printed
+    assert "Read tasks.csv: images from 'captioning'; captions from 'caption'" in printed
+    assert "--train-on-unchecked" in printed
+    assert skipped(Path("data")) == [(UNCHECKED, "1.jpg"), ("photo with no captions", "3.jpg")]
+
+
+def test_photos_may_come_with_their_captions(dgcn, mean_colours):
     for folder in ("beside", "apart"):
         shutil.copytree(Path(__file__).parents[1] / "readers/cases/sidecars", folder)
     names = ["p1.jpg", "p2.heic", "p3.png"]

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
@@ -14,7 +14,7 @@ from dgcn_jax.readers.captions.fields import CAPTION, Fields, choose_fields, fit
 from dgcn_jax.readers.captions.lines import line_parts
 from dgcn_jax.readers.captions.mentions import mentions
 from dgcn_jax.readers.captions.sidecars import sidecar_parts
-from dgcn_jax.readers.captions.tables import CaptionOptions, Mention, Table
+from dgcn_jax.readers.captions.tables import CaptionOptions, Column, Mention, Table
 from dgcn_jax.readers.captions.workbook import workbook_tables
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.names import split_in
@@ -141,7 +141,7 @@ def _listed(tables: list[Table]) -> str:
 
 def _described(table: Table, fields: Fields) -> str:
     used = [fields.image, *fields.captions, fields.split, fields.alias, (MARK_FIELD,)]
-    roles = {
+    roles: dict[str, Sequence[Column | None]] = {
         "images from": [fields.image],
         "captions from": fields.captions,
         "splits from": [fields.split],

@@ -40,12 +40,13 @@ def list_table(items: Sequence[tuple[str, Any]], origin: str, options: CaptionOp
     if not options.needs_images and all(isinstance(value, str | None) for value in values):
         return Table(origin, [(place, {"text": text}) for place, text in items], caption="text")
     if all(isinstance(value, list) and len(value) == 2 and is_photo(value[0]) for value in values):
-        return _mapping_table([(place, *pair) for place, pair in items], origin)
+        return _mapping_table([(place, name, text) for place, (name, text) in items], origin)
     for place, value in items:
         if not isinstance(value, dict):
             raise DgcnError(f"{place} must be an object with an image and a caption.")
     if all(is_photo(key) for value in values for key in value):
-        return _mapping_table([(at, *e) for at, record in items for e in record.items()], origin)
+        entries = [(place, name, record[name]) for place, record in items for name in record]
+        return _mapping_table(entries, origin)
     # A COCO results list means `image_id`, whatever else it holds.
     is_coco = options.purpose == "results" and {"image_id", "caption"} <= values[0].keys()
     return Table(origin, list(items), "image_id" if is_coco and not options.image_column else None)

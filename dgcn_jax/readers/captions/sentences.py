@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.authorship import UNCHECKED
 from dgcn_jax.readers.captions.containers import read_file
 from dgcn_jax.readers.captions.merging import cleaned
 from dgcn_jax.readers.captions.reading import log_skipped, nothing_in
@@ -35,7 +36,7 @@ def read_sentences(paths: Sequence[Path], options: CaptionOptions) -> list[str]:
             if row.image.id in held:
                 held_out += len(row.image.captions)
             elif row.image.unchecked:
-                skipped.append(Skipped("a model's caption that nobody has checked", row.origin))
+                skipped.append(Skipped(UNCHECKED, row.origin))
             else:
                 sentences.update(dict.fromkeys(cleaned(row, skipped)))
     log_skipped(skipped)

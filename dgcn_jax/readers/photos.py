@@ -12,7 +12,7 @@ from typing import IO
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.folders import RAW_SUFFIXES, find_files
@@ -32,16 +32,6 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # It is the limit on profiles too.
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class UnsupportedPhoto(DgcnError):
@@ -124,21 +114,22 @@ def _shown(image: Image.Image, side: int | None = None) -> Image.Image:
     is_deep = image.mode[0] in "IF" or re.search(";16[BLN]", str(getattr(image, "tile", "")))
     is_reduced = side and image.draft(None, (max(2 * side, _LEAST_DRAFT),) * 2)
     image.load()
-    turn, shown = _turn(image), _srgb(_8_bit(image) if is_deep else image)
-    if turn is not None:
-        shown = shown.transpose(turn)
-    full = (height, width) if turn in [_TURNS[n] for n in (5, 6, 7, 8)] else (width, height)
-    # Without its EXIF data and profile, which a second pass would apply again.
-    shown.info = {FULL_SIZE: full if is_reduced else shown.size}
+    orientation, shown = _orientation(image), _srgb(_8_bit(image) if is_deep else image)
+    # Without its profile, which a second pass would apply again, and EXIF data that may be damaged.
+    shown.info = {}
+    shown.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(shown, in_place=True)
+    full = (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+    shown.info[FULL_SIZE] = full if is_reduced else shown.size
     return shown
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    """What makes the photo upright. Like a viewer, this passes over damaged EXIF data."""
+def _orientation(image: Image.Image) -> int:
+    """Like a viewer, this passes over damaged EXIF data."""
     try:
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, struct.error):
-        return None
+        return 1
 
 
 def _8_bit(image: Image.Image) -> Image.Image:

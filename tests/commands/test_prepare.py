@@ -157,6 +157,7 @@ def test_edits_extract_only_what_changed(dgcn, tiny, picture, tmp_path, monkeypa
         picture(50, 40, n).save(photos / name)
     (photos / "cut.jpg").write_bytes((photos / "0.jpg").read_bytes()[:700])
     (photos / ".DS_Store").write_bytes(b"x")
+    (photos / "new.jxl").write_bytes(b"\xff\x0a" + bytes(40))
     rows = (
         "image,caption,split\n1.jpg,b,train\nété 2.png,c,train\n=gone.jpg,d,train\ncut.jpg,e,val\n"
     )
@@ -173,11 +174,12 @@ def test_edits_extract_only_what_changed(dgcn, tiny, picture, tmp_path, monkeypa
         return dgcn("prepare", *paths, *source, *flags, **expect)
 
     monkeypatch.setattr(extractor.Extractor, "extract", spy)
-    prepare("0.jpg,a,train\n3.jpg,f,val\n")
+    prepare("0.jpg,a,train\n3.jpg,f,val\nnew.jxl,g,val\n")
     assert skipped(out) == [
         ("captions with no photo", "'=gone.jpg"),
         ("photo with no captions", "lonely.jpg"),
         ("unreadable photo", "cut.jpg"),
+        ("unsupported photo", "new.jxl"),
     ]
     (photos / "cut.jpg").unlink()
     before, times = Dataset(out).fingerprint, shard_times(out)

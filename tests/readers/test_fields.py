@@ -109,6 +109,7 @@ def test_a_question_shows_a_cell_of_every_column():
         'filename|file_size|file_attributes|region_attributes\n<n>.jpg|<row>|{"note": "<text>"}|{}',
         "File Name|Caption|Alt Text\n<n>.jpg|<text>|<text>",
         "image_id|caption\n<n>.0|<text>",
+        "Filename|Description|Keywords\n<n>.jpg|<text>|outdoors calm summer light no<n>",
         "Nr|Datei|Beschreibung\n<row>|<n>.jpg|<text>",
         '{"id": <row>, "image": {"path": "<n>.jpg"}, "annotations": [{"caption": "<text>"}]}',
         '{"title": "<n>.jpg", "description": "<text>", "taken": {"formatted": "<n> Jan 2024"}}',

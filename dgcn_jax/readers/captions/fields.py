@@ -181,6 +181,7 @@ def _captions(table: Table, options: CaptionOptions, free: list[Column]) -> list
     if filled := [c for c in usual if sample[c]]:
         # Beside whole sentences, a title or a person's name is no rival.
         least = _SENTENCE_WORDS if _is_prose(sample[filled[0]], _SENTENCE_WORDS + 2) else 2
+        pool = [c for c in pool if not named([c], [r".*(tags|tagstring|keywords)"])]
         others = [c for c in pool if _is_prose(sample[c], 2 if named([c], CAPTION) else least)]
     else:
         others = [c for c in pool if _words(sample[c]) >= 1.5]

@@ -9,15 +9,7 @@ from typing import Any, NamedTuple
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.authorship import NO_MARK, find_mark
 from dgcn_jax.readers.captions.fields import Fields, plain
-from dgcn_jax.readers.captions.tables import (
-    CaptionOptions,
-    Column,
-    Mention,
-    Row,
-    Table,
-    is_blank,
-    values_at,
-)
+from dgcn_jax.readers.captions.tables import CaptionOptions, Column, Mention, Row, Table, is_blank
 from dgcn_jax.readers.names import photo_paths, split_named, whole_number
 from dgcn_jax.records import CaptionedImage, Skipped
 
@@ -60,13 +52,19 @@ def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[
 def names_in(record: dict[str, Any], column: Column | None, origin: str) -> list[str]:
     """The photos or ids in a cell."""
     names = []
-    for value in values_at(record, column) if column else ():
+    for value in _filled(record, column):
         if (number := whole_number(value)) is not None:
             value = number
-        if not is_blank(value) and type(value) not in (str, int):
+        if type(value) not in (str, int):
             raise DgcnError(f"{origin}: an image must be a file name or an id, not {value!r:.80}.")
-        names += [] if is_blank(value) else photo_paths(str(value))
+        names += photo_paths(str(value))
     return list(dict.fromkeys(names))
+
+
+def _filled(record: dict[str, Any], column: Column | None) -> list[Any]:
+    return (
+        [one.text for one in _written(record, column) if not is_blank(one.text)] if column else []
+    )
 
 
 def _records(table: Table, fields: Fields) -> Iterator[Row]:
@@ -84,7 +82,7 @@ def _images(
     row: Row, fields: Fields, options: CaptionOptions, default_split: str | None
 ) -> list[CaptionedImage]:
     origin, record = row
-    said = [v for v in values_at(record, fields.split) if not is_blank(v)] if fields.split else []
+    said = _filled(record, fields.split)
     ignoring = ', or ignore the column with `split_column=""`'
     split = split_named(said[0], origin, ignoring) if said else default_split
     names = names_in(record, fields.image, origin)

@@ -1,8 +1,9 @@
 """Parquet files, also with the photos inside, as the Hugging Face hub stores them."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,9 +25,8 @@ _BATCH_ROWS = 64
 
 
 def parquet_table(path: Path, options: CaptionOptions, photos: Photos) -> Table:
-    with _reading(path):
-        file = pq.ParquetFile(path)
-        schema = file.schema_arrow
+    with _reading(path), pq.ParquetFile(path) as file:
+        metadata, schema = file.metadata, file.schema_arrow
     inner: list[Column] = [(field.name,) for field in schema if _holds_photos(field.type)]
     others = [(f.name,) for f in schema if (f.name,) not in inner and not _is_array(f.type)]
     # Bytes under an unusual name are no photos if another column names the images.
@@ -38,11 +38,16 @@ def parquet_table(path: Path, options: CaptionOptions, photos: Photos) -> Table:
             f"Name one with `{options.keyword('image_column')}`."
         )
     photo = found[0][0] if found and options.needs_images else None
-    rows = _rows(path, file.metadata, [name for (name,) in others], photo)
+    packed = path.stat().st_size
+    records = _records(path, metadata, [name for (name,) in others], unpacked_limit(packed))
+    rows = [(f"{path} row {n}", record) for n, record in enumerate(records, 1)]
     if photo is None:
-        return Table(str(path), list(rows))
+        return Table(str(path), rows)
     names = next(iter(called(others, options.image_column) or named(others, [FILE_NAME])), None)
-    return Table(str(path), [_with_names(row, photo, names, photos) for row in rows], photo)
+    cells = _records(path, metadata, [photo], MAX_GROUP_BYTES + MAX_PHOTO_RATIO * packed)
+    for row, cell in zip(rows, cells, strict=True):
+        row[1][photo] = _added(cell[photo], row, names, photos)
+    return Table(str(path), rows, photo)
 
 
 def _holds_photos(kind: pa.DataType) -> bool:
@@ -61,62 +66,52 @@ def _is_array(kind: pa.DataType) -> bool:
     return pa.types.is_integer(item) or pa.types.is_floating(item) or _is_array(item)
 
 
-def _with_names(row: Row, photo: str, names: Column | None, photos: Photos) -> Row:
-    """With names in place of the photos. Those of the column `names` go before their own."""
+def _added(cell: Any, row: Row, names: Column | None, photos: Photos) -> list[str]:
+    """The names of a cell's photos. Those of the column `names` go before their own."""
     origin, record = row
-    items = record[photo] if isinstance(record[photo], list) else [record[photo]]
-    given, record[photo] = names_in(record, names, origin), []
+    items = cell if isinstance(cell, list) else [cell]
+    given, added = names_in(record, names, origin), []
     for n, item in enumerate(items):
         item = item if isinstance(item, dict) else {"bytes": item}
         own = given[n:] if len(given) == len(items) else names_in(item, ("path",), origin)
         name, content = next(iter(own), ""), item["bytes"]
-        record[photo].append(photos.add(name, content) if isinstance(content, bytes) else name)
-    return row
+        added.append(photos.add(name, content) if isinstance(content, bytes) else name)
+    return added
 
 
-def _rows(
-    path: Path, metadata: pq.FileMetaData, used: Sequence[str], photo: str | None
-) -> Iterator[Row]:
+def _records(
+    path: Path, metadata: pq.FileMetaData, columns: list[str], limit: int
+) -> Iterator[dict[str, Any]]:
     """Measures each row group, by its metadata and then by its arrays, before making objects."""
-    packed, number = path.stat().st_size, 0
-    limits = {"text": unpacked_limit(packed), "photos": MAX_GROUP_BYTES + MAX_PHOTO_RATIO * packed}
-    kinds = dict.fromkeys(used, "text") | ({photo: "photos"} if photo else {})
-    totals = dict.fromkeys(limits, 0)
+    total, prefixes = 0, tuple(f"{name}." for name in columns)
 
-    def check(sizes: dict[str, int]) -> None:
-        if sizes["photos"] > MAX_GROUP_BYTES:
+    def check(size: int) -> None:
+        check_unpacked(path, total + size, limit)
+        if size > MAX_GROUP_BYTES:
             raise DgcnError(
-                f"{path} has a row group with more than {MAX_GROUP_BYTES // MIB:,} MiB of photos. "
+                f"{path} has a row group of more than {MAX_GROUP_BYTES // MIB:,} MiB. "
                 "Write it with smaller row groups."
             )
-        for kind, limit in limits.items():
-            check_unpacked(path, totals[kind] + sizes[kind], limit)
 
     with _reading(path):
         for index in range(metadata.num_row_groups):
-            group, sizes, repeating = metadata.row_group(index), dict.fromkeys(limits, 0), []
-            for chunk in map(group.column, range(group.num_columns)):
-                leaf = chunk.path_in_schema
-                if kind := next((kinds[n] for n in kinds if f"{leaf}.".startswith(f"{n}.")), None):
-                    sizes[kind] += chunk.total_uncompressed_size
-                    sizes["text"] += _VALUE_BYTES * chunk.num_values
-                    if chunk.has_dictionary_page and "DELTA" not in str(chunk.encodings):
-                        repeating.append(leaf)
-            check(sizes)
+            chunks = map(metadata.row_group(index).column, range(metadata.num_columns))
+            used = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes)]
+            check(sum(c.total_uncompressed_size + _VALUE_BYTES * c.num_values for c in used))
             # Left as dictionaries, a value that is stored once for a million rows stays one value.
+            repeating = [
+                chunk.path_in_schema
+                for chunk in used
+                if chunk.has_dictionary_page and "DELTA" not in str(chunk.encodings)
+            ]
             with pq.ParquetFile(
                 path, metadata=metadata, read_dictionary=repeating, page_checksum_verification=True
             ) as file:
-                table = file.read_row_group(index, list(kinds))
-            sizes = dict.fromkeys(limits, 0)
-            for name, kind in kinds.items():
-                sizes[kind] += sum(map(_plain_bytes, table[name].chunks))
-            check(sizes)
-            totals = {kind: totals[kind] + sizes[kind] for kind in limits}
+                table = file.read_row_group(index, columns)
+            check(size := sum(_plain_bytes(part) for column in table for part in column.chunks))
+            total += size
             for batch in table.to_batches(_BATCH_ROWS):
-                for cells in batch.to_pylist():
-                    number += 1
-                    yield f"{path} row {number}", cells
+                yield from batch.to_pylist()
 
 
 def _plain_bytes(array: pa.Array) -> int:

@@ -93,14 +93,6 @@ def is_blank(value: Any) -> bool:
     return value is None or bool(isinstance(value, str | float) and _BLANK.fullmatch(str(value)))
 
 
-def values_at(value: Any, column: Column) -> list[Any]:
-    if isinstance(value, list):
-        return [leaf for item in value for leaf in values_at(item, column)]
-    if isinstance(value, dict) and column:
-        return values_at(value.get(column[0], []), column[1:])
-    return [value]
-
-
 def _leaves(value: Any, column: Column) -> Iterator[tuple[Column, Any]]:
     if isinstance(value, dict):
         for key, item in value.items():

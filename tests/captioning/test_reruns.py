@@ -14,7 +14,9 @@ from dgcn_jax.captioning import result_files
 from dgcn_jax.captioning.job import CaptionJob, Request
 from dgcn_jax.captioning.loop import PhotoReader
 from dgcn_jax.cli import caption
+from dgcn_jax.evaluation.scoring import read_references
 from dgcn_jax.readers.authorship import LEDGER
+from dgcn_jax.readers.captions.reading import CaptionOptions
 
 SUFFIXES = pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".JSON"])
 EVERYWHERE = pytest.mark.parametrize("to", ["out.csv", "out.jsonl", "out.json", "photos", "apart"])
@@ -114,6 +116,10 @@ def test_the_advice_after_ctrl_c_holds(dgcn, monkeypatch):
     assert "again" not in dgcn(*command, fails=True).err
     assert "again to go on" in dgcn(*command, "--output=o.csv", "--overwrite", fails=True).err
     assert captions("o.csv") == {"a": "one dog"}
+    model = Model()
+    monkeypatch.setattr(caption, "load_captioner", lambda _: model)
+    dgcn(*command, "--output=o.csv", "--overwrite")
+    assert (model.seen, len(captions("o.csv"))) == (["cat", "çay pot"], 3)
 
 
 @pytest.mark.parametrize("to", ["out.csv", "out.json", "apart"])
@@ -149,6 +155,14 @@ def test_a_sidecar_stays_with_its_photo_when_a_namesake_comes():
     }
     Path("photos/d.txt").rename("photos/d.png.txt")
     assert run("photos") == ["1"]
+
+
+def test_a_correction_is_read_for_its_own_photo_after_a_namesake_came():
+    run("photos")
+    put({"photos/a.txt": "my dog", "photos/a.png": "bird"})
+    run("photos")
+    (image,) = read_references([Path("photos")], CaptionOptions())
+    assert (image.id, image.captions) == ("a.jpg", ("my dog",))
 
 
 @pytest.mark.parametrize("runs", [[["f1", "f2"]], [["f1"], ["f2"]]])

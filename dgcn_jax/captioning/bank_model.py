@@ -124,8 +124,3 @@ class BankCaptioner:
         for part in chunks(images, self.options.batch_images):
             for (key, _), ranked in zip(part, self._ranked([x for _, x in part]), strict=True):
                 yield key, Description.of((Caption(*pair) for pair in ranked), count, None, None)
-
-    def n_best(self, image: Regions, count: int) -> list[tuple[str, float, bool]]:
-        """The score is the confidence."""
-        check_count(count)
-        return [(*pair, True) for pair in next(self._ranked([image]))[:count]]

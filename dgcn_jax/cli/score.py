@@ -100,18 +100,22 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(flat_scores(scores.corpus, intervals, differences), indent=2))
         return
-    print(format_scores(scores.corpus, intervals))
+    print(format_scores(scores.corpus, intervals, {}))
     if other:
         print(f"\n{args.results} minus {args.compare}:\n{_format_differences(differences)}")
 
 
-def format_scores(scores: Mapping[str, float], intervals: Intervals | None = None) -> str:
-    """One line for each score, with its interval where there is one."""
+def format_scores(
+    scores: Mapping[str, float], intervals: Intervals, checks: Mapping[str, float]
+) -> str:
+    """One line for each score, with its interval and its value without copies where it has them."""
     lines = []
     for name, value in scores.items():
         line = f"{name:<12}{value:7.2f}"
-        if intervals and name in intervals:
+        if name in intervals:
             line += "   95% interval {:.2f} to {:.2f}".format(*intervals[name])
+        if (fair := checks.get(f"{name}-without-copies")) is not None:
+            line += f"   without copies {fair:.2f}"
         lines.append(line)
     return "\n".join(lines)
 

@@ -29,7 +29,8 @@ class Evaluation:
     captions: Sequence[str]
     scores: Scores
     checks: dict[str, float]
-    """Shares of the captions, in percent, that the usual scores do not show."""
+    """What the usual scores do not show: shares of the captions, in percent, and figures such as
+    `CIDEr-without-copies`, if some of the images are copies of training images."""
     warnings: Sequence[str]
     how: str
     baselines: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -55,9 +56,9 @@ def evaluate(
         remedy = f"Give {present}." if present else "Prepare it with captioned photos."
         raise DgcnError(f"{dataset.folder} has no {split} split. {remedy}")
     examples = [dataset.examples[index] for index in indices]
-    overlap = []
+    warnings = []
     if split != "train":
-        overlap = overlap_warnings(captioner.records, captioner.sources[0], dataset, split)
+        warnings += overlap_warnings(captioner.records, captioner.sources[0], dataset, split)
     own = hosts.share(indices)
     stream = captioner.describe(regions_for(captioner.features_from, dataset, own))
     bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)
@@ -87,7 +88,15 @@ def evaluate(
         checks["true_relation"] = (
             100 * sum(map(states_true_relation, plain, regions)) / len(indices)
         )
-    warnings = [*overlap, *variety.warnings()]
+    if split != "train" and (copies := dataset.copies_of_training(split)).any():
+        others = {} if copies.all() else scores.of_images(~copies).corpus
+        checks |= {f"{name}-without-copies": value for name, value in others.items()}
+        effect = f"Without them CIDEr is {others['CIDEr']:.1f}." if others else "None is new."
+        warnings.append(
+            f"{copies.sum():,} of the {len(copies):,} {split} images are copies of images in the "
+            f"train split, and the scores count them. {effect}"
+        )
+    warnings += variety.warnings()
     return Evaluation(examples, captions, scores, checks, warnings, captioner.how)
 
 

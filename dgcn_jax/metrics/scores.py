@@ -41,6 +41,11 @@ class Scores:
             for name, measure in self.measures.items()
         }
 
+    def of_images(self, chosen: np.ndarray) -> "Scores":
+        """CIDEr keeps the document frequencies of all, and so its scale."""
+        measures = self.measures.items()
+        return Scores({name: Measure(m.statistics[chosen], m.formula) for name, m in measures})
+
     def pseudo_values(self, metric: str) -> PerImage:
         """As those of one seed."""
         return 100 * self.measures[metric].pseudo_values()[None]

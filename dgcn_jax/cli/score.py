@@ -12,7 +12,7 @@ from dgcn_jax.cli.flags import add_caption_flags, add_meteor_flag, caption_optio
 from dgcn_jax.errors import DgcnError
 
 if TYPE_CHECKING:
-    from dgcn_jax.metrics.scores import Difference
+    from dgcn_jax.metrics.intervals import Estimate
 
 Intervals = Mapping[str, tuple[float, float]]
 
@@ -120,7 +120,7 @@ def format_scores(
     return "\n".join(lines)
 
 
-def _format_differences(differences: Mapping[str, Difference]) -> str:
+def _format_differences(differences: Mapping[str, Estimate]) -> str:
     return "\n".join(
         f"{name:<12}{one.value:+7.2f}   95% interval {one.interval[0]:+.2f} to "
         f"{one.interval[1]:+.2f}   p = {one.p_value:.3f}"
@@ -129,7 +129,7 @@ def _format_differences(differences: Mapping[str, Difference]) -> str:
 
 
 def flat_scores(
-    scores: Mapping[str, float], intervals: Intervals, differences: Mapping[str, Difference]
+    scores: Mapping[str, float], intervals: Intervals, differences: Mapping[str, Estimate]
 ) -> dict[str, float]:
     flat = dict(scores)
     for name, interval in intervals.items():

@@ -92,12 +92,7 @@ def score_results(
         )
     references = [image.captions for image in files[0].images]
     scorer = Scorer(references, [image.captions for image in documents] or None)
-    if meteor == "none":
-        return [scorer.score(file.captions) for file in files]
-    official = meteor == "both"
-    found = [
-        scorer.score_with_meteor(f.captions, official=official, timeout=timeout) for f in files
-    ]
+    found = [scorer.score(file.captions, meteor, timeout) for file in files]
     for file, scores in zip(files, found, strict=True):
         for name, reason in scores.absent.items():
             log.info(f"{name} is left out for {file.path}: {reason}")

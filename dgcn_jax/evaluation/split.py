@@ -75,12 +75,7 @@ def evaluate(
         documents = [dataset.examples[index].captions for index in dataset.split("train")] or None
         remedy = ", so its document frequencies are the training split's" if documents else ""
         log.warning(f"CIDEr is degenerate on the one {split} image{remedy}.")
-    scorer = Scorer([example.captions for example in examples], documents)
-    scores = (
-        scorer.score(captions)
-        if meteor == "none"
-        else scorer.score_with_meteor(captions, official=meteor == "both")
-    )
+    scores = Scorer([example.captions for example in examples], documents).score(captions, meteor)
 
     checks = variety.shares()
     if dataset.source.kind == "scenes":

@@ -4,26 +4,34 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dgcn_jax.metrics.ngrams import ORDERS, WORD_MASK, References, Sentences, pack
+from dgcn_jax.metrics.ngrams import (
+    ORDERS,
+    WORD_BITS,
+    WORD_MASK,
+    ByImage,
+    Counts,
+    Words,
+    count_ngrams,
+    pack,
+)
 
 # `pycocoevalcap` adds these to each ratio. They decide the scores of single images.
 _TINY, _SMALL = 1e-15, 1e-9
 
 
-def bleu_statistics(
-    candidates: Sentences, references: References, matches: Sequence[tuple[np.ndarray, np.ndarray]]
-) -> np.ndarray:
+def bleu_statistics(candidates: Counts, references: Counts) -> np.ndarray:
     """[images, 10]: the length, the closest reference's, then matched and all n-grams by order."""
-    lengths, reference_lengths = candidates.lengths, references.sentences.lengths
+    lengths, image = candidates.lengths, references.image
     # Of two references equally close in length, the shorter counts.
-    ranked = pack(np.abs(reference_lengths - lengths[references.image]), reference_lengths)
-    first = np.cumsum(references.per_image) - references.per_image
+    ranked = pack(np.abs(references.lengths - lengths[image]), references.lengths)
+    first = np.searchsorted(image, candidates.image)
     columns = [lengths, np.minimum.reduceat(ranked, first) & WORD_MASK]
-    for order, (rows, reference_rows) in enumerate(matches):
-        counts = candidates.orders[order]
-        allowed = np.zeros_like(counts.count)
-        np.maximum.at(allowed, rows, references.sentences.orders[order].count[reference_rows])
-        matched = np.bincount(counts.sentence, np.minimum(counts.count, allowed), len(lengths))
+    for order, theirs in enumerate(references.orders):
+        # An n-gram counts as often as it matches the one reference that has it most.
+        clipped = candidates.orders[order][image].minimum(theirs).tocoo()
+        keys, place = np.unique(pack(image[clipped.row], clipped.col), return_inverse=True)
+        np.maximum.at(most := np.zeros(len(keys)), place, clipped.data)
+        matched = np.bincount(keys >> WORD_BITS, most, len(lengths))
         columns += [matched, np.maximum(lengths - order, 0)]
     return np.stack(columns, axis=-1, dtype=np.float64)
 
@@ -37,18 +45,17 @@ def bleu(statistics: np.ndarray, order: int) -> np.ndarray:
 
 
 def bleu_by_reference(
-    candidates: Sentences, references: References
+    candidates: Sequence[Words], references: ByImage
 ) -> tuple[np.ndarray, np.ndarray]:
     """BLEU-1 and smoothed BLEU-4, from 0 to 1, of each image's candidate against each reference.
 
     Orders above the first get one more match and one more n-gram (Lin and Och, 2004; NLTK's
     `method2`).
     """
-    length, precisions = candidates.lengths[references.image], []
-    for order, (rows, reference_rows) in enumerate(references.matches(candidates)):
-        ours, theirs = candidates.orders[order], references.sentences.orders[order]
-        clipped = np.minimum(ours.count[rows], theirs.count[reference_rows])
-        matched = np.bincount(theirs.sentence[reference_rows], clipped, len(length))
+    ours, theirs = count_ngrams(candidates, references)
+    length, precisions = ours.lengths[theirs.image], []
+    for order, counts in enumerate(theirs.orders):
+        matched = ours.orders[order][theirs.image].minimum(counts).sum(axis=1)
         precisions.append((matched + (order > 0)) / (np.maximum(length - order, 1) + (order > 0)))
-    brevity = np.exp(np.minimum(1 - references.sentences.lengths / np.maximum(length, 1), 0))
+    brevity = np.exp(np.minimum(1 - theirs.lengths / np.maximum(length, 1), 0))
     return brevity * precisions[0], brevity * np.prod(precisions, axis=0) ** (1 / ORDERS)

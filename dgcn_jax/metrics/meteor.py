@@ -14,6 +14,7 @@ import numpy as np
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.measure import Measure
+from dgcn_jax.metrics.ngrams import ByImage, Words
 
 # The program's parameters for English. Words match exactly, by stem, as synonyms or as paraphrases.
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
@@ -27,9 +28,7 @@ _CHUNKS, _ALIGNED = 20, slice(21, 23)
 
 
 def official_meteor(
-    candidates: Sequence[Sequence[str]],
-    references: Sequence[Sequence[Sequence[str]]],
-    timeout: float | None = None,
+    candidates: Sequence[Words], references: ByImage, timeout: float | None = None
 ) -> Measure:
     """Raises DgcnError, with the reason, if Java gives no answer within `timeout` seconds.
 

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.measure import Measure
+from dgcn_jax.metrics.ngrams import ByImage, Words
 
 
-def nltk_meteor(
-    candidates: Sequence[Sequence[str]], references: Sequence[Sequence[Sequence[str]]]
-) -> Measure:
+def nltk_meteor(candidates: Sequence[Words], references: ByImage) -> Measure:
     """The mean over images. Raises DgcnError if WordNet is not installed."""
     from nltk.corpus import wordnet
     from nltk.stem import PorterStemmer

@@ -1,82 +1,55 @@
 """The n-grams of many sentences, numbered exactly and counted with array operations."""
 
-import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 ORDERS = 4
 WORD_BITS = 32
 WORD_MASK = (1 << WORD_BITS) - 1
 
-
-@dataclasses.dataclass(frozen=True)
-class Counts:
-    """The n-grams of one order, with a row for each distinct n-gram of each sentence."""
-
-    keys: np.ndarray
-    """Sorted pairs of a prefix's number and a last word. An n-gram's number is its place here."""
-    sentence: np.ndarray
-    ngram: np.ndarray
-    count: np.ndarray
+Words = Sequence[str]
+ByImage = Sequence[Sequence[Words]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Sentences:
-    lengths: np.ndarray
-    orders: tuple[Counts, ...]
+class Counts(NamedTuple):
+    """Of sentences in the order of their images."""
 
-    @classmethod
-    def count(cls, sentences: Sequence[Sequence[str]], word_ids: dict[str, int]) -> "Sentences":
-        """Counts n-grams. Words that `word_ids` lacks are added to it."""
-        lengths = np.array([len(sentence) for sentence in sentences], np.int64)
-        words = [word_ids.setdefault(w, len(word_ids)) for sentence in sentences for w in sentence]
-        orders = []
-        for keys, sentence, ngram in number_ngrams(np.array(words, np.int64), lengths):
-            rows, count = np.unique(pack(sentence, ngram), return_counts=True)
-            orders.append(Counts(keys, rows >> WORD_BITS, rows & WORD_MASK, count))
-        return cls(lengths, tuple(orders))
-
-    def numbers_in(self, other: "Sentences") -> Iterator[np.ndarray]:
-        """For each order, the numbers that `other` gives these n-grams; -1 where it lacks one."""
-        numbers = np.zeros(1, np.int64)
-        for ours, theirs in zip(self.orders, other.orders, strict=True):
-            prefixes = numbers[ours.keys >> WORD_BITS]
-            numbers = find(theirs.keys, pack(prefixes, ours.keys & WORD_MASK))
-            yield numbers
-
-
-@dataclasses.dataclass(frozen=True)
-class References:
-    """Sentences grouped by image, in the order of the images."""
-
-    sentences: Sentences
-    per_image: np.ndarray
     image: np.ndarray
-    """The image of each sentence."""
+    lengths: np.ndarray
+    orders: Sequence[sparse.csr_array]
+    """For each order, [sentences, n-grams]."""
 
-    @classmethod
-    def count(
-        cls, references: Sequence[Sequence[Sequence[str]]], word_ids: dict[str, int]
-    ) -> "References":
-        per_image = np.array([len(group) for group in references], np.int64)
-        sentences = Sentences.count([one for group in references for one in group], word_ids)
-        return cls(sentences, per_image, np.repeat(np.arange(len(per_image)), per_image))
 
-    def matches(self, candidates: Sentences) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each order, the candidate rows and reference rows of one image and one n-gram."""
-        pairs = []
-        numbers = candidates.numbers_in(self.sentences)
-        for theirs, ours, number in zip(
-            candidates.orders, self.sentences.orders, numbers, strict=True
-        ):
-            # Shared word ids give both sides' n-grams the same order, so these keys stay sorted.
-            known = np.flatnonzero(number[theirs.ngram] >= 0)
-            keys = pack(theirs.sentence[known], number[theirs.ngram[known]])
-            places = find(keys, pack(self.image[ours.sentence], ours.ngram))
-            rows = np.flatnonzero(places >= 0)
-            pairs.append((known[places[rows]], rows))
-        return pairs
+def count_ngrams(candidates: Sequence[Words], *others: ByImage) -> list[Counts]:
+    """Of one candidate for each image, and then of the `others`. All have the same columns."""
+    parts = [[[words] for words in candidates], *others]
+    sentences = [words for part in parts for group in part for words in group]
+    lengths = np.array(list(map(len, sentences)), np.int64)
+    ids: dict[str, int] = {}
+    words = np.array([ids.setdefault(w, len(ids)) for one in sentences for w in one], np.int64)
+    orders = [
+        sparse.csr_array((np.ones(len(ngram)), (sentence, ngram)), (len(sentences), len(keys)))
+        for keys, sentence, ngram in number_ngrams(words, lengths)
+    ]
+    images = [np.repeat(np.arange(len(part)), list(map(len, part))) for part in parts]
+    spans = itertools.pairwise(np.cumsum([0, *map(len, images)]))
+    return [
+        Counts(image, lengths[start:end], [counts[start:end] for counts in orders])
+        for image, (start, end) in zip(images, spans, strict=True)
+    ]
+
+
+class Sentences:
+    @staticmethod
+    def count(sentences: Sequence[Any], word_ids: dict[str, int]) -> Sequence[Any]:
+        return sentences
+
+
+References = Sentences
 
 
 def number_ngrams(
@@ -84,7 +57,8 @@ def number_ngrams(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each order: the sorted keys, and the sentence and number of every occurrence.
 
-    `words` holds the sentences end to end. All unigrams have the prefix 0.
+    `words` holds the sentences end to end. A key packs a prefix's number and a last word, and an
+    n-gram's number is its key's place. All unigrams have the prefix 0.
     """
     ends = np.cumsum(lengths)
     sentence = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)

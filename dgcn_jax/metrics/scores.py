@@ -2,23 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.bleu import bleu, bleu_statistics
-from dgcn_jax.metrics.cider import Cider
+from dgcn_jax.metrics.cider import cider
 from dgcn_jax.metrics.intervals import Estimate, PerImage, difference, score_interval
 from dgcn_jax.metrics.measure import Measure
 from dgcn_jax.metrics.meteor import official_meteor
 from dgcn_jax.metrics.meteor_nltk import nltk_meteor
-from dgcn_jax.metrics.ngrams import ORDERS, References, Sentences
+from dgcn_jax.metrics.ngrams import ORDERS, Counts, Words, count_ngrams
 from dgcn_jax.metrics.rouge import rouge_l
 from dgcn_jax.text.tokenizer import tokenize
 
-Difference = Estimate
-"""One system's score minus another's, on the same images."""
+_METEORS = {"none": (), "nltk": ("METEOR-nltk",), "both": ("METEOR", "METEOR-nltk")}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,10 +53,8 @@ class Scores:
         """95% intervals over images. CIDEr's document frequencies stay fixed."""
         return {name: score_interval(name, self.pseudo_values(name)) for name in self.measures}
 
-    def compare(self, other: "Scores") -> dict[str, Difference]:
-        """These scores minus `other`'s, paired by image."""
-        if len(self.per_image["CIDEr"]) != len(other.per_image["CIDEr"]):
-            raise DgcnError("A paired comparison needs two sets of scores for the same images.")
+    def compare(self, other: "Scores") -> dict[str, Estimate]:
+        """These scores minus `other`'s, which are of the same images, paired by image."""
         return {
             name: difference(self.pseudo_values(name), other.pseudo_values(name), same_seeds=True)
             for name in self.measures
@@ -66,7 +63,7 @@ class Scores:
 
 
 class Scorer:
-    """Scores captions, one for each image, against references that are prepared once.
+    """Scores captions, one for each image, against references that are tokenized once.
 
     `references` holds the raw captions of each image. CIDEr takes its document frequencies from
     them, as the official scorer does, or else from `documents`, which has the same form.
@@ -77,59 +74,52 @@ class Scorer:
         references: Sequence[Sequence[str]],
         documents: Sequence[Sequence[str]] | None = None,
     ) -> None:
-        self._tokens = _tokenize_groups(references)
-        self._word_ids: dict[str, int] = {}
-        self._references = counted = References.count(self._tokens, self._word_ids)
-        if documents is not None:
-            counted = References.count(_tokenize_groups(documents), self._word_ids)
-        self._cider = Cider(self._references, counted)
+        self._references = _tokenize_groups(references)
+        self._documents = [] if documents is None else _tokenize_groups(documents)
 
     def cider(self, captions: Sequence[str]) -> float:
         return float(self.cider_by_image(captions).mean())
 
     def cider_by_image(self, captions: Sequence[str]) -> np.ndarray:
-        candidates = Sentences.count(self._tokenize(captions), dict(self._word_ids))
-        matches = self._references.matches(candidates)
-        return 100 * self._cider.per_image(candidates, matches)
+        return 100 * cider(*self._count(self._tokenize(captions)))
 
-    def score(self, captions: Sequence[str]) -> Scores:
-        """BLEU-1 to BLEU-4, ROUGE-L and CIDEr."""
+    def score(
+        self, captions: Sequence[str], meteor: str = "none", timeout: float | None = None
+    ) -> Scores:
+        """BLEU-1 to BLEU-4, ROUGE-L, CIDEr and, if `meteor` is "nltk" or "both", those METEORs.
+
+        The official one starts Java, which is slow, and gives it `timeout` seconds.
+        """
         tokens = self._tokenize(captions)
-        candidates = Sentences.count(tokens, dict(self._word_ids))
-        matches = self._references.matches(candidates)
-        statistics = bleu_statistics(candidates, self._references, matches)
+        candidates, references, documents = self._count(tokens)
+        statistics = bleu_statistics(candidates, references)
         measures = {
             f"BLEU-{order}": Measure(statistics, functools.partial(bleu, order=order))
             for order in range(1, ORDERS + 1)
         }
-        measures["ROUGE-L"] = Measure.mean_of(list(map(rouge_l, tokens, self._tokens)))
-        measures["CIDEr"] = Measure.mean_of(self._cider.per_image(candidates, matches))
-        return Scores(measures)
-
-    def score_with_meteor(
-        self, captions: Sequence[str], *, official: bool = True, timeout: float | None = None
-    ) -> Scores:
-        """`score`, and each METEOR that can be computed. `Scores.absent` explains the others.
-
-        The official one starts Java, which is slow, and gives it `timeout` seconds.
-        """
-        measures, absent = dict(self.score(captions).measures), {}
-        meteors: dict[str, Callable[..., Measure]] = {"METEOR-nltk": nltk_meteor}
-        if official:
-            meteors = {"METEOR": functools.partial(official_meteor, timeout=timeout), **meteors}
-        tokens = self._tokenize(captions)
-        for name, meteor in meteors.items():
+        measures["ROUGE-L"] = Measure.mean_of(list(map(rouge_l, tokens, self._references)))
+        measures["CIDEr"] = Measure.mean_of(cider(candidates, references, documents))
+        absent = {}
+        for name in _METEORS[meteor]:
             try:
-                measures[name] = meteor(tokens, self._tokens)
+                if name == "METEOR":
+                    measures[name] = official_meteor(tokens, self._references, timeout)
+                else:
+                    measures[name] = nltk_meteor(tokens, self._references)
             except DgcnError as reason:
                 absent[name] = str(reason)
         return Scores(measures, absent)
 
+    def score_with_meteor(self, captions: Sequence[str]) -> Scores:
+        return self.score(captions, "both")
+
+    def _count(self, candidates: Sequence[Words]) -> tuple[Counts, Counts, Counts]:
+        ours, references, documents = count_ngrams(candidates, self._references, self._documents)
+        return ours, references, documents if self._documents else references
+
     def _tokenize(self, captions: Sequence[str]) -> list[list[str]]:
-        if len(captions) != len(self._tokens):
-            raise DgcnError(
-                f"Got {len(captions)} captions for {len(self._tokens)} images. Give one for each."
-            )
+        if len(captions) != (images := len(self._references)):
+            raise DgcnError(f"Got {len(captions)} captions for {images} images. Give one for each.")
         return [tokenize(caption) for caption in captions]
 
 

@@ -17,7 +17,7 @@ PERFECT = "2 2 0 0 2 2" + " 0" * 14 + " 1 2 2"
 
 
 def test_nltk_meteor_matches_stems_and_synonyms(wordnet):
-    scores = Scorer(REFERENCES).score_with_meteor(CAPTIONS, official=False)
+    scores = Scorer(REFERENCES).score(CAPTIONS, "nltk")
 
     assert list(scores.corpus) == [*WITHOUT_METEOR, "METEOR-nltk"] and not scores.absent
     # All five words in one chunk; then two of the seven tokens in one chunk.
@@ -29,7 +29,7 @@ def test_nltk_meteor_matches_stems_and_synonyms(wordnet):
 def test_without_java_or_wordnet_the_rest_is_scored(nltk_data, monkeypatch):
     monkeypatch.setenv("PATH", str(nltk_data))
 
-    scores = Scorer(REFERENCES).score_with_meteor(CAPTIONS)
+    scores = Scorer(REFERENCES).score(CAPTIONS, "both")
 
     assert list(scores.corpus) == WITHOUT_METEOR
     assert "no `java`" in scores.absent["METEOR"]
@@ -41,7 +41,7 @@ def test_without_pycocoevalcap_and_with_a_damaged_wordnet(wordnet, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycocoevalcap", None)
     (wordnet / "lexnames").unlink()
 
-    scores = Scorer(REFERENCES).score_with_meteor(CAPTIONS)
+    scores = Scorer(REFERENCES).score(CAPTIONS, "both")
 
     assert "pip install pycocoevalcap" in scores.absent["METEOR"]
     assert "cannot read its WordNet" in scores.absent["METEOR-nltk"]
@@ -50,7 +50,7 @@ def test_without_pycocoevalcap_and_with_a_damaged_wordnet(wordnet, monkeypatch):
 def test_a_java_that_hangs_is_stopped(fake_java, wordnet, tmp_path):
     fake_java(f"echo $$ > '{tmp_path}/pid'; exec sleep 600")
 
-    scores = Scorer(REFERENCES).score_with_meteor(CAPTIONS, timeout=1)
+    scores = Scorer(REFERENCES).score(CAPTIONS, "both", timeout=1)
 
     assert list(scores.corpus) == [*WITHOUT_METEOR, "METEOR-nltk"]
     assert "had not finished after 1 s" in scores.absent["METEOR"]
@@ -68,7 +68,7 @@ def test_a_java_that_hangs_is_stopped(fake_java, wordnet, tmp_path):
 def test_a_java_that_fails_gives_a_reason_and_no_score(fake_java, nltk_data, script, reason):
     fake_java(script)
 
-    scores = Scorer(REFERENCES).score_with_meteor(CAPTIONS)
+    scores = Scorer(REFERENCES).score(CAPTIONS, "both")
 
     assert list(scores.corpus) == WITHOUT_METEOR
     assert re.search(reason, scores.absent["METEOR"])
@@ -77,7 +77,7 @@ def test_a_java_that_fails_gives_a_reason_and_no_score(fake_java, nltk_data, scr
 def test_java_gets_one_line_an_image_and_no_stray_separator(fake_java, nltk_data, tmp_path):
     fake_java(f"cat > '{tmp_path}/input'; echo '[warning]'; echo {PERFECT}; echo {PERFECT}")
 
-    scores = Scorer(REFERENCES).score_with_meteor(CAPTIONS)
+    scores = Scorer(REFERENCES).score(CAPTIONS, "both")
 
     assert scores.corpus["METEOR"] == pytest.approx(100)
     assert (tmp_path / "input").read_text().splitlines() == [
@@ -95,7 +95,7 @@ def test_official_meteor_equals_pycocoevalcaps(java, nltk_data):
         {n: [caption] for n, caption in enumerate(captions)},
     )
 
-    scores = Scorer(groups).score_with_meteor(captions)
+    scores = Scorer(groups).score(captions, "both")
 
     assert scores.corpus["METEOR"] / 100 == pytest.approx(corpus)
     np.testing.assert_allclose(scores.per_image["METEOR"] / 100, per_image)

@@ -71,7 +71,7 @@ def test_meteor_equals_the_official_one(captions, nltk_data):
     corpus, per_image = Meteor().compute_score(*first_against_others(official))
 
     scorer = Scorer([group[1:] for group in raw])
-    scores = scorer.score_with_meteor([group[0] for group in raw], timeout=1800)
+    scores = scorer.score([group[0] for group in raw], "both", timeout=1800)
 
     print(scores.corpus["METEOR"], 100 * corpus)
     assert scores.corpus["METEOR"] == pytest.approx(100 * corpus, abs=0.05)

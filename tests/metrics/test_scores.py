@@ -11,7 +11,6 @@ from scipy import stats
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.bleu import bleu_by_reference
 from dgcn_jax.metrics.measure import Measure
-from dgcn_jax.metrics.ngrams import References, Sentences
 from dgcn_jax.metrics.scores import Scorer, Scores
 
 reference = st.lists(st.sampled_from("abc"), min_size=1, max_size=12)
@@ -50,7 +49,7 @@ def test_scores_equal_the_official_ones(images):
 @settings(max_examples=200)
 @given(candidate, references)
 def test_bleu_against_each_reference_equals_nltks(tokens, group):
-    smoothing, ids = bleu_score.SmoothingFunction().method2, {}
+    smoothing = bleu_score.SmoothingFunction().method2
     images = [(tokens, group), (group[0], [*group, ["other"]])]
     expected = [
         (
@@ -60,8 +59,7 @@ def test_bleu_against_each_reference_equals_nltks(tokens, group):
         for words, own in images
         for one in own
     ]
-    counted = References.count([own for _, own in images], ids)
-    found = bleu_by_reference(Sentences.count([words for words, _ in images], ids), counted)
+    found = bleu_by_reference(*zip(*images, strict=True))
     np.testing.assert_allclose(np.transpose(found), expected, atol=1e-12)
 
 
@@ -135,7 +133,6 @@ def test_pairing_finds_a_gain_far_smaller_than_the_spread_between_images():
         (lambda: Scorer([["a dog"], []]), "Image 1 needs a list"),
         (lambda: Scorer(["a dog"]), "Image 0 needs a list"),
         (lambda: Scorer(REFERENCES).cider(["a dog"]), "1 captions for 3 images"),
-        (lambda: mean_scores([1, 2]).compare(mean_scores([1])), "same images"),
     ],
 )
 def test_misuse_is_named(call, message):

@@ -76,18 +76,7 @@ def describe_all(
     model: Describer, reader: PhotoReader, images: Iterable[tuple[Key, Given]], count: int
 ) -> Iterator[tuple[Key, Any, Description | DgcnError]]:
     """Each image's key, input and result, in order. A bad image costs no other its caption."""
-    failed: collections.deque[tuple[int, Key, DgcnError]] = collections.deque()
-
-    def good() -> Iterator[tuple[tuple[int, Key, Any], Any]]:
-        for place, (key, found) in enumerate(reader.inputs(images)):
-            if isinstance(found, DgcnError):
-                failed.append((place, key, found))
-            else:
-                yield (place, key, found), found
-
-    for (place, key, found), description in model.describe(good(), count):
-        while failed and failed[0][0] < place:
-            _, bad, error = failed.popleft()
-            yield bad, None, error
-        yield key, found, description
-    yield from ((bad, None, error) for _, bad, error in failed)
+    inputs, ahead = itertools.tee(reader.inputs(images))
+    described = model.describe((x for x in ahead if not isinstance(x[1], DgcnError)), count)
+    for key, found in inputs:
+        yield key, found, found if isinstance(found, DgcnError) else next(described)[1]

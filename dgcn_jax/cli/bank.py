@@ -2,15 +2,13 @@
 
 import argparse
 
-from dgcn_jax.cli.flags import add_caption_flags, add_paths, caption_options, user_path
+from dgcn_jax.cli.flags import add_caption_flags, add_path, add_paths, caption_options
 from dgcn_jax.errors import DgcnError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(parser, "--sentences", "FILE", "plain lines, or any captions that `prepare` reads")
-    parser.add_argument(
-        "--out", type=user_path, required=True, metavar="MODEL", help="the folder to write"
-    )
+    add_path(parser, "--out", "MODEL", "the folder to write", required=True)
     parser.add_argument("--weights", metavar="NAME_OR_DIR", help="another SigLIP checkpoint")
     parser.add_argument("--input-size", type=int, metavar="PIXELS", help="that checkpoint's")
     add_caption_flags(parser)

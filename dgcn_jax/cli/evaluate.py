@@ -7,7 +7,7 @@ import json
 import logging
 from typing import TYPE_CHECKING
 
-from dgcn_jax.cli.flags import add_meteor_flag, user_path
+from dgcn_jax.cli.flags import add_meteor_flag, add_path
 from dgcn_jax.cli.model_flags import add_model_flags, load_captioner
 from dgcn_jax.cli.score import flat_scores, format_scores
 from dgcn_jax.records import SPLITS
@@ -22,15 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
     parser.add_argument("--data", required=True, help="a folder from `dgcn prepare`")
     parser.add_argument("--split", choices=SPLITS, help="(default: test if there is one, else val)")
-    parser.add_argument(
-        "--save-captions", type=user_path, metavar="FILE", help="write a COCO results file"
-    )
-    parser.add_argument(
-        "--per-image",
-        type=user_path,
-        metavar="FILE",
-        help="write each image's caption, scores and references to a .csv or .jsonl, worst first",
-    )
+    add_path(parser, "--save-captions", "FILE", "write a COCO results file")
+    records = "write each image's caption, scores and references to a .csv or .jsonl, worst first"
+    add_path(parser, "--per-image", "FILE", records)
     add_meteor_flag(parser)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dgcn_jax.storage.files import user_path
 
@@ -37,11 +37,17 @@ def caption_options(args: argparse.Namespace) -> CaptionOptions:
     return CaptionOptions(args.encoding, *columns, tuple(args.records or ()), args.photo_lists)
 
 
-def add_paths(parser: argparse._ActionsContainer, flag: str, metavar: str, help: str) -> None:
+def add_path(
+    parser: argparse._ActionsContainer, flag: str, metavar: str, help: str, **more: Any
+) -> None:
+    parser.add_argument(flag, type=user_path, metavar=metavar, help=help, **more)
+
+
+def add_paths(
+    parser: argparse._ActionsContainer, flag: str, metavar: str, help: str, **more: Any
+) -> None:
     """A flag that takes one or more paths, and may be repeated."""
-    parser.add_argument(
-        flag, type=user_path, nargs="+", action="extend", default=[], metavar=metavar, help=help
-    )
+    add_path(parser, flag, metavar, help, nargs="+", action="extend", default=[], **more)
 
 
 def add_feature_flags(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,13 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from dgcn_jax.cli.flags import add_caption_flags, add_meteor_flag, caption_options, user_path
+from dgcn_jax.cli.flags import (
+    add_caption_flags,
+    add_meteor_flag,
+    add_path,
+    add_paths,
+    caption_options,
+)
 from dgcn_jax.errors import DgcnError
 
 if TYPE_CHECKING:
@@ -18,44 +24,14 @@ Intervals = Mapping[str, tuple[float, float]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--references",
-        type=user_path,
-        action="extend",
-        nargs="+",
-        required=True,
-        metavar="FILE",
-        help="a prepared data set, or captions in any format that `prepare` reads; may be repeated",
-    )
-    parser.add_argument(
-        "--results",
-        type=user_path,
-        required=True,
-        metavar="FILE",
-        help="the captions to score, one for each image, in any of those formats",
-    )
+    references = "a prepared data set, or captions in any format that `prepare` reads"
+    add_paths(parser, "--references", "FILE", references, required=True)
+    add_path(parser, "--results", "FILE", "one caption for each image, to score", required=True)
     parser.add_argument("--json", action="store_true", help="print one flat JSON object")
     parser.add_argument("--intervals", action="store_true", help="add 95%% intervals")
-    parser.add_argument(
-        "--compare",
-        type=user_path,
-        metavar="FILE",
-        help="a second results file for the same images, to compare with image by image",
-    )
-    parser.add_argument(
-        "--per-image",
-        type=user_path,
-        metavar="FILE",
-        help="write each image's scores to a .csv or .jsonl",
-    )
-    parser.add_argument(
-        "--frequencies-from",
-        type=user_path,
-        action="extend",
-        nargs="+",
-        metavar="FILE",
-        help="take CIDEr's document frequencies from these captions, not from the scored images'",
-    )
+    add_path(parser, "--compare", "FILE", "other results for the same images, to pair with")
+    add_path(parser, "--per-image", "FILE", "write each image's scores to a .csv or .jsonl")
+    add_paths(parser, "--frequencies-from", "FILE", "captions for CIDEr's document frequencies")
     add_meteor_flag(parser)
     parser.add_argument(
         "--meteor-timeout",
@@ -77,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     if args.meteor_timeout is not None and not 0 < args.meteor_timeout <= 86_400:
         raise DgcnError("--meteor-timeout must be above 0 and at most 86400 seconds.")
     if args.per_image:
-        inputs = [*args.references, *(args.frequencies_from or []), args.results, args.compare]
+        inputs = [*args.references, *args.frequencies_from, args.results, args.compare]
         per_image.check_destination(args.per_image, inputs)
     options, paths = caption_options(args), filter(None, (args.results, args.compare))
     references = scoring.read_references(args.references, options)
@@ -89,8 +65,8 @@ def run(args: argparse.Namespace) -> None:
         records=tuple(args.results_records or ()),
     )
     files = [scoring.read_results(path, references, of_results) for path in paths]
-    documents = args.frequencies_from and scoring.read_references(args.frequencies_from, options)
-    scores, *other = scoring.score_results(files, documents or (), args.meteor, args.meteor_timeout)
+    documents = scoring.read_references(args.frequencies_from, options)
+    scores, *other = scoring.score_results(files, documents, args.meteor, args.meteor_timeout)
     intervals = scores.intervals() if args.intervals else {}
     differences = scores.compare(other[0]) if other else {}
     if args.per_image:

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from dgcn_jax.records import PHASES
 
 MOST_POINTS = 600
-INK, STAGE, BEST = "#2257bf", "#888888", "#b35900"
+INK, STAGE, LABEL, BEST = "#2257bf", "#888888", "#555555", "#b35900"
+TITLES = {"loss": "Training loss", "val_CIDEr": "Validation CIDEr", "reward": "Reward"}
 
 
 def _chart(x: str, y: str) -> Axes:
@@ -27,68 +28,46 @@ def _as_url(axes: Axes) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _mark_best(axes: Axes, step: int, cider: float, label: str) -> None:
-    axes.plot(step, cider, "o", color=BEST, markersize=9, fillstyle="none", markeredgewidth=2)
-    axes.legend(axes.lines[-1:], [label], loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
-
-
 def curves(lines: Sequence[dict[str, Any]], exported: str, best_step: int) -> dict[str, str]:
     """By title, from the lines of `metrics.jsonl`. The phases follow one another along the axis.
 
     The model is that of `best_step` in the phase `exported`.
     """
-    best = None
-    points, offset = [], 0
-    marks: dict[str, int] = {}
+    series: dict[str, list[tuple[int, float]]] = {name: [] for name in TITLES}
+    starts: dict[str, int] = {}
+    best, step = None, 0
     for kind in PHASES:
         # A phase that was begun again from a better model is shown as it last ran.
-        start, own = offset, [line for line in lines if line["phase"].startswith(kind)]
+        start, own = step, [line for line in lines if line["phase"].startswith(kind)]
         for line in (line for line in own if line["phase"] == own[-1]["phase"]):
-            marks.setdefault("curriculum" if line["stage"].startswith("Stage") else kind, offset)
-            offset = start + line["step"]
-            points.append((offset, line))
+            starts.setdefault("curriculum" if line["stage"].startswith("Stage") else kind, step)
+            step = start + line["step"]
+            # The self-critical loss is no cross-entropy, and its reward says more.
+            for name in line.keys() & {"val_CIDEr", "reward" if "reward" in line else "loss"}:
+                series[name].append((step, line[name]))
             if (kind, line["step"]) == (exported, best_step) and "val_CIDEr" in line:
-                best = offset, line["val_CIDEr"], f"best: {exported} step {best_step:,}"
+                best = step, line["val_CIDEr"]
 
-    charts = {}
-    for title, name in (
-        ("Training loss", "loss"),
-        ("Validation CIDEr", "val_CIDEr"),
-        ("Reward", "reward"),
-    ):
-        # The self-critical loss is no cross-entropy, and its reward says more.
-        shown = [
-            (x, line[name])
-            for x, line in points
-            if name in line and (name != "loss" or "reward" not in line)
-        ]
-        if not shown:
-            continue
-        x, y = np.array(
-            [
-                part.mean(axis=0)
-                for part in np.array_split(np.array(shown), min(len(shown), MOST_POINTS))
-            ]
-        ).T
-        axes = _chart("step", title)
-        axes.plot(x, y, color=INK, marker="." if len(x) < 60 else None)
-        for label, step in marks.items():
-            if step < x[-1] and (name != "reward" or label == "self-critical"):
-                axes.axvline(step, color=STAGE, linestyle=":")
-                axes.annotate(
-                    label,
-                    (step, 0.5),
-                    (3, 0),
-                    ("data", "axes fraction"),
-                    "offset points",
-                    color="#555555",
-                    rotation=90,
-                    va="center",
-                )
-        if best and name == "val_CIDEr":
-            _mark_best(axes, *best)
-        charts[title] = _as_url(axes)
-    return charts
+    charts = {name: _curve(TITLES[name], found, starts) for name, found in series.items() if found}
+    if best:
+        axes, label = charts["val_CIDEr"], f"best: {exported} step {best_step:,}"
+        axes.plot(*best, "o", color=BEST, markersize=9, fillstyle="none", mew=2, label=label)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+    return {TITLES[name]: _as_url(axes) for name, axes in charts.items()}
+
+
+def _curve(title: str, points: Sequence[tuple[int, float]], starts: dict[str, int]) -> Axes:
+    """Of many `points`, neighbours are averaged. A line marks each start that falls among them."""
+    parts = np.array_split(np.array(points), min(len(points), MOST_POINTS))
+    x, y = np.transpose([part.mean(axis=0) for part in parts])
+    axes = _chart("step", title)
+    axes.plot(x, y, color=INK, marker="." if len(x) < 60 else None)
+    for label, step in starts.items():
+        if step < x[-1] and (title != TITLES["reward"] or label == "self-critical"):
+            axes.axvline(step, color=STAGE, linestyle=":")
+            across = axes.get_xaxis_transform()
+            axes.text(step, 0.5, label, transform=across, color=LABEL, rotation=90, va="center")
+    return axes
 
 
 def histogram(difficulties: Sequence[float]) -> str:

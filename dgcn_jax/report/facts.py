@@ -1,15 +1,14 @@
 """What the report says of the run itself: its name, size, duration and settings."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from dgcn_jax.config.schema import Config, flat
-from dgcn_jax.data.store import Dataset
 from dgcn_jax.saved.finished_run import FinishedRun
+from dgcn_jax.storage.arrays import read_arrays
 from dgcn_jax.storage.cloud import is_remote
 from dgcn_jax.storage.files import user_path
-from dgcn_jax.types import Params
 
 
 def run_name(location: str) -> str:
@@ -19,7 +18,7 @@ def run_name(location: str) -> str:
 
 
 def duration(lines: Sequence[Mapping[str, Any]]) -> str:
-    """Over every start of the run. Format 1's lines of `metrics.jsonl` have no time."""
+    """Over every start of the run. A line of `metrics.jsonl` may have no time."""
     timed = [line["seconds"] for line in lines if "seconds" in line]
     if not timed:
         return "not recorded"
@@ -30,19 +29,14 @@ def duration(lines: Sequence[Mapping[str, Any]]) -> str:
     return "over " * (len(timed) < len(lines)) + text.removeprefix("0 min ")
 
 
-def summary(
-    run: FinishedRun, params: Params, dataset: Dataset, lines: Sequence[Mapping[str, Any]]
-) -> dict[str, str]:
+def summary(run: FinishedRun, weights: Path, lines: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     how, versions = run.results["how"], run.header["versions"]
-    images = how.get("training_images")
-    if images is None and dataset.fingerprint == run.fingerprint:
-        images = len(dataset.split("train"))
-    training = ["not recorded" if images is None else f"{images:,} images"]
-    training += [f"{how['training_captions']:,} captions"] if "training_captions" in how else []
+    counts = {name: how.get(f"training_{name}") for name in ("images", "captions")}
+    training = (f"{count:,} {name}" for name, count in counts.items() if count is not None)
     held_out = (f"{count:,} {split}" for split, count in how["images"].items())
     return {
-        "Parameters": f"{sum(array.size for array in params.values()):,}",
-        "Training data": ", ".join(training),
+        "Parameters": f"{sum(array.size for array in read_arrays(weights).values()):,}",
+        "Training data": ", ".join(training) or "not recorded",
         "Held-out images": ", ".join(held_out) or "none",
         "Training time": duration(lines),
         "Best step": f"{run.results['stages'][how['stage']]['step']:,} ({how['stage']})",

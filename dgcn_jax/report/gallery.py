@@ -45,16 +45,11 @@ def _overlay(found: Explanation) -> dict[str, Any]:
     light = found.attention / found.attention.max(axis=1, keepdims=True)
     shown = np.sort(np.argsort(-light.max(axis=0), kind="stable")[:MOST_BOXES])
     rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).round(1)
+    percents = (100 * light[:MOST_WORDS, shown]).round().astype(int).tolist()
     return {
         "aspect": round(float(np.clip(found.size[0] / found.size[1], 0.5, 3)), 3),
         "boxes": [(rectangles[i].tolist(), found.labels[i] if found.labels else "") for i in shown],
-        "words": list(
-            zip(
-                found.words[:MOST_WORDS],
-                (100 * light[:, shown]).round().astype(int).tolist(),
-                strict=False,
-            )
-        ),
+        "words": list(zip(found.words, percents, strict=False)),
         "edges": _edges(found, boxes),
     }
 
@@ -70,7 +65,7 @@ def gallery(
     if not (places := np.concatenate(list(groups.values())).tolist()):
         return {}
     indices: list[Any] = [pictures.index(ranked[n].id) for n in places]
-    stream = regions_for(captioner.model.features_from, pictures.dataset, indices)
+    stream = regions_for(captioner.features_from, pictures.dataset, indices)
     regions, captions = [found for _, found in stream], [ranked[n].caption for n in places]
     explained = dict(zip(places, explain(captioner, regions, captions), strict=True))
     names = {id_hash(example.id): example.id for example in pictures.dataset.examples}

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.variety import format_shares
@@ -32,22 +31,16 @@ def _difficulty(file: Path, pictures: Pictures) -> dict[str, Any] | None:
     if not file.exists():
         return None
     with file.open(encoding="utf-8", newline="") as table:
-        rows = [
-            (float(row["difficulty"]), row["image_id"], row["caption"])
-            for row in csv.DictReader(table)
-        ]
-    values = [value for value, _, _ in rows]
-    order = np.argsort(values, kind="stable")
+        rows = sorted(csv.DictReader(table), key=lambda row: float(row["difficulty"]))
 
-    def shown(places: np.ndarray) -> list[tuple[float, str | None, str]]:
-        return [
-            (value, pictures.url(_unguarded(name), THUMBNAIL_PIXELS), _unguarded(caption))
-            for value, name, caption in (rows[n] for n in places[:PAIRS_SHOWN])
-        ]
+    def shown(row: dict[str, str]) -> tuple[float, str | None, str]:
+        photo = pictures.url(_unguarded(row["image_id"]), THUMBNAIL_PIXELS)
+        return float(row["difficulty"]), photo, _unguarded(row["caption"])
 
+    ends = {"Easiest": rows[:PAIRS_SHOWN], "Hardest": rows[::-1][:PAIRS_SHOWN]}
     return {
-        "chart": charts.histogram(values),
-        "pairs": {"Easiest": shown(order), "Hardest": shown(order[::-1])},
+        "chart": charts.histogram([float(row["difficulty"]) for row in rows]),
+        "pairs": {title: list(map(shown, some)) for title, some in ends.items()},
     }
 
 
@@ -80,13 +73,13 @@ def write_report(
     )
     page = templates.get_template("report.html").render(
         run_name=facts.run_name(location or str(workdir)),
-        facts=facts.summary(run, captioner.model.params, dataset, lines),
+        facts=facts.summary(run, workdir / "model/weights.safetensors", lines),
         **facts.settings(run),
         data_changed=dataset.fingerprint != run.fingerprint,
         results=results,
         in_order=_in_order,
         format_shares=format_shares,
-        model=captioner.model.config,
+        model=run.config.model,
         curves=charts.curves(lines, exported, results["stages"][exported]["step"]),
         difficulty=_difficulty(workdir / "difficulty.csv", pictures),
         split=split,

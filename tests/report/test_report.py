@@ -107,7 +107,7 @@ def test_the_report_is_written_again_after_the_data_has_changed(
     dgcn, photo_run, tmp_path, kept_references
 ):
     folder = shutil.copytree(photo_run, tmp_path / "copy")
-    if not kept_references:  # As in a run of the first release.
+    if not kept_references:  # As in a run of format 1.
         (folder / "run/references-val.json").unlink()
     held = [one["image_id"] for one in json.loads((folder / "run/captions-val.json").read_text())]
     gone = [held[0], *sorted({f"{n}.png" for n in range(24)} - set(held))[:9]]
@@ -148,7 +148,8 @@ def test_the_report_is_written_again_and_draws_boxes_without_photos(dgcn, photo_
     assert 'class="photo bare"' not in (workdir / "report.html").read_text()
     dgcn("report", "--workdir", workdir, "--data", data)
     assert 'class="photo bare"' in (workdir / "report.html").read_text()
-    assert "--data" in dgcn("report", "--workdir", workdir, "--data=nowhere", fails=True).err
+    refused = dgcn("report", "--workdir", workdir, "--data=nowhere", fails=True)
+    assert "nowhere is not a data set" in refused.err
     assert "finished run" in dgcn("report", "--workdir", data, fails=True).err
 
 

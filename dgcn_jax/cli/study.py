@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         raise DgcnError("A study needs a local --workdir. Its data may be in a bucket.")
     chosen = [name for names in args.rows for name in names.split(",") if name.strip()]
     paper = None if args.table is None else find_table(settings.encoder, args.table)
-    rows = plan_rows(settings.encoder, paper, args.table, chosen, args.row, args.sweep)
+    rows = plan_rows(settings.encoder, paper, chosen, args.row, args.sweep)
     name = f"table-{args.table}" if paper else "table"
 
     from dgcn_jax.experiment.study.run import run_study

@@ -1,11 +1,12 @@
-"""The rows of the papers' tables: the fields that make each, and the figures that were published.
+"""The rows of the papers' tables: the fields that make each. `published.toml` has their figures.
 
-The figures are the papers' own, from COCO's Karpathy test split or, in paper 2's Table 2, from
-Flickr30k. Rows of several tables that are one model are declared in `ALIASES`.
+Rows of several tables that are one model are declared in `ALIASES`.
 """
 
 import dataclasses
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
@@ -13,11 +14,12 @@ from dgcn_jax.errors import DgcnError
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    number: int
     title: str
     source: str
     """Whose figures they are, and on what."""
     baseline: str
-    published: Mapping[str, tuple[float, float]]
+    published: Mapping[str, Sequence[float]]
     """BLEU-4 and CIDEr for each row's variant."""
 
 
@@ -78,116 +80,21 @@ ALIASES = {"V": "Baseline", "R-V": "R", "GNN": "R"}
 DEFAULTS = {"K6": "Dual-GCN+CL", "M8": "Dual-GCN+CL", "T4": "R", "F10": "R"}
 """Rows that are another one at the papers' settings, though not if a config changes that field."""
 
-_PAPER_1, _PAPER_2 = "Dong et al., COCO", "Wang et al., COCO"
-TABLES: dict[str, dict[int, Table]] = {
-    "dual_gcn": {
-        3: Table(
-            "The parts of Dual-GCN",
-            _PAPER_1,
-            "F_obj",
-            {
-                "F_obj": (28.0, 114.3),
-                "GCN_obj": (37.6, 125.8),
-                "F_obj+CL": (28.4, 114.7),
-                "GCN_obj+CL": (39.3, 129.4),
-                "F_img+CL": (37.4, 124.0),
-                "GCN_img+CL": (39.8, 129.0),
-                "GCN_obj+F_img+CL": (39.5, 129.4),
-                "GCN_img+F_obj+CL": (39.7, 129.0),
-                "Dual-GCN": (39.2, 128.0),
-                "Dual-GCN+LSTM+CL": (38.8, 127.6),
-                "Dual-GCN+CL": (39.7, 129.2),
-            },
-        ),
-        4: Table(
-            "The number of similar images",
-            _PAPER_1,
-            "K6",
-            {
-                "K3": (37.2, 124.7),
-                "K4": (37.4, 124.9),
-                "K5": (38.6, 126.8),
-                "K6": (39.7, 129.2),
-                "K7": (39.4, 128.9),
-                "K8": (38.9, 127.6),
-                "K9": (39.1, 128.4),
-            },
-        ),
-        5: Table(
-            "The number of folds",
-            _PAPER_1,
-            "M8",
-            {
-                "M5": (38.7, 128.2),
-                "M6": (39.4, 128.9),
-                "M7": (39.0, 123.2),
-                "M8": (39.7, 129.2),
-                "M9": (38.4, 127.4),
-            },
-        ),
-    },
-    "gated_graph": {
-        1: Table(
-            "Relations and context-aware attention",
-            _PAPER_2,
-            "Baseline",
-            {
-                "Baseline": (32.3, 101.6),
-                "A": (34.3, 104.7),
-                "R": (34.0, 105.8),
-                "R_L": (34.6, 106.9),
-                "A_R": (35.2, 109.4),
-                "A_R_L": (35.8, 111.3),
-            },
-        ),
-        2: Table(
-            "Relations and context-aware attention",
-            "Wang et al., Flickr30k",
-            "Baseline",
-            {
-                "Baseline": (24.5, 51.3),
-                "A": (25.8, 53.7),
-                "R": (26.5, 55.3),
-                "R_L": (26.6, 55.9),
-                "A_R": (27.3, 56.3),
-                "A_R_L": (27.7, 57.4),
-            },
-        ),
-        4: Table(
-            "Raw features and other graphs",
-            _PAPER_2,
-            "V",
-            {
-                "V": (32.3, 101.6),
-                "R-V": (34.0, 105.8),
-                "R+V": (34.1, 105.7),
-                "GNN": (34.0, 105.8),
-                "GNN-4": (32.8, 103.0),
-                "GNN-8": (33.3, 104.6),
-                "FFCL": (32.6, 102.7),
-            },
-        ),
-        5: Table(
-            "Graph steps and grid size",
-            _PAPER_2,
-            "T4",
-            {
-                "T3": (33.5, 104.7),
-                "T4": (34.1, 105.9),
-                "T5": (34.2, 105.7),
-                "T6": (34.2, 105.9),
-                "F6": (32.7, 103.3),
-                "F8": (33.4, 104.6),
-                "F10": (34.1, 105.9),
-            },
-        ),
-    },
+_PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text())
+TABLES = {
+    encoder: {int(number): Table(int(number), **table) for number, table in tables.items()}
+    for encoder, tables in _PUBLISHED.items()
 }
+
+
+def row_names(encoder: str) -> dict[str, str]:
+    """Those of all its tables, by their folded case."""
+    return {n.casefold(): n for table in TABLES.get(encoder, {}).values() for n in table.published}
 
 
 def spelling(encoder: str, name: str) -> str:
     """A variant's name as the tables have it, from one in any letter case."""
-    names = {n.casefold(): n for table in TABLES.get(encoder, {}).values() for n in table.published}
+    names = row_names(encoder)
     if name.strip().casefold() not in names:
         raise DgcnError(f"This config has no variant {name!r}. It has {', '.join(names.values())}.")
     return names[name.strip().casefold()]

@@ -69,7 +69,7 @@ def test_rows_of_ones_own_train_as_they_say_and_compare_gives_their_table(dgcn, 
 
 def test_a_sweep_multiplies_the_rows_and_each_gets_a_plain_folder():
     own = [["../up", "config.train.learning_rate=1e-3", "model.tied_embeddings=true"]]
-    rows = plan_rows("dual_gcn", None, 0, ["f_obj"], own, ["model.width=8,16", "model.heads=2"])
+    rows = plan_rows("dual_gcn", None, ["f_obj"], own, ["model.width=8,16", "model.heads=2"])
     assert [(row.name, row.variant) for row in rows[:2]] == [
         ("F_obj, model.width=8, model.heads=2", "F_obj"),
         ("F_obj, model.width=16, model.heads=2", "F_obj"),
@@ -93,10 +93,11 @@ def test_a_sweep_multiplies_the_rows_and_each_gets_a_plain_folder():
         ("", "Give a paper's --table"),
         ("--row model.width=8", "is no name"),
         ("--row dual-gcn", "Give --rows dual-gcn"),
-        ("--row a model.widht=8", "Did you mean model.width"),
+        ("--row a model.widht=8", "Did you mean --config.model.width"),
         ("--row a model.width=wide", "a whole number"),
         ("--row a --row A model.width=16", "Two rows are called a"),
         ("--row a --row b --config.model.width=16", "a and b have the same settings"),
+        ("--row a model.width=8 model.width=16", "sets model.width twice"),
         ("--sweep seed=0,1", "--seeds"),
         ("--sweep data.dir=a,b", "dgcn compare"),
         ("--sweep model.width=8,9", "Cannot run model.width=9"),

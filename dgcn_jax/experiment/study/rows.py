@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dgcn_jax.config.files import parse_field
-from dgcn_jax.config.variants import TABLES, Table, find_variant, spelling
+from dgcn_jax.config.variants import Table, find_variant, row_names, spelling
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.digests import digest
 
@@ -35,35 +35,33 @@ class Row:
         return name if plain == name else f"{plain}~{digest(name.encode(errors='replace'))[:8]}"
 
 
-def _assignment(text: str, option: str, form: str) -> tuple[str, str]:
-    field, equals, value = text.partition("=")
-    field = field.strip().removeprefix("config.")
-    if not equals:
-        raise DgcnError(f"{option} takes {form}, and got {text!r}.")
-    if field == "seed":
-        raise DgcnError(f"{option} cannot set the seed. Give `seeds=N`, and `config.seed=FIRST`.")
-    if field in _SHARED:
-        raise DgcnError(
-            f"{option} cannot set {field}, which a study's rows share. Train those runs with "
-            "`dgcn train`, and give them to `dgcn compare`."
-        )
-    return field, value
+def _assignments(texts: Sequence[str], option: str, form: str) -> dict[str, str]:
+    """Each field's value, as it was typed."""
+    found: dict[str, str] = {}
+    for text in texts:
+        field, equals, value = text.partition("=")
+        field = field.strip().removeprefix("config.")
+        if not equals:
+            raise DgcnError(f"{option} takes {form}, and got {text!r}.")
+        if field == "seed":
+            raise DgcnError(f"{option} cannot set the seed. Give `seeds=N` and `config.seed`.")
+        if field in _SHARED:
+            raise DgcnError(
+                f"{option} cannot set {field}, which a study's rows share. Train those runs with "
+                "`dgcn train`, and give them to `dgcn compare`."
+            )
+        if field in found:
+            raise DgcnError(f"{option} sets {field} twice.")
+        found[field] = value
+    return found
 
 
-def _by_field(pairs: Sequence[tuple[str, str]], option: str) -> dict[str, str]:
-    fields = [field for field, _ in pairs]
-    for field in (field for field in fields if fields.count(field) > 1):
-        raise DgcnError(f"{option} sets {field} twice.")
-    return dict(pairs)
-
-
-def _published(encoder: str, table: Table | None, number: int, chosen: Sequence[str]) -> list[Row]:
+def _published(encoder: str, table: Table | None, chosen: Sequence[str]) -> list[Row]:
     names = list(dict.fromkeys(spelling(encoder, name) for name in chosen))
     if table:
         if strays := set(names) - set(table.published):
-            raise DgcnError(
-                f"Table {number} has no row {min(strays)}. It has {', '.join(table.published)}."
-            )
+            known = ", ".join(table.published)
+            raise DgcnError(f"Table {table.number} has no row {min(strays)}. It has {known}.")
         names = [name for name in table.published if name in names or not names]
     return [Row(name, name) for name in names]
 
@@ -73,17 +71,16 @@ def _own(encoder: str, words: Sequence[str]) -> Row:
     form = "a name and then FIELD=VALUE pairs, as in `row=wide model.width=256`"
     if not name or re.match(r"[a-z_]+\.[a-z_.]+=", name):
         raise DgcnError(f"`row` takes {form}, and {name!r} is no name.")
-    taken = (known for table in TABLES.get(encoder, {}).values() for known in table.published)
-    if name.casefold() in map(str.casefold, taken):
+    if name.casefold() in row_names(encoder):
         raise DgcnError(f"{name} is a row of the paper's. Give `rows={name}`, or another name.")
-    fields = _by_field([_assignment(text, "`row`", form) for text in texts], f"`row={name}`")
+    fields = _assignments(texts, "`row`", form)
     return Row(name, None, {field: parse_field(field, text) for field, text in fields.items()})
 
 
 def _swept(encoder: str, rows: Sequence[Row], sweeps: Sequence[str]) -> list[Row]:
     """Each row with each combination of the values."""
     form = "FIELD=VALUE,VALUE with no spaces, as in model.width=128,256"
-    given = _by_field([_assignment(text, "`sweep`", form) for text in sweeps], "`sweep`")
+    given = _assignments(sweeps, "`sweep`", form)
     axes = {f: [parse_field(f, x) for x in text.split(",")] for f, text in given.items()}
     if (count := len(rows) * math.prod(map(len, axes.values()))) > MOST_ROWS:
         raise DgcnError(f"That is {count:,} rows, and a study takes at most {MOST_ROWS}.")
@@ -102,13 +99,12 @@ def _swept(encoder: str, rows: Sequence[Row], sweeps: Sequence[str]) -> list[Row
 def plan_rows(
     encoder: str,
     table: Table | None,
-    number: int,
     chosen: Sequence[str],
     own: Sequence[Sequence[str]],
     sweeps: Sequence[str],
 ) -> list[Row]:
     """From `table`, `rows`, each `row` and `sweep`, as they were typed."""
-    rows = [*_published(encoder, table, number, chosen), *(_own(encoder, one) for one in own)]
+    rows = [*_published(encoder, table, chosen), *(_own(encoder, one) for one in own)]
     if not rows and not sweeps:
         raise DgcnError(
             "Give a paper's `table=N`, rows of your own as `row=NAME FIELD=VALUE`, "

@@ -90,11 +90,13 @@ class Subwords:
         spelled = b"".join(map(self._spellings.__getitem__, tokens.tolist()))
         return " ".join(spelled.decode(errors="ignore").split())
 
-    def official(self, tokens: Tokens) -> list[str]:
+    def ptb_tokens(self, tokens: Tokens) -> list[str]:
         return tokenize(self.text(tokens))
 
-    def official_ids(self, tokens: Tokens) -> Tokens:
-        return hashed(self.official(tokens))
+    def ptb_ids(self, tokens: Tokens) -> Tokens:
+        return hashed(self.ptb_tokens(tokens))
+
+    official, official_ids = ptb_tokens, ptb_ids
 
     def spellings(self) -> list[bytes]:
         return self._spellings

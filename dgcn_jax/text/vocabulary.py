@@ -45,7 +45,7 @@ class Vocabulary:
 
     def __init__(self, entries: Sequence[str], letters_only: bool = False) -> None:
         self.entries, self._letters_only = list(entries), letters_only
-        self.ids = {word: index for index, word in enumerate(entries, UNKNOWN + 1)}
+        self._ids = {word: index for index, word in enumerate(entries, UNKNOWN + 1)}
         self.starts_word = np.arange(len(self)) >= UNKNOWN
 
     @classmethod
@@ -59,20 +59,19 @@ class Vocabulary:
         return UNKNOWN + 1 + len(self.entries)
 
     def encode(self, caption: str) -> Tokens:
-        words = tokenize(caption)
-        return self.encode_words(alphabetic(words) if self._letters_only else words)
-
-    def encode_words(self, words: Iterable[str]) -> Tokens:
-        return np.array([*(self.ids.get(word, UNKNOWN) for word in words), END], np.int32)
+        words = alphabetic(tokenize(caption)) if self._letters_only else tokenize(caption)
+        return np.array([*(self._ids.get(word, UNKNOWN) for word in words), END], np.int32)
 
     def text(self, tokens: Tokens) -> str:
-        return detokenize(self.official(tokens))
+        return detokenize(self.ptb_tokens(tokens))
 
-    def official(self, tokens: Tokens) -> list[str]:
+    def ptb_tokens(self, tokens: Tokens) -> list[str]:
         return [self.entries[token - UNKNOWN - 1] for token in tokens.tolist() if token > UNKNOWN]
 
-    def official_ids(self, tokens: Tokens) -> Tokens:
+    def ptb_ids(self, tokens: Tokens) -> Tokens:
         return tokens
+
+    official, official_ids = ptb_tokens, ptb_ids
 
     def spellings(self) -> list[bytes]:
         words = (f" {detokenize([word])}".encode() for word in self.entries)

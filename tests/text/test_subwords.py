@@ -26,7 +26,7 @@ def test_decoding_an_encoding_gives_the_caption_back(caption):
     tokens = SUBWORDS.encode(caption)
     assert SUBWORDS.text(tokens) == " ".join(caption.split())
     assert (tokens[:-1] > UNKNOWN).all()
-    assert SUBWORDS.official(tokens) == tokenize(caption)
+    assert SUBWORDS.ptb_tokens(tokens) == tokenize(caption)
 
 
 def test_common_words_are_whole_and_rare_ones_are_spelled():
@@ -41,9 +41,9 @@ def test_tokens_group_into_words_with_their_punctuation():
     assert words == ["No", "xylophone.", "一", "只"]
 
 
-def test_case_and_punctuation_do_not_change_the_official_ids():
+def test_case_and_punctuation_do_not_change_the_ptb_ids():
     first, second, third = (
-        SUBWORDS.official_ids(SUBWORDS.encode(text)).tolist()
+        SUBWORDS.ptb_ids(SUBWORDS.encode(text)).tolist()
         for text in ("No effusion.", "no  EFFUSION", "no effusions")
     )
     assert first == second != third

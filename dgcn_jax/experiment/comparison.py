@@ -46,20 +46,14 @@ def _shared_references(
     runs: Sequence[FinishedRun], split: str, dataset: Dataset | None
 ) -> References:
     """Of the images that every run held out, with the same references."""
-    by_data: dict[str, list[FinishedRun]] = {}
-    for run in runs:
-        by_data.setdefault(run.fingerprint, []).append(run)
-
-    def references(alike: Sequence[FinishedRun]) -> References:
-        kept = filter(None, (run.kept_references(split) for run in alike))
-        return next(kept, None) or alike[0].references(split, dataset)
-
-    first, *others = map(references, by_data.values())
-    return {
-        image: texts
-        for image, texts in first.items()
-        if all(sorted(other.get(image, ())) == sorted(texts) for other in others)
-    }
+    shared = runs[0].references(split, dataset)
+    for theirs in (run.references(split, dataset) for run in runs[1:]):
+        shared = {
+            image: texts
+            for image, texts in shared.items()
+            if sorted(theirs.get(image, ())) == sorted(texts)
+        }
+    return shared
 
 
 def _stored_scores(run: FinishedRun, split: str) -> dict[str, float]:

@@ -54,36 +54,20 @@ class _Attention(nnx.Module):
         return self.norm(x + self.output(attended))
 
 
-class _FeedForward(nnx.Module):
-    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+class _Layer(nnx.Module):
+    """The encoder's or the decoder's. Only the decoder's has cross-attention, to the cells."""
+
+    def __init__(self, checkpoint: Checkpoint, side: str, index: int) -> None:
+        name, heads = f"model.{side}.layers.{index}", checkpoint.config[f"{side}_attention_heads"]
+        self.self_attention = _Attention(checkpoint, f"{name}.self_attn", heads)
+        if side == "decoder":
+            self.cross_attention = _Attention(checkpoint, f"{name}.encoder_attn", heads)
         self.expand = checkpoint.linear(f"{name}.fc1")
         self.contract = checkpoint.linear(f"{name}.fc2")
         self.norm = checkpoint.layer_norm(f"{name}.final_layer_norm", _EPSILON)
 
-    def __call__(self, x: Tokens) -> Tokens:
+    def feed_forward(self, x: Tokens) -> Tokens:
         return self.norm(x + self.contract(jax.nn.relu(self.expand(x))))
-
-
-class _EncoderLayer(nnx.Module):
-    def __init__(self, checkpoint: Checkpoint, name: str, heads: int) -> None:
-        self.attend = _Attention(checkpoint, f"{name}.self_attn", heads)
-        self.feed_forward = _FeedForward(checkpoint, name)
-
-    def __call__(self, cells: Cells, places: Cells, mask: CellMask) -> Cells:
-        return self.feed_forward(self.attend(cells, places, cells, places, mask))
-
-
-class _DecoderLayer(nnx.Module):
-    def __init__(self, checkpoint: Checkpoint, name: str, heads: int) -> None:
-        self.attend = _Attention(checkpoint, f"{name}.self_attn", heads)
-        self.look = _Attention(checkpoint, f"{name}.encoder_attn", heads)
-        self.feed_forward = _FeedForward(checkpoint, name)
-
-    def __call__(
-        self, x: Tokens, queries: Tokens, cells: Cells, places: Cells, mask: CellMask
-    ) -> Tokens:
-        x = self.attend(x, queries, x, queries, None)
-        return self.feed_forward(self.look(x, queries, cells, places, mask))
 
 
 def _sine_places(maps: Maps, extents: Extents) -> Maps:
@@ -106,19 +90,11 @@ class Detr(nnx.Module):
         backbone = config.get("backbone_config") or {}
         self.backbone = ResNet(checkpoint, backbone if "depths" in backbone else {})
         self.project = checkpoint.linear("model.input_projection")
-        self.encoder = nnx.List(
-            _EncoderLayer(
-                checkpoint, f"model.encoder.layers.{i}", config["encoder_attention_heads"]
-            )
-            for i in range(config["encoder_layers"])
+        self.encoder, self.decoder = (
+            nnx.List(_Layer(checkpoint, side, i) for i in range(config[f"{side}_layers"]))
+            for side in ("encoder", "decoder")
         )
         self.queries = nnx.Param(jnp.asarray(checkpoint["model.query_position_embeddings.weight"]))
-        self.decoder = nnx.List(
-            _DecoderLayer(
-                checkpoint, f"model.decoder.layers.{i}", config["decoder_attention_heads"]
-            )
-            for i in range(config["decoder_layers"])
-        )
         self.norm = checkpoint.layer_norm("model.decoder.layernorm", _EPSILON)
         self.classify = checkpoint.linear("class_labels_classifier")
         self.locate = nnx.List(checkpoint.linear(f"bbox_predictor.layers.{i}") for i in range(3))
@@ -132,13 +108,14 @@ class Detr(nnx.Module):
         mask = inside(maps, map_extents).reshape(len(maps), -1)
         cells = projected.reshape(*mask.shape, -1)
         places = _sine_places(projected, map_extents).reshape(cells.shape)
-        for encode in self.encoder:
-            cells = encode(cells, places, mask)
+        for layer in self.encoder:
+            cells = layer.feed_forward(layer.self_attention(cells, places, cells, places, mask))
 
         queries = self.queries[...][None]
         x = jnp.zeros((len(maps), *queries.shape[1:]))
-        for decode in self.decoder:
-            x = decode(x, queries, cells, places, mask)
+        for layer in self.decoder:
+            x = layer.self_attention(x, queries, x, queries, None)
+            x = layer.feed_forward(layer.cross_attention(x, queries, cells, places, mask))
         x = self.norm(x)
 
         hidden = jax.nn.relu(self.locate[1](jax.nn.relu(self.locate[0](x))))

@@ -18,7 +18,6 @@ import numpy as np
 from jaxtyping import Array
 
 from dgcn_jax.pretrained.weights import Checkpoint
-from dgcn_jax.runtime.telemetry import import_onnxruntime
 
 MIXED_CHANNELS = 32
 LARGEST_WEIGHT = 63
@@ -77,9 +76,10 @@ class _Graph:
         return self("LayerNormalization", x, *weights, epsilon=epsilon)
 
     def session(self, start: str, end: str) -> Any:
+        import onnxruntime
         from onnx import TensorProto, helper
 
-        onnxruntime = import_onnxruntime()
+        onnxruntime.disable_telemetry_events()  # The caller may have imported it before us.
         ends = ([helper.make_tensor_value_info(x, TensorProto.FLOAT, None)] for x in (start, end))
         graph = helper.make_graph(self._nodes, "layers", *ends, self._constants)
         versions = [helper.make_opsetid("", 18), helper.make_opsetid(_ORT, 1)]

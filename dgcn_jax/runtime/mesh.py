@@ -70,9 +70,9 @@ class Mesh:
         )
         # Under explicit axes, an embedding lookup of sharded tokens raises.
         self._mesh = jax.sharding.Mesh(grid, ("model", "data"), axis_types=(AxisType.Auto,) * 2)
-        self._groups, self._lanes = grid.shape
+        self._groups, self._shards = grid.shape
         here = [[d.process_index == jax.process_index() for d in row] for row in grid]
-        self._own_groups, self._own_lanes = (np.unique(axis) for axis in np.nonzero(here))
+        self._own_groups, self._own_shards = (np.unique(axis) for axis in np.nonzero(here))
         self._stack = ("model",) if models else ()
         self._padded = models + -models % self._groups
         self.replicated = self._sharding()
@@ -85,12 +85,12 @@ class Mesh:
 
     def slots(self, images: int) -> int:
         """The fewest slots that hold `images`, and divide among devices and micro-batches."""
-        return images + -images % (self._lanes * self.config.micro_batches)
+        return images + -images % (self._shards * self.config.micro_batches)
 
     def own_slots(self, items: Sequence[T], images: int) -> tuple[Sequence[T], int]:
         """This host's part of a batch of up to `images`, and how many slots it is to fill."""
-        each = self.slots(images) // self._lanes
-        start, count = each * self._own_lanes[0], each * len(self._own_lanes)
+        each = self.slots(images) // self._shards
+        start, count = each * self._own_shards[0], each * len(self._own_shards)
         return items[start : start + count], count
 
     def own_models(self) -> list[int]:
@@ -120,7 +120,7 @@ class Mesh:
 
         def choose(array: Any) -> NamedSharding:
             shape = array.shape[len(self._stack) :]
-            even = [axis for axis, size in enumerate(shape) if size % self._lanes == 0]
+            even = [axis for axis, size in enumerate(shape) if size % self._shards == 0]
             if not (self.config.shard_weights and len(shape) > 1 and even):
                 return self.whole
             return self._sharding(*self._stack, *[None] * max(even, key=shape.__getitem__), "data")

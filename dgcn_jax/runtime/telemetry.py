@@ -2,7 +2,6 @@
 
 import os
 import sys
-from types import ModuleType
 
 OPT_OUTS = {
     "ORT_DISABLE_TELEMETRY": "1",  # ONNX Runtime's device id, event store and uploads.
@@ -17,12 +16,3 @@ def disable_telemetry() -> None:
     os.environ.update(OPT_OUTS)
     if hub := sys.modules.get("huggingface_hub.constants"):
         vars(hub)["HF_HUB_DISABLE_TELEMETRY"] = True
-
-
-def import_onnxruntime() -> ModuleType:
-    """The only way in which we import it."""
-    disable_telemetry()
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()  # In case the caller's program had imported it.
-    return onnxruntime

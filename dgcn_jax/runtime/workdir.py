@@ -85,9 +85,16 @@ def is_finished(workdir: Path, config: Config, fingerprint: str) -> bool:
     return (workdir / "results.json").exists() and recorded(workdir) == (config, fingerprint)
 
 
+def _binding_header(workdir: Path) -> dict[str, Any] | None:
+    """`config.json`, once there is work that depends on it. One that is not ours is refused."""
+    file = workdir / "config.json"
+    header = read_versioned(file, FORMAT_VERSION) if file.exists() else None
+    return header if any(any(workdir.glob(pattern)) for pattern in FINISHED_WORK) else None
+
+
 def changed_settings(workdir: Path, config: Config) -> list[str]:
     """Those that would void the work in the folder."""
-    if not ((workdir / "config.json").exists() and _has_work(workdir)):
+    if not _binding_header(workdir):
         return []
     before = flat(recorded(workdir)[0])
     free: tuple[str, ...] = FREE_TO_CHANGE
@@ -106,10 +113,7 @@ def refuse_other_run(
     workdir: Path, location: str, config: Config, fingerprint: str | None, start: str | None
 ) -> None:
     """Raises if the folder, which the user calls `location`, has work that this run would void."""
-    if not (workdir / "config.json").exists():
-        return
-    stored = read_versioned(workdir / "config.json", FORMAT_VERSION)
-    if not _has_work(workdir):
+    if not (stored := _binding_header(workdir)):
         return
     differences = changed_settings(workdir, config)
     if fingerprint not in (None, stored["data_fingerprint"]):
@@ -126,16 +130,12 @@ def refuse_other_run(
         )
 
 
-def _has_work(workdir: Path) -> bool:
-    return any(any(workdir.glob(pattern)) for pattern in FINISHED_WORK)
-
-
 def kept_subwords(workdir: Path) -> list[str] | None:
     """Those that the checkpoints were trained with. Another `tokenizers` might learn others."""
-    file = workdir / "subwords.json"
-    if not (file.exists() and _has_work(workdir)):
+    file, header = workdir / "subwords.json", _binding_header(workdir)
+    if not (header and file.exists()):
         return None
-    subwords, header = read_json(file), read_json(workdir / "config.json")
+    subwords = read_json(file)
     if header.get("subwords_digest") not in (None, json_digest(subwords)):
         raise DgcnError(f"{file} is damaged or was edited. Copy it again, or give a new `workdir`.")
     return subwords

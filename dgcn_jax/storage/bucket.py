@@ -28,8 +28,7 @@ class BucketFolder:
         self.url = url.rstrip("/")
         if not url.removeprefix("gs://").partition("/")[0]:
             raise DgcnError(f"{url} names no bucket. Write it as gs://BUCKET/FOLDER.")
-        # gcsfs would ask a metadata server where it runs, and log each error with a traceback.
-        os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
+        # gcsfs would log each error with a traceback.
         logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
         from gcsfs.core import GCSFileSystem  # The default class also opens gRPC channels.
 

@@ -155,6 +155,6 @@ class Checkpoints:
         if damaged:
             raise DgcnError(
                 f"Every checkpoint in {self._folder} is damaged. Copy the folder again, or delete "
-                "it to take that stage from its start."
+                "it to take that phase from its start."
             )
         return None

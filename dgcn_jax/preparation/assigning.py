@@ -60,7 +60,7 @@ def assign_splits(
 
 def _groups(images: Mapping[str, CaptionedImage], contents: Mapping[str, int]) -> dict[str, str]:
     """One name for the photos of a record and all their copies."""
-    joined, firsts = DisjointSet(images), dict[int | str, str]()
+    joined, firsts = DisjointSet(images), dict[object, str]()
     for key, image in images.items():
         for shared in (contents[key], *image.groups):
             joined.merge(firsts.setdefault(shared, key), key)

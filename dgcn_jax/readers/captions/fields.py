@@ -169,6 +169,7 @@ def _captions(table: Table, options: CaptionOptions, free: list[Column]) -> list
     several = [called(sample, name.strip()) for name in given.split(",")]
     if not called(sample, given) and all(len(found) == 1 for found in several):
         return [column for (column,) in several]
+    has_choice = len(free) > 1
     free = [c for c in free if not _holds_photos(sample[c])] or free
     pool = called(sample, given) or called(sample, table.caption)
     pool = pool or _given(table, options, "caption") or _called_caption(sample, options, free)
@@ -179,8 +180,9 @@ def _captions(table: Table, options: CaptionOptions, free: list[Column]) -> list
     pool = pool or free
     usual = named(pool, CAPTION)
     if filled := [c for c in usual if sample[c]]:
-        # Beside whole sentences, a title or a person's name is no rival.
-        least = _SENTENCE_WORDS if _is_prose(sample[filled[0]], _SENTENCE_WORDS + 2) else 2
+        # Beside whole sentences, a title or a person's name is no rival, unless they are comments.
+        is_whole = _is_prose(sample[filled[0]], _SENTENCE_WORDS + 2)
+        least = _SENTENCE_WORDS if is_whole and not named(filled[:1], ["comments?"]) else 2
         pool = [c for c in pool if not named([c], [r".*(tags|tagstring|keywords)"])]
         others = [c for c in pool if _is_prose(sample[c], 2 if named([c], CAPTION) else least)]
     else:
@@ -190,7 +192,7 @@ def _captions(table: Table, options: CaptionOptions, free: list[Column]) -> list
     chosen = [c for c in rivals if _kind(c) == _kind(rivals[0])]
     is_alone = all(c in chosen or _texts(sample[c]) <= _texts(sample[chosen[0]]) for c in rivals)
     is_likely = usual or (len(chosen) == 1 and _is_prose(sample[chosen[0]]))
-    if chosen and is_alone and is_likely and not (free[1:] and _is_suspect(chosen[0], sample)):
+    if chosen and is_alone and is_likely and not (has_choice and _is_suspect(chosen[0], sample)):
         return chosen
     raise _question(table, options, "caption", rivals)
 

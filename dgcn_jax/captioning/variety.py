@@ -12,10 +12,7 @@ LEAST_CAPTIONS, SAME_SHARE, DISTINCT_SHARE = 10, 0.5, 0.05
 """Among at least so many, captions are nearly all alike if one takes more than the first share, or
 if those that differ are fewer than both the second and `LEAST_CAPTIONS`."""
 REPEATING_SHARE, WINDOW = 0.25, 8
-REMEDY = (
-    "Prepare the data with `sentences`, start from a trained model with `config.init_from`, "
-    "or caption more photos."
-)
+REMEDY = "Add captioned photos, or train with no `config`, which tries a pretrained decoder."
 
 NAMES = {
     "distinct": "distinct",

@@ -34,12 +34,13 @@ def summary(run: FinishedRun, weights: Path, lines: Sequence[Mapping[str, Any]])
     counts = {name: how.get(f"training_{name}") for name in ("images", "captions")}
     training = (f"{count:,} {name}" for name, count in counts.items() if count is not None)
     held_out = (f"{count:,} {split}" for split, count in how["images"].items())
+    step = run.results["stages"][how["stage"]]["step"]
     return {
-        "Parameters": f"{sum(array.size for array in read_arrays(weights).values()):,}",
+        "Stored parameters": f"{sum(array.size for array in read_arrays(weights).values()):,}",
         "Training data": ", ".join(training) or "not recorded",
         "Held-out images": ", ".join(held_out) or "none",
         "Training time": duration(lines),
-        "Best step": f"{run.results['stages'][how['stage']]['step']:,} ({how['stage']})",
+        "Exported model": f"{how['stage']}, step {step:,}" if step else how["stage"],
         "Version": f"dgcn_jax {versions['dgcn_jax']}, JAX {versions['jax']}",
     }
 

@@ -17,6 +17,7 @@ from dgcn_jax.report.gallery import THUMBNAIL_PIXELS, gallery
 from dgcn_jax.report.pictures import Pictures
 from dgcn_jax.report.ranking import entries, rank
 from dgcn_jax.saved.finished_run import FinishedRun
+from dgcn_jax.saved.model_folder import read_model_header
 from dgcn_jax.storage.files import write_text
 
 PAIRS_SHOWN = 5
@@ -60,7 +61,8 @@ def write_report(
     results, exported = run.results, run.results["how"]["stage"]
     split = next((name for name in ("val", "test") if name in results), None)
     ranking = rank(run.captions(split), run.references(split, dataset)) if split else []
-    lines = list(map(json.loads, (workdir / "metrics.jsonl").read_text().split("\n")[:-1]))
+    metrics = workdir / "metrics.jsonl"  # A run that took no step has none.
+    lines = list(map(json.loads, metrics.read_text().split("\n")[:-1])) if metrics.exists() else []
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -79,7 +81,7 @@ def write_report(
         results=results,
         in_order=_in_order,
         format_shares=format_shares,
-        model=run.config.model,
+        model=read_model_header(workdir / "model", check_files=False)["model"],
         curves=charts.curves(lines, exported, results["stages"][exported]["step"]),
         difficulty=_difficulty(workdir / "difficulty.csv", pictures),
         split=split,

@@ -10,6 +10,7 @@ import pytest
 import dgcn_jax
 from dgcn_jax.captioning.explanation import Explanation
 from dgcn_jax.data.scenes import write_scenes
+from dgcn_jax.report import charts
 from dgcn_jax.report.facts import duration
 from dgcn_jax.report.gallery import _overlay
 from dgcn_jax.report.ranking import Ranked, entries
@@ -119,6 +120,34 @@ def test_the_report_is_written_again_after_the_data_has_changed(
     assert "data set has changed" in html and "18 images, 90 captions" in html
     assert sorted(re.findall(r"</b> · <span>(.*?)<", html)) == sorted(held[not kept_references :])
     assert html.count("<article>") == 5
+
+
+def test_a_stage_that_took_no_step_is_reported_without_curves(dgcn, photo_run, tmp_path):
+    workdir = shutil.copytree(photo_run / "run", tmp_path / "run")
+    results = json.loads((workdir / "results.json").read_text())
+    results["stages"]["pretrained"] = results["stages"]["cross-entropy"] | {"step": 0, "steps": 0}
+    results["how"]["stage"] = "pretrained"
+    (workdir / "results.json").write_text(json.dumps(results))
+    for has_curves in (True, False):
+        dgcn("report", "--workdir", workdir)
+        html = (workdir / "report.html").read_text()
+        assert "<th>pretrained<small>exported</small></th>" in html
+        assert "<dd>pretrained</dd>" in html and ("loss by step" in html) == has_curves
+        (workdir / "metrics.jsonl").unlink(missing_ok=True)
+
+
+def test_phases_follow_one_another_and_the_exported_step_is_marked(monkeypatch):
+    def line(phase, step, **values):
+        return {"phase": phase, "stage": "Epoch 1", "step": step, "loss": 1 / step, **values}
+
+    lines = [line("cross-entropy", 2, val_CIDEr=5), line("cross-entropy", 4, val_CIDEr=7)]
+    lines += [line(f"self-critical-{n}", 3, reward=n, val_CIDEr=9) for n in (2, 4)]
+    monkeypatch.setattr(charts, "_as_url", lambda axes: axes)
+    loss, cider, reward = charts.curves(lines, "self-critical", 3).values()
+    assert loss.lines[0].get_xydata().tolist() == [[2, 0.5], [4, 0.25]]
+    assert reward.lines[0].get_xydata().tolist() == [[7, 4]]
+    assert cider.lines[-1].get_xydata().tolist() == [[7, 9]]
+    assert [text.get_text() for text in cider.texts] == ["cross-entropy", "self-critical"]
 
 
 def test_other_data_is_refused(dgcn, photo_run, tmp_path):

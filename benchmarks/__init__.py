@@ -1,1 +1,1 @@
-"""Speed and memory measurements. docs/performance.md says how to run them."""
+"""Speed and memory measurements. docs/reference/performance.md says how to run them."""

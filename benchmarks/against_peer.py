@@ -152,10 +152,10 @@ class Contest:
         # About one token in eleven is then an end, as in COCO's captions.
         params = self._with_end_bias(np.log(len(setup.data.vocabulary) / 10))
         phase, words = self_critical_phase(setup, params, (0,)), setup.data.vocabulary.ptb_tokens
-        batch = phase.batch(0)[0]
-        texts = [[" ".join(words(x)) for x in image] for image in np.asarray(batch.references)]
+        images, places = batch = phase.batch(0)[0]
+        texts = [self.dataset.examples[index].captions for index in setup.data.images[places]]
         scorer = Scorer([references for references in texts for _ in range(samples)])
-        features = self._peer.features(np.asarray(batch.images.features))
+        features = self._peer.features(np.asarray(images.features))
 
         def reward(drawn: np.ndarray) -> np.ndarray:
             return scorer.cider_by_image([" ".join(words(tokens)) for tokens in drawn])

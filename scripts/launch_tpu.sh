@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Copies this checkout to every worker of an existing Cloud TPU, and starts training there in the
-# background. Not run on a TPU: see docs/cloud-tpu.md.
+# background. Not run on a TPU: see docs/how-to/cloud-tpu.md.
 set -euo pipefail
 
 if [ $# -lt 2 ] || [[ $1 == -* || $2 == -* ]]; then

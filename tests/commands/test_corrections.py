@@ -72,3 +72,12 @@ def test_a_sidecar_that_was_moved_with_its_photo_is_still_unchecked(dgcn, captio
         Path(photos, f"9{suffix}").rename(photos / f"val/renamed{suffix}")
     files = "--references", photos / "val", "--results", captioned / "out.csv"
     assert "nobody has checked" in dgcn("score", *files, fails=True).err
+
+
+def test_a_figure_replaces_no_file_of_the_users(dgcn, photo_run, tmp_path):
+    (mine := tmp_path / "0.png.attention.png").write_text("mine")
+    photo = photo_run / "photos/0.png"
+    for beam in (1, 2):
+        dgcn("caption", "--model", photo_run / "run", photo, "--explain", tmp_path, "--beam", beam)
+    assert mine.read_text() == "mine"
+    assert {file.name for file in tmp_path.glob("*.png")} == {mine.name, "0.png~2.attention.png"}

@@ -133,7 +133,7 @@ class Contest:
         """Untrained models end a caption at random, as often as this bias makes them."""
         for peer in self.peers.values():
             peer.bart.final_logits_bias[0, END] = bias
-        biases = np.where(np.arange(self.plain.architecture.sizes.words) == END, bias, 0)
+        biases = np.where(np.arange(self.plain.architecture.sizes.vocab_size) == END, bias, 0)
         return self.phase.params | {"decoder.words.bias": biases.astype(np.float32)}
 
     def beam(self) -> Figures:
@@ -151,7 +151,7 @@ class Contest:
         setup, samples = self.plain, self.plain.config.self_critical.samples
         # About one token in eleven is then an end, as in COCO's captions.
         params = self._with_end_bias(np.log(len(setup.data.vocabulary) / 10))
-        phase, words = self_critical_phase(setup, params, (0,)), setup.data.vocabulary.official
+        phase, words = self_critical_phase(setup, params, (0,)), setup.data.vocabulary.ptb_tokens
         images, places = batch = phase.batch(0)[0]
         texts = [self.dataset.examples[index].captions for index in setup.data.images[places]]
         scorer = Scorer([references for references in texts for _ in range(samples)])

@@ -16,7 +16,7 @@ def training_flops(model: ModelConfig, sizes: Sizes, images: int, captions: Sequ
         + tokens * (6 * width**2 + feedforward + 2 * sizes.regions * width)
         + sum(2 * length**2 * width for length in captions)
     )
-    words = tokens * width * (sizes.words + (model.embedding != width) * model.embedding)
+    words = tokens * width * (sizes.vocab_size + (model.embedding != width) * model.embedding)
     trained = (
         regions * width**2
         + model.encoder_layers * encoder_layer

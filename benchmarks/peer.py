@@ -53,7 +53,7 @@ class Peer:
     ) -> None:
         self.device, self._bfloat16 = torch.device("cuda" if on_gpu else "cpu"), bfloat16
         config = transformers.BartConfig(
-            vocab_size=sizes.words,
+            vocab_size=sizes.vocab_size,
             d_model=model.width,
             encoder_layers=model.encoder_layers,
             decoder_layers=model.decoder_layers,

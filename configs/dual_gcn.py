@@ -1,6 +1,7 @@
 """Dual-GCN with a transformer and cross-review curriculum learning.
 
-Presets: none (the built-in scenes), `small` (thousands of photos on a laptop) and `paper`.
+Presets: none (the built-in scenes), `pretrained` (adapters on SmolVLM, for up to a few thousand
+photos), `small` (from scratch, for thousands of photos on a laptop) and `paper`.
 """
 
 import ml_collections
@@ -76,6 +77,27 @@ SMALL = {
     "decode": {"search": "consensus", "beam": 3, "length_penalty": 0.7, "no_repeat": -1},
 }
 
+PRETRAINED = {
+    "fit_to_data": True,
+    "rivals": True,
+    "data": {"max_words": 0},
+    "model": {"decoder": "smolvlm", "width": 256, "residual_graphs": True},
+    "train": {
+        "batch_images": 4,
+        "epochs": 5,
+        "decay_epochs": 5.0,
+        "warmup_epochs": 0.2,
+        "learning_rate": 1e-3,
+        "label_smoothing": 0.0,
+        "feature_dropout": 0.3,
+        "validation_images": 48,
+    },
+    "curriculum": {"schedule": "none", "passes": 1, "review_epochs": 2, "review_batch_images": 4},
+    "self_critical": {"epochs": 0, "batch_images": 4, "learning_rate": 5e-5},
+    "decode": {"beam": 3, "length_penalty": 0.7, "no_repeat": -1, "batch_images": 16},
+}
+
 
 def get_config(preset: str = "") -> ml_collections.ConfigDict:
-    return preset_config(preset, {"": SCENES, "small": SMALL, "paper": {}}, SHARED)
+    presets = {"": SCENES, "pretrained": PRETRAINED, "small": SMALL, "paper": {}}
+    return preset_config(preset, presets, SHARED)

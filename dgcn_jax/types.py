@@ -38,7 +38,7 @@ class Images(NamedTuple):
     """The image's own vector, of the neighbours' kind, for a model that takes it."""
     retrieved: Retrieved | None = None
     """For search alone. Training does without it."""
-    gist: Float[Tensor, "images feature"] | None = None
+    retrieved_mean: Float[Tensor, "images feature"] | None = None
     """The mean of the image's nearest sentences, for a model that learned from sentences."""
 
 
@@ -103,9 +103,6 @@ Step = Callable[
 
 
 class Decoder(Protocol):
-    words: Any
-    """Its `layers.TokenEmbedding`, which a start from a trained model extends."""
-
     def __call__(self, memory: Memory, text: PackedCaptions, drop: Dropout) -> DecoderOutput:
         """Teacher forcing."""
 

@@ -22,7 +22,7 @@ def pytest_configure(config):
     if config.option.markexpr == "not slow":  # Tiny steps take far longer to optimise than to run.
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     # Only now, since they import JAX, which reads those settings once.
-    for name in ("cloud", "command", "extractor", "metric", "training"):
+    for name in ("cloud", "command", "extractor", "metric", "smolvlm", "training"):
         config.pluginmanager.import_plugin(f"tests.{name}_fixtures")
 
 

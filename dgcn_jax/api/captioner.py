@@ -17,7 +17,7 @@ from dgcn_jax.api.images import (
     is_features,
     is_one_image,
 )
-from dgcn_jax.api.locations import locations
+from dgcn_jax.api.locations import location, locations
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.description import Caption, Description, check_count
 from dgcn_jax.captioning.explanation import explain
@@ -37,6 +37,7 @@ class Controls(TypedDict, total=False):
     top_p: float | None
     min_words: int | None
     max_words: int | None
+    prompt: str | None
     prefix: str | None
     banned: Sequence[str] | None
     no_repeat: int | None
@@ -67,8 +68,9 @@ class Captioner:
     @classmethod
     def load(
         cls,
-        path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
         *,
+        base: str | os.PathLike[str] | None = None,
         beam: int | None = None,
         length_penalty: float | None = None,
         weights: str | os.PathLike[str] | None = None,
@@ -80,12 +82,17 @@ class Captioner:
     ) -> Self:
         """Opens a run, a model's folder or OWNER/NAME on the model hub, or several as an ensemble.
 
-        `weights` says where a local extractor now lies, and `allow_import` lets a model import
-        the encoder or decoder that it names. The rest replace the model's own search.
+        With no `path`, it is the pretrained SmolVLM-256M, or another `base`. For a model, `base`
+        and `weights` say where a local base and extractor now lie. `allow_import` lets a model
+        import the encoder or decoder that it names. The rest replace the model's own search.
         """
         given = {"search": search, "samples": samples, "seed": seed, **_known(controls, Controls)}
         given |= {"beam": beam, "length_penalty": length_penalty}
-        return cls(load(*locations(path), allow_import=allow_import, **given), weights)
+        models = [] if path is None else locations(path)
+        if path is not None and not models:
+            raise DgcnError("Give at least one model.")
+        base = None if base is None else location(base)
+        return cls(load(*models, base=base, allow_import=allow_import, **given), weights)
 
     def using(self, **search: Unpack[Search]) -> Self:
         """The same model with these changes to its search. Nothing is loaded again."""

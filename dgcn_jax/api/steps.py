@@ -89,7 +89,7 @@ def prepare(
 
 
 def train(
-    config: Location = "dual_gcn",
+    config: Location | None = None,
     *,
     data: Location | None = None,
     workdir: Location | None = None,
@@ -100,18 +100,22 @@ def train(
     """Trains, exports and scores, or resumes doing so. Returns what `results.json` holds.
 
     `config` is a file or a shipped name with an optional preset, such as "dual_gcn:small".
-    `overrides` sets fields by their dotted names, such as {"train.epochs": 3}. With no `data`,
-    the default preset trains on the built-in scenes. `callback` gets each new line of
-    `metrics.jsonl` as a dictionary and, after a validation, a few captions as its "samples".
+    With none, it is the best for `data` and this machine. With no `data` either, it trains on the
+    built-in scenes. `overrides` sets fields by their dotted names, such as {"train.epochs": 3}.
+    `callback` gets each new line of `metrics.jsonl` as a dictionary and, after a validation, a few
+    captions as its "samples".
     """
     from dgcn_jax.config.settings import Settings
-    from dgcn_jax.experiment import pipeline
+    from dgcn_jax.experiment import choosing, pipeline
 
     show_messages()
     if not (callback is None or callable(callback)):
         raise DgcnError(f"callback must be a function of one dictionary, not {callback!r:.80}.")
     given = {**(overrides or {}), **({"data.dir": data} if data else {})}
-    settings = Settings.of(location(config), given)
+    settings = Settings.of(location(config or "dual_gcn"), given)
+    if not config and settings.values.data.dir:
+        config, workdir = choosing.choose(settings, location(workdir) if workdir else None)
+        settings = Settings.of(config, given)
     folder = location(workdir or settings.default_workdir(variant))
     return pipeline.train(settings, folder, variant, callback).summary
 
@@ -131,12 +135,11 @@ def evaluate(
     each image, the worst first. For another search than the model's own, give a `Captioner`.
     """
     from dgcn_jax.api.captioner import Captioner
-    from dgcn_jax.evaluation.assessment import assess
-    from dgcn_jax.evaluation.per_image import worst_first
+    from dgcn_jax.evaluation.assessment import assess, details
 
     show_messages()
     captioner = model if isinstance(model, Captioner) else Captioner.load(model)
-    done = assess(
+    found = assess(
         captioner._captioner,
         location(data),
         split,
@@ -144,9 +147,9 @@ def evaluate(
         user_path(save_captions) if save_captions else None,
         user_path(per_image) if per_image else None,
     )
-    for warning in done.found.warnings:
+    for warning in found.warnings:
         log.warning(warning)
-    return done.details | {"per_image": worst_first(done.found)}
+    return details(found)
 
 
 def compare(
@@ -182,8 +185,7 @@ def score(
                 check_length(text, f"Image {number}")
     if len(references) == 1:
         log.warning("CIDEr is degenerate on a single image: it is always 0.")
-    scorer = Scorer(references)
-    scores = scorer.score_with_meteor(captions) if meteor else scorer.score(captions)
+    scores = Scorer(references).score(captions, "both" if meteor else "none")
     for name, reason in scores.absent.items():
         log.warning(f"No {name}: {reason}")
     return scores.corpus

@@ -31,8 +31,6 @@ from dgcn_jax.text.tokenizer import tokenize
 
 Key = TypeVar("Key")
 
-FILES = {"model.json", "sentences.json", "bank.safetensors", "frequencies.safetensors"}
-FILES |= {"README.md"}
 _OWN = DecodeConfig(search="consensus")
 _FILTERS = ("min_words", "max_words", "prefix", "banned")
 
@@ -49,6 +47,8 @@ def save_bank(folder: Path, spec: ExtractorSpec, texts: Sequence[str], vectors: 
 
 class BankCaptioner:
     """It writes nothing new, so the user's rules pick among the sentences."""
+
+    needs_features = True
 
     def __init__(self, folder: Path) -> None:
         self.features_from = Source.from_json(read_model_header(folder)["source"])

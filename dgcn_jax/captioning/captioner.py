@@ -13,9 +13,10 @@ from dgcn_jax.data.batches import Lookup
 from dgcn_jax.data.source import Source
 from dgcn_jax.decoding.generator import Generator, Inputs
 from dgcn_jax.decoding.options import SearchOptions
-from dgcn_jax.decoding.reranking import Choice, Chooser
+from dgcn_jax.decoding.reranking import Choice, Reranker
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.model import Architecture, Sizes
+from dgcn_jax.pretrained.smolvlm.base import Base
 from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import compute_type
@@ -26,11 +27,22 @@ from dgcn_jax.storage.checksums import json_digest
 Key = TypeVar("Key")
 
 
-def _architecture(model: TrainedModel) -> Architecture:
-    sizes = Sizes(
-        model.feature_width, model.regions, len(model.vocabulary), bool(model.bank.sentences)
+def _sizes(model: TrainedModel) -> Sizes:
+    vocab_size, bank = len(model.vocabulary), model.bank
+    nodes = bank.vectors.shape[1]
+    return Sizes(model.feature_width, model.regions, vocab_size, bool(bank.sentences), nodes)
+
+
+def _generator(models: Sequence[TrainedModel], known: Generator | None) -> Generator:
+    wanted = [(model.config, _sizes(model)) for model in models]
+    if known and wanted == [(one.config, one.sizes) for one in known.architectures]:
+        return known
+    parts = zip(wanted, models, strict=True)
+    shards_base = known.mesh.config.shard_weights if known else True
+    return Generator(
+        [Architecture(*own, compute_type(model.precision), model.base) for own, model in parts],
+        shards_base,
     )
-    return Architecture(model.config, sizes, compute_type(model.precision))
 
 
 def _refuse_misfits(models: Sequence[TrainedModel], folders: Sequence[str | Path]) -> None:
@@ -58,8 +70,10 @@ class RegionCaptioner:
     ) -> None:
         """The first model's settings hold. A `generator` that has run them saves compiling."""
         self.models, self.model = models, (model := models[0])
-        self.generator = generator or Generator(list(map(_architecture, models)))
+        self.generator = _generator(models, generator)
         self.options = options or SearchOptions.of(model.decode)
+        if self.options.prompt and not model.base:
+            raise DgcnError("Only a pretrained decoder reads a `prompt`, and this model has none.")
         for one, architecture in zip(models, self.generator.architectures, strict=True):
             shapes = {name: x.shape for name, x in one.params.items()}
             lacks_captions = one.config.word_neighbours_used and one.bank.captions is None
@@ -68,20 +82,25 @@ class RegionCaptioner:
                     "The model's weights do not fit its config and vocabulary. "
                     "Copy its folder whole."
                 )
-        self._chooser = Chooser(
+        self._reranker = Reranker(
             self.generator, model.vocabulary, model.limit, self.options, model.frequencies
         )
-        self._params = [self.generator.place(one.params, n) for n, one in enumerate(models)]
+        self._params = [
+            self.generator.place(one.params, n, self.options.prompt) for n, one in enumerate(models)
+        ]
 
     @classmethod
     def load(
-        cls, *folders: str | Path, allow_import: bool = False, **search: Any
+        cls,
+        *folders: str | Path,
+        base: str | Path | None = None,
+        allow_import: bool = False,
+        **search: Any,
     ) -> "RegionCaptioner":
-        """`search` has fields of `SearchOptions`; None leaves the model's own."""
-        if not folders:
-            raise DgcnError("Give at least one model.")
-        models = [TrainedModel.load(one) for one in folders]
-        for model, folder in zip(models, folders, strict=True):
+        """With no folder, the untrained `base`. In `search`, None leaves the model's own."""
+        models = [TrainedModel.load(one, base) for one in folders]
+        models = models or [TrainedModel.untrained(Base.named(base))]
+        for model, folder in zip(models, folders, strict=False):
             if model.config.imports and not allow_import:
                 raise DgcnError(
                     f"{folder} needs {' and '.join(model.config.imports)}, and importing runs "
@@ -99,7 +118,8 @@ class RegionCaptioner:
     @functools.cached_property
     def identity(self) -> str:
         """Tells this model from any other, wherever it lies."""
-        return json_digest([weights_digest(model.params) for model in self.models])
+        bases = [one.base.version for one in self.models if one.base]
+        return json_digest([*(weights_digest(model.params) for model in self.models), *bases])
 
     @property
     def features_from(self) -> Source:
@@ -115,6 +135,11 @@ class RegionCaptioner:
 
     def extractor(self, weights: Path | None) -> ExtractorSpec:
         return self.model.extractor(weights)
+
+    @property
+    def needs_features(self) -> bool:
+        """False if a data set's kept photos are all that it needs."""
+        return not self.model.base or self.model.config.image_embedding
 
     def using(self, **search: Any) -> "RegionCaptioner":
         return RegionCaptioner(
@@ -158,28 +183,18 @@ class RegionCaptioner:
         for part in chunks(images, self.options.batch_images):
             slots = slots or self.generator.mesh.slots(len(part))
             inputs, _, nodes = self._batch([found for _, found in part], slots)
-            choices, unfamiliar = self._chooser(inputs, count), self.model.bank.unfamiliar(nodes)
+            choices, unfamiliar = self._reranker(inputs, count), self.model.bank.unfamiliar(nodes)
             for (key, _), ranked, is_far in zip(part, choices, unfamiliar, strict=True):
                 yield key, self._description(ranked, count, is_far)
 
     def _description(self, ranked: list[Choice], count: int, is_far: bool | None) -> Description:
         tokenizer, known = self.model.vocabulary, self.model.record
-        copied = known.has_caption(tokenizer.official_ids(ranked[0].tokens)) if known else None
+        copied = known.has_caption(tokenizer.ptb_ids(ranked[0].tokens)) if known else None
         captions = (
-            Caption(tokenizer.text(tokens), confidence, self._chooser.is_finished(tokens))
+            Caption(tokenizer.text(tokens), confidence, self._reranker.is_finished(tokens))
             for tokens, confidence in ranked
         )
         return Description.of(captions, count, is_far, copied)
-
-    def n_best(self, image: Regions, count: int) -> list[tuple[str, float, bool]]:
-        """By beam search: each with its score, and whether it ended within the limit."""
-        check_count(count)
-        (found,) = self._chooser.beams(self.batch([image], self.generator.mesh.slots(1))[0], count)
-        text, penalty = self.model.vocabulary.text, self.options.length_penalty
-        return [
-            (text(tokens), total / len(tokens) ** penalty, self._chooser.is_finished(tokens))
-            for tokens, total in found
-        ]
 
     def batch(self, images: Sequence[Regions], slots: int) -> tuple[Inputs, np.ndarray]:
         """Also gives each image's neighbours in the first model's graph, as rows of its bank."""

@@ -13,11 +13,17 @@ from dgcn_jax.storage.cloud import local_copy, peek
 AnyCaptioner = RegionCaptioner | BankCaptioner
 
 
-def load(*locations: str | Path, allow_import: bool = False, **search: Any) -> AnyCaptioner:
+def load(
+    *locations: str | Path,
+    base: str | Path | None = None,
+    allow_import: bool = False,
+    **search: Any,
+) -> AnyCaptioner:
+    """With no location, the untrained `base`."""
     folders = [model_location(str(one)) for one in locations]
     if len(folders) == 1 and SENTENCE_BANK.encode() in (peek(folders[0], HEADER) or b""):
         return BankCaptioner(local_copy(folders[0])).using(**search)
-    return RegionCaptioner.load(*folders, allow_import=allow_import, **search)
+    return RegionCaptioner.load(*folders, base=base, allow_import=allow_import, **search)
 
 
 def with_attention(captioner: AnyCaptioner) -> RegionCaptioner:

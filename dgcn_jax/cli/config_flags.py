@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from dgcn_jax.config.settings import Settings
 
 
-def add_config_flag(parser: argparse.ArgumentParser) -> None:
+def add_config_flag(parser: argparse.ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "--config",
-        required=True,
+        required=required,
         metavar="FILE[:PRESET]",
-        help="a config file or a shipped name, as in dual_gcn:small; presets are small and paper",
+        help="a config file or a shipped name, as in dual_gcn:small; presets are pretrained, small "
+        "and paper" + " (default: the best for the data and the machine)" * (not required),
     )
     parser.add_argument("--data", help="a folder from `dgcn prepare`; sets config.data.dir")
     parser.epilog = (

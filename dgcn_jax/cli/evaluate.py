@@ -49,12 +49,11 @@ def run(args: argparse.Namespace) -> None:
     from dgcn_jax.evaluation.assessment import assess
 
     files = args.save_captions, args.per_image
-    done = assess(load_captioner(args), args.data, args.split, args.meteor, *files)
+    found = assess(load_captioner(args), args.data, args.split, args.meteor, *files)
     if args.json:
-        found = done.found
         scores = flat_scores(found.scores.corpus, found.scores.intervals(), {})
         print(json.dumps(scores | {"images": len(found.examples)} | found.checks))
     else:
-        print(describe(done.split, done.found))
-    for warning in done.found.warnings:
+        print(describe(found.examples[0].split, found))
+    for warning in found.warnings:
         log.warning(warning)

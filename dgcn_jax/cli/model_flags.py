@@ -22,10 +22,12 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--model",
-        required=True,
         action="append",
-        help="a run, a model's folder, or OWNER/NAME on the model hub; repeat for an ensemble",
+        default=[],
+        help="a run, a model's folder, or OWNER/NAME on the model hub; repeat for an ensemble "
+        "(default: the pretrained SmolVLM-256M)",
     )
+    add("--base", metavar="NAME_OR_DIR", help="another SmolVLM, or where the model's own now lies")
     add("--json", action="store_true", help="print JSON")
     add_import_flag(parser)
     add = parser.add_argument_group("search (default: the model's own)").add_argument
@@ -38,6 +40,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="for sampling and consensus")
     add("--min-words", type=int, metavar="N")
     add("--max-words", type=int, metavar="N")
+    add("--prompt", metavar="TEXT", help="ask a pretrained decoder for something else")
     add("--prefix", metavar="TEXT", help="begin every caption so")
     add(
         "--ban",
@@ -55,4 +58,4 @@ def load_captioner(args: argparse.Namespace) -> AnyCaptioner:
     from dgcn_jax.decoding.options import SearchOptions
 
     search = {field.name: vars(args).get(field.name) for field in dataclasses.fields(SearchOptions)}
-    return load(*args.model, allow_import=args.allow_import, **search)
+    return load(*args.model, base=args.base, allow_import=args.allow_import, **search)

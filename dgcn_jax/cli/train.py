@@ -15,8 +15,11 @@ CAPTIONS_SHOWN = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_flag(parser)
-    parser.add_argument("--workdir", help="a folder or a gs:// path (default: runs/CONFIG-PRESET)")
+    add_config_flag(parser, required=False)
+    parser.add_argument(
+        "--workdir",
+        help="a folder or a gs:// path (default: runs/CONFIG-PRESET, or with no config runs/DATA)",
+    )
     parser.add_argument("--variant", help="a row of the paper's tables, such as GCN_obj or A_R")
     group = parser.add_argument_group("several hosts, each running this command")
     group.add_argument(
@@ -43,11 +46,17 @@ def _join_other_hosts(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    is_free, args.config = not args.config, args.config or "dual_gcn"
     settings = read_config(args)
+    _join_other_hosts(args)
+    if is_free and settings.values.data.dir:
+        from dgcn_jax.experiment.choosing import choose
+
+        args.config, args.workdir = choose(settings, args.workdir)
+        settings = read_config(args)
     workdir = (args.workdir or settings.default_workdir(args.variant)).rstrip("/") or "/"
     if not settings.values.data.dir and settings.values.data.scenes:
         log.info("Training on the built-in scenes. For your own data, see `dgcn prepare --help`.")
-    _join_other_hosts(args)
 
     from dgcn_jax.experiment.pipeline import train
     from dgcn_jax.runtime import hosts

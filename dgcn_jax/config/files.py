@@ -61,7 +61,8 @@ def check_fields(names: Iterable[str]) -> None:
 def parse_field(name: str, text: str) -> Any:
     """A field's value from the text that was typed for it."""
     check_fields([name])
-    kind, text = type(flat(Config()).get(name)), text.strip()
+    kind: Any = type(flat(Config()).get(name))
+    text = text.strip()
     if kind is type(None):
         try:
             return ast.literal_eval(text)

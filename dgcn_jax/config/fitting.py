@@ -5,6 +5,8 @@ from typing import Any
 
 FEW, VERY_FEW, ENOUGH_FOR_FULL_RATE = 1000, 200, 2000
 """Training photos."""
+RECURRING = 250
+"""CIDEr. A hundred aerial photos of 21 kinds have 300, and as many everyday ones 21."""
 GROUPS = (
     ("train.epochs", "train.decay_epochs"),
     ("self_critical.epochs", "self_critical.decay_epochs", "self_critical.learning_rate"),
@@ -12,7 +14,22 @@ GROUPS = (
 """Whoever sets one of these fields keeps the preset's values for its group."""
 
 
-def fitted(preset: Mapping[str, Any], photos: int, knows_sentences: bool) -> dict[str, Any]:
+def for_adapters(photos: int, likeness: float) -> dict[str, Any]:
+    """`likeness` is the CIDEr that training photos get from their nearest one's caption.
+
+    Where it is high, subjects and wording recur, and are worth learning by heart. Where it is low,
+    more epochs and faster graphs only tell one training photo from another.
+    """
+    recurring = min(likeness / RECURRING, 1.0)
+    return {
+        "train.epochs": (2 if photos < FEW else 1) + round(3 * recurring),
+        "train.projection_rate": max(round(recurring**2, 2), 0.02),
+    }
+
+
+def fitted(
+    preset: Mapping[str, Any], photos: int, knows_sentences: bool, likeness: float
+) -> dict[str, Any]:
     """`knows_sentences` says that the model can write before it sees the first photo."""
     if not photos:
         return {}
@@ -22,7 +39,9 @@ def fitted(preset: Mapping[str, Any], photos: int, knows_sentences: bool) -> dic
     }
     if photos < FEW:  # Compiling would take longer than the steps, which would only overfit.
         most |= {"train.shapes": 1, "self_critical.epochs": 0}
-    if photos < VERY_FEW:
+    if preset["model.decoder"] == "smolvlm":  # Its steps take far longer than its compiling.
+        most |= for_adapters(photos, likeness) | {"train.shapes": 2}
+    elif photos < VERY_FEW:
         most |= {"train.epochs": 6}
     if knows_sentences:  # A few photos are to correct the language, and not to replace it.
         share = max(photos / ENOUGH_FOR_FULL_RATE, 0.02)

@@ -44,5 +44,5 @@ def import_class(name: str, *methods: str) -> Any:
     if not (isinstance(found, type) and issubclass(found, nnx.Module)):
         raise DgcnError(f"{module} has no flax.nnx.Module named {attribute}.")
     if missing := [method for method in methods if method not in dir(found)]:
-        raise DgcnError(f"{name} lacks the method {missing[0]}. See docs/own-models.md.")
+        raise DgcnError(f"{name} lacks the method {missing[0]}. See docs/how-to/own-models.md.")
     return found

@@ -49,7 +49,7 @@ class DataConfig:
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
     encoder: str = _network("dual_gcn", "gated_graph")
-    decoder: str = _network("transformer", "lstm", "gated_lstm")
+    decoder: str = _network("transformer", "lstm", "gated_lstm", "smolvlm")
     object_input: str = _choice("graph", "features", "none")
     image_input: str = _choice("graph", "features", "none")
     neighbours: int = _number(6, 1, STORED_NEIGHBOURS + 1)
@@ -73,6 +73,11 @@ class ModelConfig:
     image_embedding: bool = False
     word_neighbours: int = _number(0, 0, STORED_NEIGHBOURS + 1)
     tied_embeddings: bool = False
+    adapter_rank: int = _number(8, 0, 257)
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.decoder == "smolvlm"
 
     @property
     def neighbours_used(self) -> int:
@@ -111,6 +116,7 @@ class TrainConfig:
     clip_norm: float = _number(1.0, 1e-9)
     label_smoothing: float = _number(0.1, 0, 1)
     validation_beam: int = _number(1, 1)
+    validation_images: int = _number(0, 0)
     shapes: int = _number(3, 1, 9)
     region_dropout: float = _number(0.0, 0, 1)
     feature_dropout: float = _number(0.0, 0, 1)
@@ -174,6 +180,7 @@ class DecodeConfig:
     samples: int = _number(48, 1, 1025)
     seed: int = _number(0, 0, 2**31)
     no_repeat: int = _number(0, -1, 1024)
+    plain_sentence: bool = False
 
     def __str__(self) -> str:
         return f"beam {self.beam}" if self.search == "beam" else f"consensus of {self.samples}"
@@ -207,6 +214,8 @@ class LogConfig:
 class Config:
     seed: int = _number(0, 0, 2**31)
     init_from: str = ""
+    base: str = ""
+    rivals: bool = False
     fit_to_data: bool = False
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
@@ -355,6 +364,14 @@ def freeze(values: ml_collections.ConfigDict) -> Config:
             "config.model.object_input and config.model.image_input are both 'none', "
             "so the model would see nothing."
         )
+    if model.is_pretrained:
+        if model.encoder != "dual_gcn" or model.object_input == "none" or config.fine_tune.epochs:
+            raise DgcnError(
+                "A pretrained decoder reads its own visual tokens, so it takes no other "
+                "`config.model.encoder`, no `config.model.object_input=none` and no fine-tuning."
+            )
+        model = dataclasses.replace(model, image_embedding=model.image_input != "none")
+        config = dataclasses.replace(config, model=model)
     if config.fine_tune.epochs and model.neighbours_used:
         raise DgcnError(
             "Fine-tuning would leave the image graph's neighbours stale. "

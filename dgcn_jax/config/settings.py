@@ -61,7 +61,8 @@ class Settings:
         values = self.file.values({})
         own = flat(values).items()
         names = itertools.product(sorted(SHIPPED.glob("[!_]*.py")), ("", "small", "paper"))
-        today = {f"{f.stem}:{p}": flat(ConfigFile(f, p).values({})).items() for f, p in names}
+        shipped = [*names, (SHIPPED / "dual_gcn.py", "pretrained")]
+        today = {f"{f.stem}:{p}": flat(ConfigFile(f, p).values({})).items() for f, p in shipped}
         name = min(today, key=lambda name: len(today[name] - own))
         preset = {"name": name, "values": dict(today[name])}
         return preset, {*dict(today[name] ^ own), *assigned(values)}
@@ -109,7 +110,13 @@ class Settings:
         log.info(f"Taking from {self.values.init_from}: {_listed(taken)}.")
         return dataclasses.replace(self, values=self._with(taken))
 
-    def fitting(self, photos: int, knows_sentences: bool, header: Mapping[str, Any] | None) -> Self:
+    def fitting(
+        self,
+        photos: int,
+        knows_sentences: bool,
+        header: Mapping[str, Any] | None,
+        likeness: float = 0.0,
+    ) -> Self:
         """With `config.fit_to_data`. A run that has begun keeps what it was fitted to."""
         if not self.values.fit_to_data:
             return self
@@ -118,7 +125,7 @@ class Settings:
             changes = {f: x for f, x in begun["fitted"].items() if not self._chosen(f)}
         else:
             kept = {field for group in GROUPS if any(map(self._chosen, group)) for field in group}
-            found = fitted(flat(self.values), photos, knows_sentences)
+            found = fitted(flat(self.values), photos, knows_sentences, likeness)
             changes = {f: x for f, x in found.items() if f not in kept and not self._chosen(f)}
         if changes:
             log.info(f"Fitted to {photos:,} training images: {_listed(changes)}.")
@@ -150,7 +157,7 @@ class Settings:
         # Where the preset's rate decays over its epochs, it does so over any number of them.
         for epochs, decay in ((f"{x}.epochs", f"{x}.decay_epochs") for x in DECAYING):
             preset, count = self.preset["values"], self.values[epochs]
-            if count and preset[epochs] == preset[decay] and not self._chosen(decay):
+            if count and 0 < preset[epochs] == preset[decay] and not self._chosen(decay):
                 changes[decay] = float(count)
         return freeze(self._with(changes))
 

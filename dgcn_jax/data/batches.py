@@ -27,8 +27,7 @@ class Lookup:
 
     config: ModelConfig
     bank: Bank
-    words: int
-    """In the vocabulary."""
+    vocab_size: int
 
     @property
     def neighbours(self) -> int:
@@ -43,8 +42,7 @@ class Lookup:
         self, images: Sequence[Regions], rows: Rows, slots: int, regions: int, search: bool
     ) -> Images:
         """`rows` are each image's nearest in the bank. Only a `search` needs their captions."""
-        width = self.bank.vectors.shape[1]
-        nodes = np.array(list(map(self.node, images)), np.float16).reshape(-1, width)
+        width, nodes = images[0].features.shape[1], np.stack(list(map(self.node, images)))
         embeddings = np.array([one.embedding for one in images]) if self.bank.sentences else nodes
         return self.completed(
             _stack(images, slots, regions, width), nodes, embeddings, rows, search
@@ -64,11 +62,13 @@ class Lookup:
         batch, near = batch._replace(neighbours=_padded(neighbours, slots)), None
         if sentences := self.bank.sentences:
             near = sentences.nearest(embeddings)
-            batch = batch._replace(gist=_padded(sentences.gist(*near), slots))
+            batch = batch._replace(retrieved_mean=_padded(sentences.retrieved_mean(*near), slots))
         if config.image_embedding:
             batch = batch._replace(embedding=_padded(nodes, slots))
         if search and config.word_neighbours_used:
-            found = self.bank.retrieve(nodes, rows[:, : config.word_neighbours], self.words, near)
+            found = self.bank.retrieve(
+                nodes, rows[:, : config.word_neighbours], self.vocab_size, near
+            )
             padded = (_padded(np.asarray(part), slots) for part in found)
             batch = batch._replace(retrieved=Retrieved(*padded))
         return batch

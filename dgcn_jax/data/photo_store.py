@@ -1,4 +1,4 @@
-"""Small upright copies of a data set's photos, for fine-tuning and the report."""
+"""Small upright copies of a data set's photos, for networks that read pixels, and the report."""
 
 import io
 import zlib
@@ -10,6 +10,8 @@ from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import replacing
 
 SHORTER_SIDE = 256
+TILE_SIDE, MOST_TILES = 512, 20_000
+"""The pretrained decoder learns from the copies, so up to this many have all that it sees."""
 MOST_STRETCH = 4
 """A longer photo is made smaller still, so that no copy is huge."""
 QUALITY = 92

@@ -6,15 +6,8 @@ from pathlib import Path, PurePath
 from typing import Any, Literal
 
 from dgcn_jax.records import CHECKPOINT_FILES, ExtractorSpec
+from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.digests import digest
-
-_FORMS_BY_NAME = {
-    "siglip": "float32",
-    "siglip-global": "global",
-    "siglip-pooled": "bfloat16",
-    "siglip-8bit": "8bit",
-}
-"""Formats 1 and 2 gave each form a name of its own."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +19,10 @@ class Source:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Source":
-        fields = stored["extractor"]
-        if fields and "form" not in fields:  # Formats 1 and 2.
-            fields = {"revision": stored.get("revision"), **fields}
-            if fields["name"] in _FORMS_BY_NAME:
-                fields |= {"name": "siglip", "form": _FORMS_BY_NAME[fields["name"]]}
-        return cls(stored["kind"], fields and ExtractorSpec(**fields), tuple(stored["files"]))
+        fields = upgrade.extractor(stored)
+        return cls(
+            stored["kind"], ExtractorSpec(**fields) if fields else None, tuple(stored["files"])
+        )
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -50,13 +41,6 @@ class Source:
             return self.kind == other.kind
         layouts = {(x.input_size, x.grid, x.regions, x.form == "global") for x in (a, b)}
         return len(layouts) == 1 and _same_weights(a, b)
-
-    @property
-    def identity(self) -> list[object]:
-        """What the fingerprints of formats 1 and 2 hold of it. It is too little for `matches`."""
-        if spec := self.extractor:
-            return [PurePath(spec.weights).name, spec.input_size, spec.grid, spec.regions]
-        return [self.kind]
 
     @property
     def embeds(self) -> bool:
@@ -93,7 +77,7 @@ def _digest_of(spec: ExtractorSpec) -> str | None:
 
 
 def _same_weights(a: ExtractorSpec, b: ExtractorSpec) -> bool:
-    """By content. Formats 1 and 2 recorded none, so they are held to what they do record."""
+    """By content or, where no digest was recorded, by what was."""
     if all(digests := [_digest_of(a), _digest_of(b)]):
         return digests[0] == digests[1]
     if not (a.weights and b.weights):

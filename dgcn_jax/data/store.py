@@ -4,12 +4,13 @@
 """
 
 import contextlib
+import copy
 import dataclasses
 import errno
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -25,6 +26,7 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.records import CaptionedImage, ImageId, Regions
 from dgcn_jax.retrieval.neighbours import Index
 from dgcn_jax.retrieval.sentences import Sentences
+from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import CHECKSUM, checksum_holds, json_digest, with_checksum
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
 from dgcn_jax.types import Images, empty_images
@@ -52,9 +54,7 @@ class Example:
 def _read_header(folder: Path) -> dict[str, Any]:
     path = folder / "dataset.json"
     header = read_versioned(path, FORMAT_VERSION)
-    # Only a header from before there were checksums may lack its own.
-    needs_checksum = CHECKSUM in header or "checksums" in str(header.get("tables"))
-    if "source" not in header or (needs_checksum and not checksum_holds(header)):
+    if "source" not in header or not (upgrade.predates_checksums(header) or checksum_holds(header)):
         raise DgcnError(
             f"{path} is damaged or was edited. Copy it again, or prepare into another folder."
         )
@@ -88,7 +88,7 @@ class DatasetWriter:
             )
         # Runs know their data by its fingerprint, so this part of it never changes.
         if before and is_same:
-            self._origin = _read_header(folder).get("origin", before.identity)
+            self._origin = upgrade.data_origin(_read_header(folder))
         elif spec := source.extractor:
             self._origin = [spec.digest, spec.input_size, spec.grid, spec.regions]
         else:
@@ -286,7 +286,7 @@ class Dataset:
     def _thumbnails(self) -> list[copies.Pixels]:
         stored = copies.read_thumbnails(self.folder)
 
-        def from_copy(name: str) -> copies.Pixels:  # Formats 1 and 2 store no thumbnails.
+        def from_copy(name: str) -> copies.Pixels:  # Where no thumbnail was stored.
             with contextlib.suppress(OSError), Image.open(self.folder / name) as photo:
                 return copies.thumbnail_pixels(photo)
             return copies.BLANK
@@ -294,6 +294,13 @@ class Dataset:
         return [
             stored[e.key].pixels if e.key in stored else from_copy(e.photo) for e in self.examples
         ]
+
+    def with_regions(self, reader: Any, count: int, width: int) -> Self:
+        """The same images, captions and embeddings. `reader` is as a `ShardReader`."""
+        other = copy.copy(self)
+        other._shards, other.max_regions, other.feature_width = reader, count, width
+        other.has_boxes = True
+        return other
 
     def regions(self, index: int) -> Regions:
         example = self.examples[index]

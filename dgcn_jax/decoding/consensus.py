@@ -32,7 +32,7 @@ class Frequencies:
     arrays: dict[str, np.ndarray]
     """For each order, sorted `keys` as in `ngrams.Counts`, and `idf` with a last entry for all
     others. An n-gram of a single image weighs as an unseen one does, and so is left out.
-    Tokens are `Tokenizer.official_ids`."""
+    Tokens are `Tokenizer.ptb_ids`."""
 
     @classmethod
     def count(cls, images: Sequence[Sequence[Tokens]]) -> Self:
@@ -46,6 +46,11 @@ class Frequencies:
             arrays[f"idf-{order}"] = np.append(idf[kept], unseen).astype(np.float32)
             prefixes = kept.cumsum() - 1
         return cls(arrays)
+
+    @classmethod
+    def none(cls) -> Self:
+        """All words weigh alike."""
+        return cls({"keys-1": np.zeros(0, np.int64), "idf-1": np.ones(1, np.float32)})
 
     def of_words(self) -> Self:
         """Without the phrases, from which captions could be pieced together."""

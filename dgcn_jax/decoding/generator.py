@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from dgcn_jax.config.schema import DevicesConfig
 from dgcn_jax.decoding.ensemble import ensemble
 from dgcn_jax.decoding.neighbour_words import with_neighbour_words
 from dgcn_jax.decoding.rules import Rules, with_rules
-from dgcn_jax.decoding.search import beam_search, roll_out
+from dgcn_jax.decoding.search import beam_search, sample
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.model import Architecture
 from dgcn_jax.runtime.mesh import Mesh, compiler_options, computing_in
@@ -34,9 +35,10 @@ class Candidate(NamedTuple):
 
 
 class Generator:
-    def __init__(self, architectures: Sequence[Architecture]) -> None:
+    def __init__(self, architectures: Sequence[Architecture], shards_base: bool = False) -> None:
         """Several `architectures` make an ensemble."""
-        self.architectures, self.mesh = architectures, Mesh(local=True)
+        self.architectures = architectures
+        self.mesh = Mesh(DevicesConfig(shard_weights=shards_base), local=True)
         jit = functools.partial(
             jax.jit, out_shardings=self.mesh.replicated, compiler_options=compiler_options()
         )
@@ -48,10 +50,11 @@ class Generator:
         self.inspect = jit(computing_in(widest, self._inspect))
         """For given captions: the first model's attention, the regions attended, and the edges."""
 
-    def place(self, params: Params, member: int = 0) -> Params:
-        """A model's weights on this host's devices."""
-        names = self.architectures[member].shapes
-        return self.mesh.replicate({name: params[name] for name in names})
+    def place(self, params: Params, member: int = 0, prompt: str = "") -> Params:
+        """A model's weights on this host's devices, with those of any base."""
+        architecture = self.architectures[member]
+        own = self.mesh.replicate({name: params[name] for name in architecture.shapes})
+        return own | architecture.frozen(self.mesh, prompt)
 
     def _placed(self, inputs: Inputs) -> Inputs:
         return [(params, self.mesh.split(images)) for params, images in inputs]
@@ -77,7 +80,7 @@ class Generator:
     ) -> Found:
         step, state = self._starter(inputs, rules, length)(beam)
         if beam == 1:
-            return roll_out(step, state, length)
+            return sample(step, state, length)
         return beam_search(step, state, length, penalty, kept)
 
     def _run_pool(
@@ -95,7 +98,7 @@ class Generator:
 
         def draw(how: tuple[Array, Array]) -> Found:
             key = jax.random.fold_in(jax.random.key(seed), how[0])
-            return roll_out(step, state, length, jnp.tile(key, slots), how[1])
+            return sample(step, state, length, jnp.tile(key, slots), how[1])
 
         drawn = jax.lax.map(draw, (jnp.arange(len(temperatures)), temperatures))
         return beam_search(*start(beam), length, 1.0, beam), drawn
@@ -118,14 +121,13 @@ class Generator:
     ) -> Found:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), streams)
         step, state = self._starter(inputs, rules, length)(count)
-        return roll_out(step, state, length, keys, temperature, top_p)
+        return sample(step, state, length, keys, temperature, top_p)
 
     def _inspect(self, params: Params, batch: Batch) -> tuple[Array, Array, Array | None]:
         model = self.architectures[0].bind(params)
         memory = model.encode(batch.images)
         attention = model.decoder(memory, batch.text, no_dropout).attention
-        edges = getattr(model.encoder, "edges", lambda _: None)
-        return attention, memory.mask, edges(model.standardised(batch.images))
+        return attention, memory.mask, model.edges(batch.images)
 
     def best(self, inputs: Inputs, length: int, beam: int = 1) -> Int[Array, "slots length"]:
         """A caption for each slot, without waiting for it. `length` counts END."""

@@ -25,6 +25,8 @@ class SearchOptions(DecodeConfig):
     """0 leaves the model's own limit."""
     prefix: str = ""
     banned: Sequence[str] = ()
+    prompt: str = ""
+    """What a pretrained decoder is asked, in place of one plain sentence."""
 
     @classmethod
     def of(cls, decode: DecodeConfig, **changes: Any) -> Self:
@@ -37,6 +39,8 @@ class SearchOptions(DecodeConfig):
         if "banned" in given:
             banned = given["banned"]
             given["banned"] = (banned,) if isinstance(banned, str) else tuple(banned)
+        if "prompt" in given and given["prompt"].strip():
+            given = {"plain_sentence": False} | given
         options: Self = build(cls, dataclasses.asdict(decode) | given, "")
         for field, fits, wanted in (
             ("temperature", 0.01 <= options.temperature < math.inf, "at least 0.01"),
@@ -54,5 +58,5 @@ class SearchOptions(DecodeConfig):
         search = super().__str__()
         if self.search == "sample":
             search = f"sampling at temperature {self.temperature:g}, top-p {self.top_p:g}"
-        rules = "min_words", "max_words", "prefix", "banned"
+        rules = "min_words", "max_words", "prefix", "banned", "prompt"
         return ", ".join([search, *(name for name in rules if getattr(self, name))])

@@ -27,7 +27,7 @@ class Choice(NamedTuple):
     confidence: float
 
 
-class Chooser:
+class Reranker:
     def __init__(
         self,
         generator: Generator,
@@ -44,7 +44,7 @@ class Chooser:
         """For each image, its caption and then other candidates, of which `count` are wanted."""
         if self._options.search == "consensus":
             return self._consensus(inputs, count)
-        search = self._samples if self._options.search == "sample" else self.beams
+        search = self._samples if self._options.search == "sample" else self._beams
         return (
             [Choice(tokens, math.exp(total / len(tokens))) for tokens, total in found]
             for found in search(inputs, count)
@@ -55,7 +55,7 @@ class Chooser:
         most = self._options.max_words or math.inf
         return bool(END in tokens and self._tokenizer.starts_word[tokens].sum() < most)
 
-    def beams(self, inputs: Inputs, count: int) -> list[list[Candidate]]:
+    def _beams(self, inputs: Inputs, count: int) -> list[list[Candidate]]:
         search = self._options.beam, self._options.length_penalty, count
         return self._generator.beams(inputs, self._rules, self._length, *search)
 
@@ -67,7 +67,7 @@ class Chooser:
 
     def _consensus(self, inputs: Inputs, count: int) -> Iterator[list[Choice]]:
         """Ranks by agreement with the model's samples and the neighbours' captions."""
-        options, as_words = self._options, self._tokenizer.official_ids
+        options, as_words = self._options, self._tokenizer.ptb_ids
         # Few samples at a time, since a transformer's beams attend over each other's places.
         temperatures = [CANDIDATE_TEMPERATURE] + [1.0] * -(-options.samples // CANDIDATES)
         how = max(count, CANDIDATES), CANDIDATES, options.seed, temperatures

@@ -1,4 +1,4 @@
-"""Least and most words, a prefix, banned words and repeats, around any step function."""
+"""Rules on length, a prefix, bans, repeats and plain sentences, around any step function."""
 
 from typing import NamedTuple, Self
 
@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Int
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.search import IMPOSSIBLE
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained.smolvlm.plain_caption import ANSWER_LIMIT, full_stops, openings
 from dgcn_jax.text.banned import DEAD, Automaton, automaton, matcher
 from dgcn_jax.text.lengths import MOST_TOKENS, Limit
 from dgcn_jax.text.protocol import Tokenizer
@@ -30,12 +31,15 @@ class Rules(NamedTuple):
     max_words: int | None
     no_repeat: int | None
     banned: Automaton | None
+    sentence: tuple[Bool[Tensor, " ids"], Bool[Tensor, " ids"]] | None
+    """For one plain sentence: the tokens that may begin it, and those that end it."""
 
     @classmethod
     def of(
         cls, options: SearchOptions, tokenizer: Tokenizer, limit: Limit
     ) -> tuple[Self | None, int]:
         """Also gives the most tokens of a caption, with END."""
+        limit = max(limit, ANSWER_LIMIT) if options.prompt else limit
         most, prefix = options.max_words or limit.words, tokenizer.encode(options.prefix)[:-1]
         tokens = min(max(-(-most * limit.tokens // limit.words), limit.tokens), MOST_TOKENS)
         if UNKNOWN in prefix:
@@ -68,6 +72,7 @@ class Rules(NamedTuple):
             options.max_words or None,
             options.no_repeat or None,
             banned,
+            (openings(tokenizer), full_stops(tokenizer)) if options.plain_sentence else None,
         )
         # A rare word of the prefix may take many subwords, which are not the caption's to pay for.
         extra = len(prefix) - int(tokenizer.starts_word[prefix].sum())
@@ -131,6 +136,11 @@ def with_rules(
             lacking = rules.min_words - words
             no_time_to_lose = lacking >= length - 1 - position
             found |= (lacking > 0) & ((ids == END) | (no_time_to_lose & ~starts_word))
+        if rules.sentence is not None:
+            opens, stops = map(jnp.asarray, rules.sentence)
+            has_stopped = stops[now.tokens[..., position], None]
+            found |= ((position == 0) & ~opens) | (has_stopped & (ids != END))
+            found |= stops & (words < (rules.min_words or 0))
         if rules.prefix is not None:
             prefix = jnp.asarray(rules.prefix)
             found |= (position == len(prefix)) & rules.joins_word

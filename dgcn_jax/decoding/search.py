@@ -62,7 +62,7 @@ def _nucleus(logits: Float[Array, "... words"], top_p: float | Array) -> Float[A
     return jnp.where(logits >= least[..., None], logits, -jnp.inf)
 
 
-def roll_out(
+def sample(
     step: Step,
     state: SearchState,
     length: int,

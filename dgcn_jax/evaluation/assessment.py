@@ -1,7 +1,6 @@
 """`dgcn evaluate`, for the command and the Python API alike."""
 
 import contextlib
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +14,20 @@ from dgcn_jax.records import SPLITS
 from dgcn_jax.storage.cloud import local_copy
 
 
-@dataclasses.dataclass(frozen=True)
-class Assessment:
-    split: str
-    found: Evaluation
-
-    @property
-    def details(self) -> dict[str, Any]:
-        """All that the command's text holds, as plain data."""
-        scores = self.found.scores
-        return {
-            "split": self.split,
-            "images": len(self.found.examples),
-            "how": self.found.how,
-            "scores": scores.corpus,
-            "intervals": {name: list(ends) for name, ends in scores.intervals().items()},
-            "checks": self.found.checks,
-            "warnings": list(self.found.warnings),
-            "absent": scores.absent,
-        }
+def details(found: Evaluation) -> dict[str, Any]:
+    """All that the command prints and writes, as plain data."""
+    scores = found.scores
+    return {
+        "split": found.examples[0].split,
+        "images": len(found.examples),
+        "how": found.how,
+        "scores": scores.corpus,
+        "intervals": {name: list(ends) for name, ends in scores.intervals().items()},
+        "checks": found.checks,
+        "warnings": list(found.warnings),
+        "absent": scores.absent,
+        "per_image": worst_first(found),
+    }
 
 
 def assess(
@@ -43,7 +37,7 @@ def assess(
     meteor: str,
     save_captions: Path | None,
     per_image: Path | None,
-) -> Assessment:
+) -> Evaluation:
     if split not in (None, *SPLITS):
         raise DgcnError(f"The split is {split!r}, and must be one of {', '.join(SPLITS)}.")
     if per_image:
@@ -55,4 +49,4 @@ def assess(
     explain_absent_scores([found])
     if per_image:
         write_records(per_image, worst_first(found))
-    return Assessment(split, found)
+    return found

@@ -33,11 +33,19 @@ def _features(source: Source) -> str:
     return _literal(str(source.exported()))
 
 
-def _use(source: Source, holds_extractor: bool = False, imports: Sequence[str] = ()) -> list[str]:
+def _use(
+    source: Source,
+    holds_extractor: bool = False,
+    imports: Sequence[str] = (),
+    base: ExtractorSpec | None = None,
+) -> list[str]:
     spec, flags, arguments, notes = source.extractor, "", "", []
-    if spec and spec.is_local and not holds_extractor:
+    if spec and spec.is_local and not holds_extractor and spec != base:
         flags, arguments = " --weights DIR", ', weights="DIR"'
         notes += ["`DIR` holds the extractor's weights, which are not in this folder."]
+    if base and base.is_local:
+        flags, arguments = f"{flags} --base BASE", f'{arguments}, base="BASE"'
+        notes += ["`BASE` holds the pretrained decoder's checkpoint, which is not in this folder."]
     if imports:
         flags, arguments = f"{flags} --allow-import", f"{arguments}, allow_import=True"
         notes += [f"It imports {' and '.join(map(_literal, imports))}, which runs that code."]
@@ -112,15 +120,26 @@ def trained_card(model: TrainedModel, dataset: Dataset, scores: Mapping[str, Eva
         f"left them. It takes features from {_features(model.source)}"
         f"{', fine-tuned' if model.tuned else ''}."
     )
+    if model.base:
+        adapted = "It adapts" if model.params else "Unchanged, it is"
+        summary = (
+            f"{adapted} {_features(model.features_from)}, which it names and does not hold. "
+            f"It has {sum(x.size for x in model.params.values()):,} weights of its own."
+        )
+    knows = "It knows only images like those that it was trained on, and still captions others."
+    if model.base:
+        knows = "Its base knows only English, and has probably seen COCO's training photos."
     limits = {
-        "It knows only images like those that it was trained on, and still captions others.": True,
+        knows: True,
         "It was trained on drawn shapes, and is of no use for photos.": is_scenes,
         _GUESSES: True,
         f"Its captions end at {model.limit.words} words.": True,
     }
     limits |= {f"On {split}: {text}": True for split in scores for text in scores[split].warnings}
     sections = {
-        "Use": _use(model.source, bool(model.tuned), config.imports),
+        "Use": _use(
+            model.source, bool(model.tuned), config.imports, model.base.spec if model.base else None
+        ),
         "Data": _data(model, dataset),
         "Scores": _scores(model, scores),
         "Limits": [_bullets(limits)],
@@ -174,14 +193,14 @@ def _scores(model: TrainedModel, scores: Mapping[str, Evaluation]) -> list[str]:
 
 
 def _holds(model: TrainedModel) -> list[str]:
-    bank, quotes = model.bank, model.bank.captions is not None
+    bank, quotes, kind = model.bank, model.bank.captions is not None, model.vocabulary.kind
     items = {
         "`bank.safetensors`: a vector of each training image's features, which tells what it "
         "shows.": len(bank.vectors),
         "`bank.safetensors`: a vector of each sentence.": bank.sentences,
         f"`bank.safetensors`: **the training captions**, up to {MOST_CAPTIONS} of each image, and "
         "any sentences, as tokens that anyone can read back.": quotes,
-        f"`vocabulary.json`: {model.vocabulary.kind} of the training text, names included.": True,
+        f"`vocabulary.json`: {kind} of the training text, names included.": not model.base,
         f"`frequencies.safetensors`: how rare each word {'and phrase ' * quotes}is.": True,
         "The weights, from which the model may repeat a training caption word for word.": True,
     }

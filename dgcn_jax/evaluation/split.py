@@ -45,7 +45,7 @@ def evaluate(
     results: Path | None = None,
 ) -> Evaluation:
     """Writes the captions to the COCO results file `results`, if given, before it scores them."""
-    if not any(map(dataset.source.matches, captioner.sources)):
+    if captioner.needs_features and not any(map(dataset.source.matches, captioner.sources)):
         raise DgcnError(
             f"The model takes features from {captioner.sources[0]}, "
             f"and {dataset.folder} holds features from {dataset.source}."

@@ -1,4 +1,4 @@
-"""A data set's regions as a model takes them: as stored, or from its fine-tuned extractor."""
+"""A data set's regions as a model takes them: as stored, or from its own network."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -9,15 +9,22 @@ from tqdm import tqdm
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained.smolvlm.kept_tokens import KeptTokens
+from dgcn_jax.pretrained.weights import SMOLVLM
 from dgcn_jax.records import CaptionedImage, Regions
 
 
 def regions_for(
     source: Source, dataset: Dataset, indices: Iterable[int]
 ) -> Iterator[tuple[int, Regions]]:
-    """The stored regions or, for a fine-tuned extractor, what it finds in the kept photos."""
+    """The stored regions, or what a base or a fine-tuned extractor finds in the kept photos."""
     if source.extractor is None or source.matches(dataset.source):
         yield from ((index, dataset.regions(index)) for index in indices)
+        return
+    if source.extractor.name == SMOLVLM:
+        wanted = list(indices)
+        tokens = KeptTokens(dataset, source.extractor, wanted).complete()
+        yield from ((index, tokens.regions(index)) for index in wanted)
         return
     from dgcn_jax.pretrained.extractor import Extractor
 

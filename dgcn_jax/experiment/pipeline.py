@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,21 +15,25 @@ from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.config.schema import Config
 from dgcn_jax.config.settings import Preset, Settings
 from dgcn_jax.data.scenes import write_scenes
+from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import trained_card
 from dgcn_jax.evaluation.stored_regions import extract_again
-from dgcn_jax.experiment.results import Result, Run, score_phases
+from dgcn_jax.experiment.choosing import neighbour_likeness
+from dgcn_jax.experiment.results import Result, Run, score, write_results
+from dgcn_jax.experiment.rivals import rivals, winner
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of, holding, kept_subwords, record, refuse_other_run
 from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.locations import model_location
 from dgcn_jax.saved.model_folder import write_card
+from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.checks import check_against_data
-from dgcn_jax.training.data import TrainingData
+from dgcn_jax.training.data import TrainingData, base_of
 from dgcn_jax.training.loop import Outcome, run_phase
 from dgcn_jax.training.metric_writer import Callback
 from dgcn_jax.training.phase import Phase
@@ -69,7 +73,8 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
     knows_sentences = bool(learns or (model or {}).get("sentences"))
     # A start that failed on other data leaves a header that binds nobody.
     own = header if header and header.get("data_fingerprint") == dataset.fingerprint else None
-    return settings.fitting(len(dataset.split("train")), knows_sentences, own)
+    likeness = neighbour_likeness(dataset) if settings.values.model.decoder == "smolvlm" else 0.0
+    return settings.fitting(len(dataset.split("train")), knows_sentences, own, likeness)
 
 
 def load_start(config: Config) -> TrainedModel | None:
@@ -86,9 +91,10 @@ def prepared(
     It is `given` the user's data set, None for the built-in scenes, or what several runs share.
     """
     data = given if isinstance(given, TrainingData) else None
-    dataset = given.dataset if isinstance(given, TrainingData) else given
+    dataset = given.stored if isinstance(given, TrainingData) else given
     start = data.start if data else load_start(config)
-    digest = weights_digest(start.params) if start else None
+    base = data.base if data else base_of(config, start)
+    digest = weights_digest(start.params) if start else base.version if base else None
     with holding(str(location)) as workdir:
         refuse = functools.partial(refuse_other_run, workdir.path, str(location), config)
         if dataset is None:
@@ -104,10 +110,10 @@ def prepared(
         # A copy, since a run may turn to the features of its tuned ResNet.
         own, kept = copy.copy(data), hosts.on_leader(lambda: kept_subwords(workdir.path))
         if own is None or kept not in (None, own.vocabulary.entries):
-            own = TrainingData(dataset, config, start, kept)
+            own = TrainingData(dataset, config, start, kept, base)
         if not len(own.images) and not own.new_sentences:
             raise DgcnError(f"{config.init_from} has learned all that {dataset.folder} holds.")
-        if dataset.sentences and not config.sentences.epochs:
+        if dataset.sentences and not config.sentences.epochs and not base:
             log.info("The data's sentences go unused, since config.sentences.epochs is 0.")
         setup = Setup(config, own)
         subwords = own.vocabulary.entries if own.vocabulary.kind == "subwords" else None
@@ -127,18 +133,33 @@ def train(
     settings: Settings, location: str, variant: str | None = None, callback: Callback | None = None
 ) -> Run:
     dataset = users_data(settings)
-    settings = settled(settings, location, dataset)
-    with prepared(settings.config(variant), settings.preset, location, dataset) as (setup, workdir):
-        return finish(setup, workdir, callback)
+    own = settled(settings, location, dataset)
+    with prepared(own.config(variant), own.preset, location, dataset) as (setup, workdir):
+
+        def within(other: Settings, name: str) -> Run:
+            row = variant if other.file == settings.file else None
+            return train(other, str(workdir.path / name), row)
+
+        return finish(setup, workdir, callback, rivals(settings, setup, within))
 
 
-def finish(setup: Setup, workdir: Workdir, callback: Callback | None = None) -> Run:
-    """Trains, exports and scores."""
-    config, dataset, phases = setup.config, setup.data.dataset, _Phases(setup, workdir, callback)
+def finish(
+    setup: Setup, workdir: Workdir, callback: Callback | None = None, others: Iterable[Result] = ()
+) -> Run:
+    """Trains, exports and scores. One of the `others` may take the place of its model."""
+    config, dataset, phases = setup.config, setup.data.stored, _Phases(setup, workdir, callback)
     phases.run()
     phases.chosen.model.save(workdir.path / "model")
-    run = score_phases(setup, dataset, phases.done, phases.chosen, workdir.path)
-    for folder, result in [(workdir.path / "model", phases.chosen), *phases.saved]:
+    others = list(others)
+    score(setup, [*phases.done, *others])
+    if (chosen := winner(phases.chosen, others)) is not phases.chosen:
+        folder = workdir.path / f"model-{phases.chosen.model.phase}"
+        phases.chosen.model.save(folder)
+        phases.saved.append((folder, phases.chosen))
+        chosen.model.save(workdir.path / "model")
+        (chosen.model.record or TrainingRecord()).save(workdir.path)
+    run = write_results(setup, [*phases.done, *others], chosen, workdir.path)
+    for folder, result in [(workdir.path / "model", chosen), *phases.saved]:
         write_card(folder, trained_card(result.model, dataset, result.splits))
     if config.log.report and hosts.is_leader():
         from dgcn_jax.report.page import write_report  # Matplotlib is slow to import.
@@ -156,7 +177,9 @@ class _Phases:
     def __init__(self, setup: Setup, workdir: Workdir, callback: Callback | None) -> None:
         self._setup, self._workdir, self._callback = setup, workdir, callback
         self._record = setup.data.record
-        self._source = setup.data.dataset.source
+        base, self._source = setup.data.base, setup.data.stored.source
+        if base and not setup.config.model.image_embedding:
+            self._source = Source("photos", base.spec)
         self.done: list[Result] = []
         self.saved: list[tuple[Path, Result]] = []
 
@@ -226,6 +249,7 @@ class _Phases:
             record=self._record,
             precision="float32" if config.devices.precision == "float32" else "auto",
             tuned=tuned,
+            base=setup.data.base,
             frequencies=counts if config.model.word_neighbours_used else counts.of_words(),
         )
         progress = outcome.progress

@@ -8,7 +8,6 @@ from typing import Any
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.config.schema import Config
-from dgcn_jax.data.store import Dataset
 from dgcn_jax.evaluation.split import Evaluation, evaluate, explain_absent_scores
 from dgcn_jax.experiment.baselines import Baselines
 from dgcn_jax.records import PHASES, SPLITS
@@ -41,41 +40,47 @@ class Run:
     """What `results.json` holds."""
 
 
-def score_phases(
-    setup: Setup, dataset: Dataset, results: Sequence[Result], chosen: Result, workdir: Path
-) -> Run:
-    """Every host captions its share."""
-    meteor = "both" if setup.config.log.meteor and hosts.is_leader() else "none"
+def score(setup: Setup, results: Sequence[Result]) -> None:
+    """Those that a run of their own has not scored. Every host captions its share."""
+    dataset, is_leader = setup.data.stored, hosts.is_leader()
+    meteor = "both" if setup.config.log.meteor and is_leader else "none"
     baselines = Baselines(dataset, setup.data.texts)
+    for result in (result for result in results if not result.splits):
+        captioner = RegionCaptioner([result.model], setup.generator)
+        for split in (split for split in ("val", "test") if len(dataset.split(split))):
+            found = evaluate(captioner, dataset, split, meteor)
+            result.splits[split] = baselines.compared(found, split)
+
+
+def write_results(setup: Setup, results: Sequence[Result], chosen: Result, workdir: Path) -> Run:
+    dataset = setup.data.stored
     for split, kind in itertools.product(SPLITS, PHASES):
         (workdir / f"captions-{split}-{kind}.json").unlink(missing_ok=True)
     for result in results:
-        captioner = RegionCaptioner([result.model], setup.generator)
         suffix = "" if result is chosen else f"-{result.model.phase}"
-        for split in (split for split in ("val", "test") if len(dataset.split(split))):
-            file = workdir / f"captions-{split}{suffix}.json"
-            result.splits[split] = baselines.compared(
-                evaluate(captioner, dataset, split, meteor, file), split
-            )
+        for split, found in result.splits.items():
+            pairs = zip(found.examples, found.captions, strict=True)
+            records = [{"image_id": example.id, "caption": text} for example, text in pairs]
+            write_json(workdir / f"captions-{split}{suffix}.json", records)
     explain_absent_scores(found for result in results for found in result.splits.values())
     for split, found in chosen.splits.items():
         write_references(workdir, split, found.examples)
 
-    config = setup.config
+    config, model = setup.config, chosen.model
     how = {
         "data": config.data.dir or "the built-in scenes",
         "data_fingerprint": dataset.fingerprint,
-        "features": str(dataset.source),
+        "features": str(model.features_from if model.base else dataset.source),
         "images": {split: len(found.examples) for split, found in chosen.splits.items()},
-        "stage": chosen.model.phase,
+        "stage": model.phase,
         "curriculum": config.curriculum.schedule,
         "init_from": config.init_from,
-        "search": str(config.decode),
-        "beam": config.decode.beam,
-        "length_penalty": config.decode.length_penalty,
-        "no_repeat": chosen.model.decode.no_repeat,
-        "tokenizer": setup.data.vocabulary.kind,
-        "max_words": setup.data.limit.words,
+        "search": str(model.decode),
+        "beam": model.decode.beam,
+        "length_penalty": model.decode.length_penalty,
+        "no_repeat": model.decode.no_repeat,
+        "tokenizer": model.vocabulary.kind,
+        "max_words": model.limit.words,
         "training_images": len(setup.data.images),
         "training_captions": len(setup.data.texts),
         "captions_cut": setup.data.texts_cut,

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -41,15 +41,6 @@ def count_ngrams(candidates: Sequence[Words], *others: ByImage) -> list[Counts]:
         Counts(image, lengths[start:end], [counts[start:end] for counts in orders])
         for image, (start, end) in zip(images, spans, strict=True)
     ]
-
-
-class Sentences:
-    @staticmethod
-    def count(sentences: Sequence[Any], word_ids: dict[str, int]) -> Sequence[Any]:
-        return sentences
-
-
-References = Sentences
 
 
 def number_ngrams(

@@ -110,9 +110,6 @@ class Scorer:
                 absent[name] = str(reason)
         return Scores(measures, absent)
 
-    def score_with_meteor(self, captions: Sequence[str]) -> Scores:
-        return self.score(captions, "both")
-
     def _count(self, candidates: Sequence[Words]) -> tuple[Counts, Counts, Counts]:
         ours, references, documents = count_ngrams(candidates, self._references, self._documents)
         return ours, references, documents if self._documents else references

@@ -1,9 +1,11 @@
 """The layers that several encoders and decoders share."""
 
 from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
@@ -16,6 +18,15 @@ MASKED = -1e9
 
 Heads = Float[Array, "images heads _ _"]
 """Tokens by depth or, for keys, depth by tokens."""
+
+
+class Frozen(nnx.Variable):
+    """An array that comes with a pretrained base, and is never trained or saved."""
+
+    @classmethod
+    def blank(cls, *shape: int, dtype: type = np.float32) -> Self:
+        """It takes no memory, and holds the place of what is read from the checkpoint."""
+        return cls(np.broadcast_to(dtype(0), shape))
 
 
 def masked_softmax(scores: Array, mask: Array) -> Array:
@@ -31,15 +42,15 @@ def mean_pool_weights(memory: Memory) -> Float[Array, "images 1 regions"]:
 class TokenEmbedding(nnx.Module):
     """A decoder's two ends: tokens to vectors, and vectors to logits."""
 
-    def __init__(self, words: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, vocab_size: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
         # Stored small and scaled up on use, so that Adam moves words as fast as other weights.
         self.scale = config.embedding**0.5
-        table = jax.random.normal(rngs.params(), (words, config.embedding)) / self.scale
+        table = jax.random.normal(rngs.params(), (vocab_size, config.embedding)) / self.scale
         self.table = nnx.Param(table)
         tied, same = config.tied_embeddings, config.width == config.embedding
-        self.output = None if tied else Linear(config.width, words, rngs, bias=False)
+        self.output = None if tied else Linear(config.width, vocab_size, rngs, bias=False)
         self.fit = Linear(config.width, config.embedding, rngs) if tied and not same else None
-        self.bias = nnx.Param(jnp.zeros(words))
+        self.bias = nnx.Param(jnp.zeros(vocab_size))
 
     def embed(self, tokens: Int[Tensor, "..."]) -> Float[Array, "... embedding"]:
         return self.table[...][tokens] * self.scale

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,13 @@ from dgcn_jax.models.decoders.transformer import TransformerDecoder
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.encoders.dual_gcn import DualGcnEncoder
 from dgcn_jax.models.encoders.gated_graph import GatedGraphEncoder
-from dgcn_jax.models.layers import ZeroGate
+from dgcn_jax.models.layers import Frozen, ZeroGate
 from dgcn_jax.models.linear import Linear
 from dgcn_jax.types import Decoder, Dropout, Encoder, Images, Memory, Params, Tensor
+
+if TYPE_CHECKING:
+    from dgcn_jax.pretrained.smolvlm.base import Base
+    from dgcn_jax.runtime.mesh import Mesh
 
 ENCODERS: dict[str, Callable[[int, int, ModelConfig, nnx.Rngs], Encoder]] = {
     "dual_gcn": DualGcnEncoder,
@@ -35,17 +39,20 @@ DECODERS: dict[str, Callable[[int, ModelConfig, nnx.Rngs], Decoder]] = {
     "lstm": functools.partial(RecurrentDecoder, TopDownCell),
     "gated_lstm": functools.partial(RecurrentDecoder, VisualGatedCell),
 }
-"""Each takes the number of words."""
+"""Each takes the size of the vocabulary."""
 
 
-EXACT = ("feature_mean", "feature_spread", "node_mean", "node_spread", "decoder.words.bias")
-"""Weights that are used in float32 whatever the model computes in."""
+WORD_BIAS = "decoder.words.bias"
+"""The bias on the logits, in a decoder that has a `TokenEmbedding`."""
+EXACT = ("mean", "spread", WORD_BIAS)
+"""The endings of weights that are used in float32 whatever the model computes in."""
 
 STORED_NAMES = {
     ".self_attention": ".words",
     ".cross_attention": ".regions",
     ".attention_lstm": ".looking",
     ".language_lstm": ".speaking",
+    "text_encoder.": "gist.",
 }
 """What checkpoints and exported models call these layers."""
 
@@ -60,8 +67,10 @@ class Sizes(NamedTuple):
 
     features: int
     regions: int
-    words: int
+    vocab_size: int
     sentences: bool = False
+    nodes: int = 0
+    """The width of the image graph's nodes, where it is not that of the features."""
 
 
 class FeatureScale(NamedTuple):
@@ -105,17 +114,21 @@ class Model(nnx.Module):
         scale: FeatureScale,
         node_scale: FeatureScale,
         rngs: nnx.Rngs,
+        dtype: DTypeLike,
     ) -> None:
         """The scales are stored with the weights, and never trained."""
+        self.dtype = dtype
         self.feature_mean, self.feature_spread = (nnx.Param(jnp.asarray(x)) for x in scale)
         encoder = ENCODERS.get(config.encoder) or import_class(config.encoder, "__call__")
         decoder = DECODERS.get(config.decoder) or import_class(config.decoder, "__call__", "start")
         self.encoder: Encoder = encoder(sizes.features, sizes.regions, config, rngs)
-        self.decoder: Decoder = decoder(sizes.words, config, rngs)
+        self.decoder: Decoder = decoder(sizes.vocab_size, config, rngs)
         self.embed = (
             ImageEmbedding(sizes.features, config, rngs) if config.image_embedding else None
         )
-        self.gist = ImageEmbedding(sizes.features, config, rngs) if sizes.sentences else None
+        self.text_encoder = (
+            ImageEmbedding(sizes.features, config, rngs) if sizes.sentences else None
+        )
         self.photo_gate = ZeroGate(config.width) if sizes.sentences else None
         if config.image_embedding:
             self.node_mean, self.node_spread = (nnx.Param(jnp.asarray(x)) for x in node_scale)
@@ -123,7 +136,7 @@ class Model(nnx.Module):
     def standardised(self, images: Images) -> Images:
         def scaled(values: Tensor, scale: tuple[nnx.Param, nnx.Param]) -> Array:
             mean, spread = jax.lax.stop_gradient([part[...] for part in scale])
-            return ((values - mean) / spread).astype(self.decoder.words.table.dtype)
+            return ((values - mean) / spread).astype(self.dtype)
 
         regions = self.feature_mean, self.feature_spread
         nodes = (self.node_mean, self.node_spread) if self.embed else regions
@@ -142,48 +155,81 @@ class Model(nnx.Module):
         features = memory.features
         if self.embed is not None:
             features += self.embed(embedding, drop)
-        if self.photo_gate is not None and images.gist is not None:
+        if self.photo_gate is not None and images.retrieved_mean is not None:
             # Shut at first, so that photos start from just what the sentences taught.
-            features = self.photo_gate(features) + self.read(images.gist, drop, drop_input).features
+            features = (
+                self.photo_gate(features)
+                + self.encode_text(images.retrieved_mean, drop, drop_input).features
+            )
         return memory._replace(features=features)
 
-    def read(
-        self, gist: Float[Tensor, "items feature"], drop: Dropout, drop_input: Dropout
+    def edges(self, images: Images) -> Array | None:
+        """A user's encoder need not have any."""
+        return getattr(self.encoder, "edges", lambda _: None)(self.standardised(images))
+
+    def encode_text(
+        self, retrieved_mean: Float[Tensor, "items feature"], drop: Dropout, drop_input: Dropout
     ) -> Memory:
         """Ours: one region, from the mean of a photo's or a sentence's nearest sentences."""
-        assert self.gist is not None
-        features = self.gist(drop_input(jnp.asarray(gist, self.decoder.words.table.dtype)), drop)
+        assert self.text_encoder is not None
+        features = self.text_encoder(drop_input(jnp.asarray(retrieved_mean, self.dtype)), drop)
         return Memory(features, jnp.ones(features.shape[:2], bool))
 
 
 class Architecture:
-    """A model without its weights: makes new ones, and turns given ones into a `Model`."""
+    """A model without its weights: makes new ones, and turns given ones into a `Model`.
 
-    def __init__(self, config: ModelConfig, sizes: Sizes, dtype: DTypeLike = jnp.float32) -> None:
+    On a pretrained `base`, some are frozen. They are no part of `shapes`, nor of what `init` gives.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        sizes: Sizes,
+        dtype: DTypeLike = jnp.float32,
+        base: "Base | None" = None,
+    ) -> None:
         """Weights are float32, and the model computes in `dtype`."""
-        self.config, self.sizes, self.dtype = config, sizes, jnp.dtype(dtype)
-        unit = FeatureScale.none(sizes.features)
+        self.config, self.sizes, self.dtype, self.base = config, sizes, jnp.dtype(dtype), base
+        units = FeatureScale.none(sizes.features), FeatureScale.none(sizes.nodes or sizes.features)
 
         def build(key: PRNGKeyArray) -> Model:
             # Shapes need no fresh keys, which are slow to trace. A user's model gets real ones.
             rngs: Any = nnx.Rngs(key) if config.imports else SimpleNamespace(params=lambda: key)
-            return Model(config, sizes, unit, unit, rngs)
+            return self._model(*units, rngs)
 
         abstract = nnx.eval_shape(lambda: build(jax.random.key(0)))
         self.takes_lanes = type(abstract.decoder) is RecurrentDecoder
         """Whether a slot's captions may come in several rows, which it runs side by side."""
         self._graph, state = nnx.split(abstract)
-        leaves, self._tree = jax.tree.flatten_with_path(nnx.to_pure_dict(state))
-        self.shapes = {_stored_name(path): leaf.shape for path, leaf in leaves}
+        self._names, self._tree = list(_named(state)), jax.tree.structure(nnx.to_pure_dict(state))
+        self.shapes = {name: leaf.shape for name, leaf in _trained(abstract).items()}
+
+    def _model(self, scale: FeatureScale, node_scale: FeatureScale, rngs: nnx.Rngs) -> Any:
+        if self.base:
+            return self.base.model(self.config, scale, node_scale, rngs)
+        return Model(self.config, self.sizes, scale, node_scale, rngs, self.dtype)
 
     def init(self, key: PRNGKeyArray, scale: FeatureScale, node_scale: FeatureScale) -> Params:
-        model = Model(self.config, self.sizes, scale, node_scale, nnx.Rngs(key))
-        leaves = jax.tree.leaves(nnx.to_pure_dict(nnx.state(model)))
-        return dict(zip(self.shapes, leaves, strict=True))
+        return _trained(self._model(scale, node_scale, nnx.Rngs(key)))
+
+    def frozen(self, mesh: "Mesh", prompt: str = "") -> Params:
+        """On the devices. A compiled function takes them as an argument, or it would copy them."""
+        return self.base.frozen(self.dtype, mesh, prompt) if self.base else {}
 
     def bind(self, params: Params) -> Model:
-        leaves = [
-            jnp.asarray(params[name], jnp.float32 if name in EXACT else self.dtype)
-            for name in self.shapes
-        ]
-        return nnx.merge(self._graph, jax.tree.unflatten(self._tree, leaves))
+        """`params` has the frozen ones too."""
+
+        def leaf(name: str) -> Array:
+            dtype = jnp.float32 if name.endswith(EXACT) else self.dtype
+            return jnp.asarray(params[name], dtype if name in self.shapes else None)
+
+        return nnx.merge(self._graph, jax.tree.unflatten(self._tree, map(leaf, self._names)))
+
+
+def _named(state: nnx.State) -> Params:
+    return {_stored_name(path): x for path, x in jax.tree.leaves_with_path(nnx.to_pure_dict(state))}
+
+
+def _trained(model: nnx.Module) -> Params:
+    return _named(nnx.state(model, nnx.Not(Frozen)))

@@ -8,7 +8,14 @@ from PIL import Image
 from tqdm import tqdm
 
 from dgcn_jax.data.copies import Thumbnail, read_thumbnails, thumbnail_pixels
-from dgcn_jax.data.photo_store import SHORTER_SIDE, is_intact, keep_photo, photo_name
+from dgcn_jax.data.photo_store import (
+    MOST_TILES,
+    SHORTER_SIDE,
+    TILE_SIDE,
+    is_intact,
+    keep_photo,
+    photo_name,
+)
 from dgcn_jax.data.shards import Stored
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.specs import RESNET_CROP
@@ -17,9 +24,13 @@ from dgcn_jax.records import ExtractorSpec
 
 
 class PhotoKeeper:
-    def __init__(self, folder: Path, spec: ExtractorSpec | None, keeps_copies: bool) -> None:
+    def __init__(
+        self, folder: Path, spec: ExtractorSpec | None, keeps_copies: bool, photos: int = 0
+    ) -> None:
         self.thumbnails = read_thumbnails(folder)
         self._folder, self._keeps_copies, self._side = folder, keeps_copies, SHORTER_SIDE
+        if spec and spec.embeds and photos <= MOST_TILES:
+            self._side = TILE_SIDE
         if spec and spec.name.startswith("resnet"):  # Large enough for it to be tuned on.
             self._side = max(SHORTER_SIDE, round(spec.input_size / RESNET_CROP))
 

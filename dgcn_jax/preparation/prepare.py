@@ -99,7 +99,7 @@ def prepare(
         history = SplitHistory.read(folder)
         writer = stack.enter_context(writing(folder, source))
         writer.shards.after_shard, known = publish, len(skipped)
-        keeper = PhotoKeeper(folder, source.extractor, keep_photos)
+        keeper = PhotoKeeper(folder, source.extractor, keep_photos, len(with_photo))
         before = _contents(writer.shards.stored.values(), keeper.thumbnails)
         if source.extractor is None:
             sized = _with_sizes(captioned, {image: photos[k] for k, image in with_photo.items()})

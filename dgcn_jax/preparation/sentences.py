@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dgcn_jax.captioning.bank_model import FILES, save_bank
+from dgcn_jax.captioning.bank_model import save_bank
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
@@ -20,7 +20,7 @@ from dgcn_jax.readers.captions.sentences import read_sentences
 from dgcn_jax.records import CaptionedImage
 from dgcn_jax.retrieval.neighbours import Index
 from dgcn_jax.retrieval.sentences import Sentences
-from dgcn_jax.saved.card_file import write_card
+from dgcn_jax.saved.model_folder import write_card
 from dgcn_jax.text.tokenizer import tokenize
 
 EXTRACTOR = "siglip"
@@ -30,11 +30,8 @@ def make_bank(
     files: Sequence[Path], out: Path, options: CaptionOptions, extractor: Mapping[str, Any]
 ) -> str:
     """Returns a summary. It may replace an earlier bank, and nothing else."""
-    there = {file.name for file in out.glob("*")} - {".DS_Store"}
-    if out.is_file() or not (there == set() or {"model.json", "sentences.json"} <= there <= FILES):
+    if out.is_file() or (any(out.glob("[!.]*")) and not (out / "sentences.json").exists()):
         raise DgcnError(f"{out} holds other files. Give a new or empty folder as `out`.")
-    if out.resolve() == Path.cwd():
-        raise DgcnError("The model's folder is replaced whole. Give a folder below this as `out`.")
     spec, texts = make_spec(EXTRACTOR, **extractor), read_sentences(files, options)
     spec = pinned(spec)
     load_network(spec)  # So that weights which cannot read photos are refused before the long part.

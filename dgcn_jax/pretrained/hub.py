@@ -6,7 +6,6 @@ from pathlib import Path
 import huggingface_hub
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.runtime.telemetry import disable_telemetry
 
 
 def fetch(repo: str, names: Iterable[str], revision: str | None, remedy: str) -> Path:
@@ -14,7 +13,6 @@ def fetch(repo: str, names: Iterable[str], revision: str | None, remedy: str) ->
 
     They are asked for by name, since a mirror of the hub may serve files and no listing of them.
     """
-    disable_telemetry()
     for name in names:
         try:
             file = huggingface_hub.hf_hub_download(repo, name, revision=revision)

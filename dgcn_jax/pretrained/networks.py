@@ -1,5 +1,6 @@
 """Each extractor as a network from views to regions, with the way it looks at a photo."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,9 +18,11 @@ from dgcn_jax.pretrained import siglip_8bit, views
 from dgcn_jax.pretrained.detr import Detr, pool_boxes
 from dgcn_jax.pretrained.resnet import Extents, ResNet
 from dgcn_jax.pretrained.siglip import Siglip
-from dgcn_jax.pretrained.specs import RESNET_CROP
-from dgcn_jax.pretrained.weights import Checkpoint, checkpoint_of
+from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, tile
+from dgcn_jax.pretrained.specs import RESNET_CROP, Paired
+from dgcn_jax.pretrained.weights import SMOLVLM, Checkpoint, checkpoint_of
 from dgcn_jax.records import ExtractorSpec
+from dgcn_jax.runtime import bfloat16
 
 
 class Found(NamedTuple):
@@ -47,7 +50,7 @@ class _Normalise(nnx.Module):
 class GridNetwork(nnx.Module):
     """A backbone whose map is pooled to a grid."""
 
-    def __init__(self, checkpoint: Checkpoint, backbone: ResNet | Siglip, grid: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, backbone: nnx.Module, grid: int) -> None:
         self.normalise, self.backbone, self.grid = _Normalise(checkpoint), backbone, grid
 
     def __call__(self, pixels: UInt8[Array, "photos side side 3"], extents: Extents) -> Found:
@@ -75,6 +78,18 @@ class BoxNetwork(nnx.Module):
         return Found(pool_boxes(seen.maps, seen.extents, boxes), boxes, classes)
 
 
+class PairedNetwork(nnx.Module):
+    """One network's regions with another's embedding, from their two views stacked."""
+
+    def __init__(self, regions: nnx.Module, embedder: nnx.Module, side: int) -> None:
+        self.regions, self.embedder, self.side = regions, embedder, side
+
+    def __call__(self, pixels: UInt8[Array, "photos rows columns 3"], extents: Extents) -> Found:
+        upper, lower = (x[:, :, : x.shape[1]] for x in jnp.split(pixels, [self.side], axis=1))
+        embeddings = self.embedder(lower, extents).embeddings
+        return self.regions(upper, extents)._replace(embeddings=embeddings)
+
+
 class Loaded(NamedTuple):
     """All that differs between extractors."""
 
@@ -90,7 +105,7 @@ def _siglip(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     assert spec.grid is not None
     # Elsewhere, bfloat16 gives features that the same models take.
     eight_bit = spec.form == "8bit" and siglip_8bit.can_run()
-    backbone = Siglip(checkpoint, spec.form == "global", spec.embeds, eight_bit)
+    backbone = Siglip(checkpoint, spec.form == "global", spec.embeds, spec.embeds, eight_bit)
     if spec.input_size != backbone.input_size:
         raise DgcnError(
             f"The checkpoint {spec.weights} takes photos of {backbone.input_size} pixels, not "
@@ -128,7 +143,27 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     return Loaded(BoxNetwork(checkpoint, detector, spec.regions), view, class_names)
 
 
+def _smolvlm(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
+    tokens = VisualTokens(checkpoint, rounds=bfloat16.on_device())
+    how = {"longest": tokens.longest, "side": tokens.input_size, "resample": tokens.resample}
+    return Loaded(GridNetwork(checkpoint, tokens, tokens.grid), functools.partial(tile, **how))
+
+
+def _paired(regions: Loaded, spec: Paired) -> Loaded:
+    embedder, columns = load_network(spec.embedder), max(spec.input_size, spec.embedder.input_size)
+
+    def view(photo: Image.Image) -> views.View:
+        upper = regions.view(photo)
+        squares = upper.pixels, embedder.view(photo).pixels
+        padded = [np.pad(x, [(0, 0), (0, columns - len(x)), (0, 0)]) for x in squares]
+        return dataclasses.replace(upper, pixels=np.concatenate(padded))
+
+    network = PairedNetwork(regions.network, embedder.network, spec.input_size)
+    return Loaded(network, view, compiles=embedder.compiles)
+
+
 _KINDS = {
+    SMOLVLM: (_smolvlm, ("idefics3",)),
     "siglip": (_siglip, ("siglip", "siglip_vision_model")),
     "resnet50": (_resnet, ("resnet",)),
     "resnet101": (_resnet, ("resnet",)),
@@ -147,6 +182,7 @@ def load_network(spec: ExtractorSpec) -> Loaded:
             f"has the model_type {found!r}, but `extractor={spec.name}` needs {model_types[0]!r}"
         )
     try:
-        return load(checkpoint, spec)
+        loaded = load(checkpoint, spec)
     except KeyError as error:
         raise checkpoint.refusal(f"lacks the setting {error}") from error
+    return _paired(loaded, spec) if isinstance(spec, Paired) else loaded

@@ -130,11 +130,11 @@ class _Embedding(nnx.Module):
 class Siglip(nnx.Module):
     """Normalised pixels to a map of patch features, each followed by the photo's if `pooled`.
 
-    If it `embeds`, it has `embed` for that map, and its layers' products are rounded.
+    If it `embeds`, it has `embed` for that map. If it `rounds`, its layers multiply in bfloat16.
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, pooled: bool, embeds: bool, eight_bit: bool = False
+        self, checkpoint: Checkpoint, pooled: bool, embeds: bool, rounds: bool, eight_bit: bool
     ) -> None:
         # The published config leaves out what equals the base model's defaults.
         config = checkpoint.config.get("vision_config", checkpoint.config)
@@ -152,7 +152,7 @@ class Siglip(nnx.Module):
         self.layers = (
             eight_bit_layers(checkpoint, names, heads, epsilon)
             if eight_bit
-            else _Layers(checkpoint, names, heads, epsilon, rounds=embeds)
+            else _Layers(checkpoint, names, heads, epsilon, rounds)
         )
         self.norm = checkpoint.layer_norm(f"{prefix}post_layernorm", epsilon)
         self.pool = _Pooling(checkpoint, f"{prefix}head", heads) if pooled else None

@@ -23,11 +23,16 @@ from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import cache_folder, replacing
 
-_REMEDY = f"Give `weights` a model hub name, or a folder with {', '.join(FILES)}."
+SMOLVLM = "smolvlm"
+"""The name in the spec of a pretrained decoder's checkpoint, which the user calls `base`."""
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _COMMIT = re.compile("[0-9a-f]{40}")
 _NO_KEYS: Any = types.SimpleNamespace(params=lambda: None)
 """Given weights need none, and each key costs a call to the device."""
+
+
+def _option(kind: str) -> str:
+    return "`base`" if kind == SMOLVLM else "`weights`"
 
 
 def _given(value: np.ndarray) -> nnx.Initializer:
@@ -37,10 +42,14 @@ def _given(value: np.ndarray) -> nnx.Initializer:
 class Checkpoint:
     """The weights and settings under a model hub name or in a local folder."""
 
-    def __init__(self, source: str, revision: str | None = None) -> None:
-        """With no `revision`, the hub gives its newest."""
+    def __init__(self, source: str, revision: str | None = None, kind: str = "") -> None:
+        """With no `revision`, the hub gives its newest. `kind` is the name in its spec."""
         self._source, self._revision = source, revision
-        self.folder = folder = Path(source) if Path(source).is_dir() else self._download(FILES)
+        files = (*FILES, "tokenizer.json") if kind == SMOLVLM else FILES
+        self._remedy = (
+            f"Give {_option(kind)} a model hub name, or a folder with {', '.join(files)}."
+        )
+        self.folder = folder = Path(source) if Path(source).is_dir() else self._download(files)
         if missing := [name for name in FILES if not (folder / name).is_file()]:
             raise self.refusal(f"has no {' or '.join(missing)}")
         self.config = self._settings(folder / FILES[0])
@@ -52,7 +61,7 @@ class Checkpoint:
         self._names = frozenset(self._file.keys())
 
     def refusal(self, cause: str) -> DgcnError:
-        return DgcnError(f"The checkpoint {self._source} {cause}.", _REMEDY)
+        return DgcnError(f"The checkpoint {self._source} {cause}.", self._remedy)
 
     def file(self, name: str) -> Path:
         """One that only some uses need."""
@@ -68,7 +77,7 @@ class Checkpoint:
         if revision and not _COMMIT.fullmatch(revision):
             raise self.refusal(f"has no revision {revision!r}")
         command = f"hf download {source} {' '.join(names)} --revision {revision or 'main'}"
-        remedy = f"To work offline, first run `{command}`. {_REMEDY}"
+        remedy = f"To work offline, first run `{command}`. {self._remedy}"
         folder = fetch(source, names, revision, remedy)
         self._revision = folder.name  # So that later files are of the same commit.
         return folder
@@ -120,7 +129,7 @@ def pinned(spec: ExtractorSpec) -> ExtractorSpec:
     """With the digest of its weights as they are now, and the hub's newest revision of them."""
     if spec.revision:
         return spec
-    folder = Checkpoint(spec.weights).folder
+    folder = Checkpoint(spec.weights, kind=spec.name).folder
     if spec.is_local:
         _remember(folder)
     revision = None if spec.is_local else folder.name
@@ -130,16 +139,16 @@ def pinned(spec: ExtractorSpec) -> ExtractorSpec:
 def checkpoint_of(spec: ExtractorSpec) -> Checkpoint:
     """The very weights that `spec` records. A folder may be any that this machine has used."""
     if spec.revision or (spec.weights and not spec.digest):
-        return Checkpoint(spec.weights, spec.revision)
-    remedy = f"Give `weights` the folder with those weights (digest {spec.digest!s:.7})."
+        return Checkpoint(spec.weights, spec.revision, spec.name)
+    remedy = f"Give {_option(spec.name)} the folder with those weights (digest {spec.digest!s:.7})."
     if not spec.weights or (spec.is_local and not Path(spec.weights).exists()):
         for note in sorted(cache_folder().glob("weights/*")):
             place = os.fsdecode(note.read_bytes()) if note.stem == spec.digest else None
             if place and folder_digest(Path(place)) == spec.digest:
-                return Checkpoint(place)
+                return Checkpoint(place, kind=spec.name)
         place = spec.weights or "the model's folder"
         raise DgcnError(f"The features come from local weights, which are not in {place}.", remedy)
-    checkpoint = Checkpoint(spec.weights)
+    checkpoint = Checkpoint(spec.weights, kind=spec.name)
     if folder_digest(checkpoint.folder) != spec.digest:
         raise DgcnError(f"{spec.weights} has other weights than the features come from.", remedy)
     _remember(checkpoint.folder)

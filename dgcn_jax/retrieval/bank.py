@@ -130,7 +130,7 @@ class Bank:
         self,
         queries: Vectors,
         rows: Rows,
-        words: int,
+        vocab_size: int,
         sentences: tuple[Rows, np.ndarray] | None = None,
     ) -> Retrieved:
         """`sentences` are the nearest, with their weights. Each kind weighs by its number."""
@@ -143,10 +143,10 @@ class Bank:
             captions = np.concatenate(padded, axis=1)
             weights = np.concatenate([share * weights, (1 - share) * sentences[1]], axis=1)
 
-        shares = np.zeros((len(rows), words), np.float32)
+        shares = np.zeros((len(rows), vocab_size), np.float32)
         places = np.arange(len(rows))[:, None, None], _distinct_words(captions)
         np.add.at(shares, places, weights[..., None])
-        expected = np.pad(self._usual_shares, (0, words - len(self._usual_shares)))
+        expected = np.pad(self._usual_shares, (0, vocab_size - len(self._usual_shares)))
         total = weights.sum(axis=1, keepdims=True)
         lift = total * np.log((_fraction(shares, total) + SMOOTHING) / (expected + SMOOTHING))
         lift[:, : UNKNOWN + 1] = 0

@@ -50,7 +50,7 @@ class SentenceBank:
         rows = among[np.take_along_axis(best, order, axis=1)]
         return rows, weights / weights.sum(axis=1, keepdims=True)
 
-    def gist(
+    def retrieved_mean(
         self, rows: Int[np.ndarray, "items nearest"], weights: Float[np.ndarray, "items nearest"]
     ) -> Vectors:
         """Their weighted mean less the bank's, with entries of about unit size.

@@ -23,7 +23,9 @@ FORMAT_VERSION = 3
 
 FREE_TO_CHANGE = (
     "data.dir",  # The fingerprint speaks for the data, wherever it lies.
-    "init_from",  # And the digest for the model.
+    "init_from",  # And the digest for the model, or for the base.
+    "base",
+    "rivals",
     "model.graph_form",
     "model.word_neighbours",
     "train.patience",

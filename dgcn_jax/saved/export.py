@@ -11,6 +11,9 @@ from dgcn_jax.config.schema import DecodeConfig, ModelConfig, build
 from dgcn_jax.data.source import Source
 from dgcn_jax.decoding.consensus import Frequencies
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained.smolvlm import plain_caption
+from dgcn_jax.pretrained.smolvlm.base import Base
+from dgcn_jax.pretrained.specs import Paired
 from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.retrieval.bank import Bank
 from dgcn_jax.saved.model_folder import (
@@ -52,9 +55,33 @@ class TrainedModel:
     precision: str = "auto"
     tuned: Path | None = None
     """The checkpoint of the fine-tuned ResNet, which takes the place of the source's."""
+    base: Base | None = None
+    """A pretrained decoder, whose visual tokens take the place of the source's regions."""
+
+    @classmethod
+    def untrained(cls, base: Base) -> "TrainedModel":
+        config = ModelConfig(
+            decoder="smolvlm", object_input="features", image_input="none", adapter_rank=0
+        )
+        return cls(
+            config=config,
+            decode=plain_caption.SEARCH,
+            limit=plain_caption.LIMIT,
+            source=Source("photos", base.spec),
+            regions=base.regions,
+            phase="pretrained",
+            vocabulary=base.tokenizer,
+            params={},
+            bank=Bank(np.zeros((0, base.config.width), np.float16)),
+            frequencies=Frequencies.none(),
+            record=TrainingRecord(),
+            base=base,
+        )
 
     @property
     def features_from(self) -> Source:
+        if self.base:
+            return Source("photos", self.base.spec)
         if self.tuned is None or self.source.extractor is None:
             return self.source
         spec = self.source.extractor.with_weights(self.tuned)
@@ -70,23 +97,28 @@ class TrainedModel:
             )
         if weights and self.tuned:
             raise DgcnError("This model holds its own fine-tuned ResNet. Leave out `weights`.")
-        return spec.located(weights)
+        if self.base and self.source.extractor and self.config.image_embedding:
+            return Paired(**vars(spec), embedder=self.source.extractor.located(weights))
+        return spec if self.base else spec.located(weights)
 
     @property
     def label(self) -> str:
+        if self.base:
+            return f"on {self.features_from.exported()}; {self.phase} stage"
         tuned = ", fine-tuned" if self.tuned else ""
         return f"features from {self.source.exported()}{tuned}; {self.phase} stage"
 
     @property
     def feature_width(self) -> int:
-        return self.bank.vectors.shape[1]
+        return self.base.config.width if self.base else self.bank.vectors.shape[1]
 
     def save(self, folder: Path) -> None:
         with writing_model(folder) as (scratch, header):
             header |= self._write(scratch)
 
     def _write(self, scratch: Path) -> dict[str, Any]:
-        write_json(scratch / "vocabulary.json", self.vocabulary.entries, indent=0)
+        if not self.base:
+            write_json(scratch / "vocabulary.json", self.vocabulary.entries, indent=0)
         write_arrays(scratch / "weights.safetensors", self.params)
         write_arrays(scratch / "bank.safetensors", self.bank.arrays())
         write_arrays(scratch / "frequencies.safetensors", self.frequencies.arrays)
@@ -105,19 +137,21 @@ class TrainedModel:
             "stage": self.phase,
             "precision": self.precision,
             "tuned": self.tuned and self.tuned.name,
+            "base": self.base and self.features_from.exported().to_json()["extractor"],
             "record": self.record and self.record.checksum,
         }
 
     @classmethod
-    def load(cls, location: str | Path) -> "TrainedModel":
-        """From a local or gs:// folder."""
+    def load(cls, location: str | Path, base: str | Path | None = None) -> "TrainedModel":
+        """From a local or gs:// folder. `base` is where its base's checkpoint now lies."""
         header = read_model_header(folder := local_copy(str(location)))
         if header.get("kind") == SENTENCE_BANK:
             raise DgcnError(
                 f"{folder} is from `dgcn bank`, and has no weights. Give a trained model."
             )
         tokenizer = Subwords if header["tokenizer"] == "subwords" else Vocabulary
-        vocabulary = tokenizer(read_json(folder / "vocabulary.json"))
+        under = header["base"] and Base(ExtractorSpec(**header["base"]).located(base))
+        vocabulary = under.tokenizer if under else tokenizer(read_json(folder / "vocabulary.json"))
         bank = Bank.from_arrays(read_arrays(folder / "bank.safetensors"))
         record = TrainingRecord.beside(str(location), header["record"])
         if own := upgrade.model_record(folder, header, lambda *x: SeenImages.of(*x).arrays()):
@@ -139,6 +173,7 @@ class TrainedModel:
             record=record,
             precision=header["precision"],
             tuned=header["tuned"] and folder.resolve() / header["tuned"],
+            base=under,
         )
 
 

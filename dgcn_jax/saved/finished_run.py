@@ -66,19 +66,13 @@ class FinishedRun:
             )
         return {result["image_id"]: result["caption"] for result in stored}
 
-    def kept_references(self, split: str) -> References | None:
-        """Those that it was scored against. Format 1 kept none."""
-        if (stored := self._read(f"references-{split}.json")) is None:
-            return None
-        found: dict[ImageId, list[str]] = {}
-        for note in stored["annotations"]:
-            found.setdefault(note["image_id"], []).append(note["caption"])
-        return dict(found)
-
     def references(self, split: str, dataset: Dataset | None = None) -> References:
-        """The kept ones or else, for the images that it still has, those of the data set."""
-        if kept := self.kept_references(split):
-            return kept
+        """Those that it was scored against or, if it kept none, those that the data set has."""
+        kept: dict[ImageId, list[str]] = {}
+        for note in (self._read(f"references-{split}.json") or {}).get("annotations", ()):
+            kept.setdefault(note["image_id"], []).append(note["caption"])
+        if kept:
+            return dict(kept)
         ids = self.captions(split)
         if not self.config.data.dir:
             return {i: make_scene(int(str(i).removeprefix("scene-"))).captions for i in ids}

@@ -6,14 +6,12 @@ from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.hub import fetch
-from dgcn_jax.records import CHECKPOINT_FILES
 from dgcn_jax.saved.model_folder import read_model_header
 from dgcn_jax.storage.cloud import peek
 
 log = logging.getLogger(__name__)
 
 _HUB_NAME = re.compile(r"(hf://)?(?P<repo>(?P<owner>\w[\w-]*)/\w[\w.-]*)(@(?P<at>\S+))?", re.ASCII)
-_OF_FORMAT_1 = ("vocabulary.json", "training-ids.json", "weights.safetensors", "bank.safetensors")
 
 
 def model_location(given: str) -> str:
@@ -36,7 +34,6 @@ def _download(repo: str, revision: str | None) -> Path:
     remedy = "Check the path or the name and, for a private model, run `hf auth login`."
     folder = fetch(repo, ["model.json"], revision, remedy)
     header = read_model_header(folder, check_files=False)
-    tuned = [f"{header['tuned']}/{name}" for name in CHECKPOINT_FILES if header.get("tuned")]
-    fetch(repo, header.get("files") or [*_OF_FORMAT_1, *tuned], folder.name, remedy)
+    fetch(repo, header["files"], folder.name, remedy)
     log.info(f"Using {repo}@{folder.name}.")
     return folder

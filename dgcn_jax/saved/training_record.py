@@ -35,7 +35,7 @@ def sentence_hashes(sentences: Iterable[str]) -> Hashes:
 class TrainingRecord:
     images: SeenImages = SeenImages.of([], None)
     captions: Hashes = dataclasses.field(default_factory=lambda: text_hashes([]))
-    """Of the model's own training text, as `Tokenizer.official_ids`."""
+    """Of the model's own training text, as `Tokenizer.ptb_ids`."""
     sentences: Hashes = dataclasses.field(default_factory=lambda: text_hashes([]))
     """Of the text that came without photos."""
 

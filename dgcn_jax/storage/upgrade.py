@@ -1,15 +1,16 @@
 """All that is known of formats 1 and 2. Their files become today's as they are read."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from dgcn_jax.storage.arrays import read_arrays
+from dgcn_jax.storage.checksums import CHECKSUM
 from dgcn_jax.storage.files import read_json
 
-Header = dict[str, Any]
+Header = Mapping[str, Any]
 Arrays = dict[str, np.ndarray]
 
 _FILES_OF_MODEL_1 = (
@@ -19,6 +20,37 @@ _FILES_OF_MODEL_1 = (
     "bank.safetensors",
 )
 _FILES_OF_RESNET = "config.json", "preprocessor_config.json", "model.safetensors"
+_SIGLIP_FORMS = {
+    "siglip": "float32",
+    "siglip-global": "global",
+    "siglip-pooled": "bfloat16",
+    "siglip-8bit": "8bit",
+}
+
+
+def extractor(source: Header) -> dict[str, Any] | None:
+    """The fields of a source's extractor. Each form of SigLIP had a name of its own."""
+    fields = source["extractor"]
+    if not fields or "form" in fields:
+        return fields
+    fields = {"revision": source.get("revision"), **fields}
+    if form := _SIGLIP_FORMS.get(fields["name"]):
+        return fields | {"name": "siglip", "form": form}
+    return fields
+
+
+def data_origin(header: Header) -> list[object]:
+    """What a data set's fingerprint holds of its source. It knew weights by their last name."""
+    if "origin" in header:
+        return header["origin"]
+    if own := header["source"]["extractor"]:
+        return [PurePath(own["weights"]).name, own["input_size"], own["grid"], own["regions"]]
+    return [header["source"]["kind"]]
+
+
+def predates_checksums(header: Header) -> bool:
+    """Whether a data set's header may lack its own."""
+    return CHECKSUM not in header and "checksums" not in str(header.get("tables"))
 
 
 def _old_settings() -> dict[str, Any]:
@@ -56,7 +88,7 @@ def run_preset(header: Header, name: str) -> dict[str, Any]:
     return preset | {"values": values}
 
 
-def model_header(header: Header) -> Header:
+def model_header(header: dict[str, Any]) -> dict[str, Any]:
     """Format 1 listed no files, so theirs have None for a checksum."""
     if header["format_version"] > 2 or "model" not in header:
         return header
@@ -67,6 +99,7 @@ def model_header(header: Header) -> Header:
         "max_tokens": header["max_words"],
         "sentences": 0,
         "record": None,
+        "base": None,
         **header,
         "model": _completed("model", header["model"]),
         "decode": _completed("decode", header["decode"]),

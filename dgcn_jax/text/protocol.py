@@ -24,10 +24,10 @@ class Tokenizer(Protocol):
 
     def text(self, tokens: Tokens) -> str: ...
 
-    def official(self, tokens: Tokens) -> list[str]:
+    def ptb_tokens(self, tokens: Tokens) -> list[str]:
         """The words that the scores see in the text."""
 
-    def official_ids(self, tokens: Tokens) -> Tokens:
+    def ptb_ids(self, tokens: Tokens) -> Tokens:
         """Those words as numbers above END, which may be mixed with PAD and END."""
 
     def spellings(self) -> Sequence[bytes]:

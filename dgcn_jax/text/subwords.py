@@ -96,8 +96,6 @@ class Subwords:
     def ptb_ids(self, tokens: Tokens) -> Tokens:
         return hashed(self.ptb_tokens(tokens))
 
-    official, official_ids = ptb_tokens, ptb_ids
-
     def spellings(self) -> list[bytes]:
         return self._spellings
 

@@ -71,8 +71,6 @@ class Vocabulary:
     def ptb_ids(self, tokens: Tokens) -> Tokens:
         return tokens
 
-    official, official_ids = ptb_tokens, ptb_ids
-
     def spellings(self) -> list[bytes]:
         words = (f" {detokenize([word])}".encode() for word in self.entries)
         return [*[b""] * (UNKNOWN + 1), *words]

@@ -5,6 +5,14 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 
 
+def unfit_for_base(dataset: Dataset, needs_embeddings: bool = True) -> str | None:
+    if not dataset.examples or not all(example.photo for example in dataset.examples):
+        return "it keeps no photos"
+    if needs_embeddings and not dataset.source.embeds:
+        return "it lacks SigLIP's embeddings"
+    return None
+
+
 def check_against_data(config: Config, dataset: Dataset) -> None:
     model, images = config.model, len(dataset.split("train"))
     if not images and dataset.sentences and config.sentences.epochs:
@@ -16,6 +24,11 @@ def check_against_data(config: Config, dataset: Dataset) -> None:
         )
     if not images:
         raise DgcnError(f"{dataset.folder} has no training split.")
+    if model.is_pretrained and (reason := unfit_for_base(dataset, model.image_embedding)):
+        raise DgcnError(
+            f"The pretrained decoder cannot learn from {dataset.folder}, since {reason}. "
+            "Prepare it again from the photos, or give `config=dual_gcn:small`."
+        )
     if model.needs_boxes and not dataset.has_boxes:
         part, remedy = "The object graph", "object_input=features"
         if model.encoder != "dual_gcn":

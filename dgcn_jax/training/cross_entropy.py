@@ -38,8 +38,11 @@ def cross_entropy(architecture: Architecture, config: TrainConfig) -> Loss:
     """A mean over real tokens, plus `config.l2` times the squares of the model's matrices."""
     matrices = [name for name, shape in architecture.shapes.items() if len(shape) > 1]
 
-    def loss(params: Params, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
-        model, drop = architecture.bind(params), dropout(architecture.config.dropout, key)
+    def loss(
+        params: Params, batch: Batch, key: PRNGKeyArray, frozen: Params | None = None
+    ) -> tuple[Array, Metrics]:
+        model = architecture.bind(params | (frozen or {}))
+        drop = dropout(architecture.config.dropout, key)
         images = _without_some_regions(batch.images, config.region_dropout, fold_in(key, 1))
         memory = model.encode(images, drop, dropout(config.feature_dropout, fold_in(key, 2)))
         logits = model.decoder(memory, batch.text, drop).logits

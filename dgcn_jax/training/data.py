@@ -9,13 +9,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from dgcn_jax.config.schema import Config, DataConfig
+from dgcn_jax.config.schema import Config, DataConfig, TrainConfig
 from dgcn_jax.data.plan import Pairs, Slot
 from dgcn_jax.data.region_table import RegionTable
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.decoding.consensus import Frequencies
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.model import FeatureScale
+from dgcn_jax.pretrained.smolvlm.base import Base
+from dgcn_jax.pretrained.smolvlm.kept_tokens import KeptTokens
 from dgcn_jax.retrieval.bank import caption_table
 from dgcn_jax.retrieval.sentences import SentenceBank, Sentences
 from dgcn_jax.saved.export import TrainedModel
@@ -41,7 +43,7 @@ def sentences_to_learn(
     dataset: Dataset, config: Config, start: TrainedModel | None
 ) -> Sentences | None:
     """The data set's, unless the config leaves them out or the starting model has learned them."""
-    if dataset.sentences is None or not config.sentences.epochs:
+    if dataset.sentences is None or not config.sentences.epochs or config.model.is_pretrained:
         return None
     known = start and start.bank.sentences
     if start and not known:
@@ -53,6 +55,19 @@ def sentences_to_learn(
     return None if is_known else dataset.sentences
 
 
+def validation_images(dataset: Dataset, config: TrainConfig) -> np.ndarray:
+    """Evenly spread, since a collection's files are often sorted by subject."""
+    images = dataset.split("val")
+    count = min(config.validation_images or len(images), len(images))
+    return images[np.arange(count) * len(images) // max(count, 1)]
+
+
+def base_of(config: Config, start: TrainedModel | None) -> Base | None:
+    if not config.model.is_pretrained:
+        return None
+    return start.base if start else Base.named(config.base)
+
+
 class TrainingData:
     def __init__(
         self,
@@ -60,14 +75,20 @@ class TrainingData:
         config: Config,
         start: TrainedModel | None,
         subwords: Sequence[str] | None = None,
+        base: Base | None = None,
     ) -> None:
         """`start` is the model that `config.init_from` names, whose tokens are kept.
 
         A run that goes on gives the `subwords` that it began with.
         """
         self.start, self._in_memory = start, config.input.in_memory
+        self.stored = dataset
+        """With the regions that `prepare` gave it, whatever `dataset` comes to have."""
+        self.images, self.base = dataset.split("train"), base or base_of(config, start)
+        if self.base:
+            used = [*self.images, *validation_images(dataset, config.train)]
+            dataset = KeptTokens(dataset, self.base.spec, used).complete()
         self.read_from(dataset)
-        self.images = dataset.split("train")
         self.captions = [text for i in self.images for text in dataset.examples[i].captions]
         self.words = [tokenize(caption) for caption in self.captions]
         """As the scores see them, whatever the model is taught."""
@@ -80,9 +101,8 @@ class TrainingData:
             f"Training on {len(self.images):,} images and {len(self.captions):,} captions{more}."
         )
 
-        self.vocabulary = (
-            Subwords(subwords) if subwords else self._make_vocabulary(texts, config.data)
-        )
+        given = self.base.tokenizer if self.base else subwords and Subwords(subwords)
+        self.vocabulary: Tokenizer = given or self._make_vocabulary(texts, config.data)
         whole = list(map(self.vocabulary.encode, texts))
         self.limit, every = lengths.cut(self.vocabulary, whole, config.data.max_words)
         self.texts, self.texts_cut = texts, lengths.count_cut(every)
@@ -115,7 +135,7 @@ class TrainingData:
     def _documents(self) -> list[list[Tokens]]:
         """A sentence counts as an image with one caption."""
         documents = [*self.tokens, *([one] for one in self.sentence_tokens)]
-        return [list(map(self.vocabulary.official_ids, captions)) for captions in documents]
+        return [list(map(self.vocabulary.ptb_ids, captions)) for captions in documents]
 
     @functools.cached_property
     def frequencies(self) -> Frequencies:

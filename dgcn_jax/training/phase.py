@@ -41,8 +41,8 @@ class Phase:
     """The data of a random key, or of one for each stacked model."""
     validate: Callable[[Params], Validated | None] = lambda _: None
     patience: int = sys.maxsize
-    shared: tuple = ()
-    """Arrays on the devices that the loss takes at every step."""
+    frozen: Params = dataclasses.field(default_factory=dict)
+    """Weights on the devices that all stacked models share. They are never trained or saved."""
     before: Callable[[], None] = lambda: None
     """Work that its batches need, and that a finished phase is spared."""
     complete: Callable[[Params, Any, Any, np.int32], Any] | None = None
@@ -64,8 +64,8 @@ class Phase:
 
     def arguments(self, state: State, batch: Any, step: int) -> tuple:
         if self.complete:
-            batch = self.complete(state.params, batch, self._seed, np.int32(step))
-        return state, batch, self._seed, np.int32(step), self.shared
+            batch = self.complete(state.params | self.frozen, batch, self._seed, np.int32(step))
+        return state, batch, self._seed, np.int32(step), self.frozen
 
     def step(self, state: State, batch: Any, step: int) -> tuple[State, Metrics]:
         """Uses up `state`."""

@@ -12,7 +12,7 @@ from dgcn_jax.config.schema import Config
 from dgcn_jax.data.batches import Lookup, StoredImages, pack_lanes
 from dgcn_jax.data.plan import Plan, Slot, row_widths
 from dgcn_jax.decoding.generator import Generator
-from dgcn_jax.models.model import Architecture, Sizes
+from dgcn_jax.models.model import WORD_BIAS, Architecture, Sizes
 from dgcn_jax.retrieval.bank import Bank, caption_table
 from dgcn_jax.retrieval.sentences import SentenceBank
 from dgcn_jax.runtime.mesh import Mesh, compute_type
@@ -31,27 +31,27 @@ THIN_BATCH = 32
 class Setup:
     def __init__(self, config: Config, data: TrainingData) -> None:
         self.config, self.data, self.mesh = config, data, Mesh(config.devices)
+        nodes, nearest = data.dataset.nodes(config.model.image_embedding)
         sizes = Sizes(
             data.dataset.feature_width,
             data.dataset.max_regions,
             len(data.vocabulary),
             data.sentence_bank is not None,
+            nodes.shape[1],
         )
         dtype = compute_type(config.devices.precision)
-        self.architecture = Architecture(config.model, sizes, dtype)
-        self.generator = Generator([self.architecture])
+        self.architecture = Architecture(config.model, sizes, dtype, data.base)
+        self.generator = Generator([self.architecture], config.devices.shard_weights)
         self.length = data.limit.tokens + 1
         """The most tokens of a caption, with END."""
-        self.validation = Validation(data, self.generator, config.train.validation_beam)
+        self.validation = Validation(data, self.generator, config.train)
         self.decode = config.decode
         if config.decode.no_repeat < 0:
             self.decode = dataclasses.replace(
                 config.decode, no_repeat=unusual_repeat(data.language)
             )
 
-        model = config.model
-        nodes, nearest = data.dataset.nodes(model.image_embedding)
-        sentences = data.sentence_bank
+        model, sentences = config.model, data.sentence_bank
         if sentences and not model.word_neighbours_used:
             sentences = SentenceBank(sentences.vectors)
         self.bank = Bank(
@@ -59,7 +59,7 @@ class Setup:
             caption_table(data.tokens) if model.word_neighbours_used else None,
             sentences,
         )
-        self._lookup = Lookup(model, self.bank, sizes.words)
+        self._lookup = Lookup(model, self.bank, sizes.vocab_size)
         self._nodes, self._nearest = nodes, np.searchsorted(data.images, nearest)
 
     def stored(self, fold: Int[np.ndarray, " images"] | None = None) -> StoredImages:
@@ -83,6 +83,9 @@ class Setup:
         widths = row_widths(pairs.lengths(slots, lanes), shapes, 4 if lanes == 1 else 1)
         return Plan(pairs, sets, batch_images, [self.config.seed, stream], widths, lanes)
 
+    def frozen(self) -> Params:
+        return self.architecture.frozen(self.mesh)
+
     def seed(self, *path: int) -> np.ndarray:
         """The data of a random key."""
         return np.random.SeedSequence([self.config.seed, len(path), *path]).generate_state(2)
@@ -92,12 +95,12 @@ class Setup:
         key = jax.random.wrap_key_data(jax.numpy.asarray(self.seed(INIT, model)))
         data = self.data
         fresh = jax.device_get(self.architecture.init(key, data.scale, data.node_scale))
-        if self.config.train.unigram_bias:
+        if self.config.train.unigram_bias and WORD_BIAS in fresh:
             counts = np.bincount(
                 np.concatenate([*data.pairs.tokens, *data.sentence_tokens]),
                 minlength=len(data.vocabulary),
             )
-            fresh["decoder.words.bias"] = np.log1p(counts, dtype=np.float32)
+            fresh[WORD_BIAS] = np.log1p(counts, dtype=np.float32)
         return warm_start.carry_over(data.start, fresh) if data.start else fresh
 
     def batch(

@@ -15,10 +15,12 @@ from dgcn_jax.types import Params
 
 FINAL_RATE = 0.02
 """The share of the peak learning rate that is left after the decay."""
+_PROJECTIONS = ("encoder.project.", "embed.project.", "objects.ends.", "image.ends.")
+"""Where features enter a model, and where the graphs join a pretrained decoder."""
 
 Metrics = dict[str, Array]
 Loss = Callable[..., tuple[Array, Metrics]]
-"""From weights, a batch, a key and any shared arrays to a mean over `metrics["tokens"]` tokens."""
+"""From weights, a batch, a key and the frozen weights to a mean over `metrics["tokens"]` tokens."""
 
 
 class State(NamedTuple):
@@ -50,7 +52,7 @@ def make_optimiser(config: TrainConfig, rate: optax.Schedule) -> Optimiser:
         return {name: name.endswith(".kernel") for name in params}
 
     adam = optax.adamw(rate, b2=0.98, weight_decay=config.weight_decay, mask=decayed)
-    slower = scaled_rate(("encoder.project.", "embed.project."), config.projection_rate)
+    slower = scaled_rate(_PROJECTIONS, config.projection_rate)
     return Optimiser(rate, optax.chain(optax.clip_by_global_norm(config.clip_norm), adam, slower))
 
 
@@ -58,18 +60,18 @@ def gradient_of(loss: Loss, micro_batches: int) -> Callable[..., tuple[Params, M
     """Each micro-batch counts by its tokens, so their sum is the whole batch's gradient."""
 
     def at_once(
-        params: Params, batch: Any, key: PRNGKeyArray, *shared: Any
+        params: Params, batch: Any, key: PRNGKeyArray, *frozen: Any
     ) -> tuple[Params, Metrics]:
         (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(
-            params, batch, key, *shared
+            params, batch, key, *frozen
         )
         return gradient, {"loss": value, **metrics}
 
     def in_turn(
-        params: Params, batch: Any, key: PRNGKeyArray, *shared: Any
+        params: Params, batch: Any, key: PRNGKeyArray, *frozen: Any
     ) -> tuple[Params, Metrics]:
         def add(total: Params, part: tuple[Any, PRNGKeyArray]) -> tuple[Params, Metrics]:
-            gradient, metrics = at_once(params, *part, *shared)
+            gradient, metrics = at_once(params, *part, *frozen)
             return optax.tree.add_scale(total, metrics["tokens"], gradient), metrics
 
         # Every nth slot, so that each device has a part in each micro-batch.
@@ -90,7 +92,7 @@ def gradient_of(loss: Loss, micro_batches: int) -> Callable[..., tuple[Params, M
 
 
 def make_update(loss: Loss, optimiser: Optimiser, mesh: Mesh) -> jax.stages.Wrapped:
-    """The compiled step, from (state, batch, seed, step, shared) to a new state and its figures.
+    """The compiled step, from (state, batch, seed, step, frozen) to a new state and its figures.
 
     If the mesh has a stack of models, then state, batch and seed each have that leading axis.
     """
@@ -99,10 +101,10 @@ def make_update(loss: Loss, optimiser: Optimiser, mesh: Mesh) -> jax.stages.Wrap
     )
 
     def one_model(
-        state: State, whole: Params, batch: Any, seed: Array, step: Array, shared: tuple
+        state: State, whole: Params, batch: Any, seed: Array, step: Array, frozen: Params
     ) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.wrap_key_data(seed), step)
-        gradient, metrics = gradient_at(whole, batch, key, *shared)
+        gradient, metrics = gradient_at(whole, batch, key, frozen)
         changes, moments = optimiser.transform.update(gradient, state.optimiser, state.params)
         metrics["gradient_norm"] = optax.tree.norm(gradient)
         metrics["learning_rate"] = jnp.asarray(optimiser.rate(step))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from dgcn_jax.config.schema import TrainConfig
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.data.plan import SLOT_CAPTIONS
 from dgcn_jax.decoding.generator import Generator
@@ -16,7 +17,7 @@ from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.mesh import compiler_options, computing_in
 from dgcn_jax.training.cross_entropy import token_loss
-from dgcn_jax.training.data import TrainingData
+from dgcn_jax.training.data import TrainingData, validation_images
 from dgcn_jax.types import PAD, Images, PackedCaptions, Params
 
 log = logging.getLogger(__name__)
@@ -34,8 +35,9 @@ class Validated(NamedTuple):
 
 
 class Validation:
-    def __init__(self, data: TrainingData, generator: Generator, beam: int) -> None:
-        self._images, self._generator, self._beam = data.dataset.split("val"), generator, beam
+    def __init__(self, data: TrainingData, generator: Generator, config: TrainConfig) -> None:
+        self._images = validation_images(data.dataset, config)
+        self._generator, self._beam = generator, config.validation_beam
         self._examples = [data.dataset.examples[index] for index in self._images]
         self._tokenizer, self._length = data.vocabulary, data.limit.tokens + 1
         references = [example.captions for example in self._examples]

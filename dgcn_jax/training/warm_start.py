@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None:
     same_width = model.feature_width == dataset.feature_width
     same_nodes = not model.config.image_embedding or model.source.embeds == dataset.source.embeds
-    if not (model.features_from.matches(dataset.source) and same_width and same_nodes):
+    fits = model.features_from.matches(dataset.source) and same_width
+    if model.base:
+        fits = not model.config.image_embedding or model.source.matches(dataset.source)
+    if not (fits and same_nodes):
         raise DgcnError(
             f"{config.init_from} takes features {model.feature_width} wide from "
             f"{model.features_from}, and {dataset.folder} holds features {dataset.feature_width} "
@@ -31,7 +34,9 @@ def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None
         for name, value in dataclasses.asdict(model.config).items()
         if value != ours.get(name) and name not in FREE_OF_WEIGHTS
     ]
-    if (model.vocabulary.kind == "subwords") != (config.data.words == "subwords"):
+    if not model.base and (model.vocabulary.kind == "subwords") != (
+        config.data.words == "subwords"
+    ):
         flags += [f"`config.data.words={'all' if config.data.words == 'subwords' else 'subwords'}`"]
     if flags:
         raise DgcnError(

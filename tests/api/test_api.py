@@ -166,7 +166,7 @@ def test_a_caption_is_explained_word_by_word(dgcn, photo_run, captioner, tmp_pat
         (lambda c: c.caption(Regions([[1], [1, 2]])), "arrays of numbers"),
         (lambda c: c.caption(io.StringIO()), '"rb"'),
         (lambda c: c.best(Image.new("RGB", (9, 9)), 0), "not 0"),
-        (lambda _: dgcn_jax.train(overrides={"train.epoch": 1}), "Did you mean train.epochs"),
+        (lambda _: dgcn_jax.train(overrides={"train.epoch": 1}), "mean `config.train.epochs"),
         (lambda _: dgcn_jax.train(overrides={"train.epochs": "many"}), "epochs"),
         (lambda c: dgcn_jax.evaluate(c, None), "Give a path"),
         (lambda c: dgcn_jax.evaluate(c, "data", save_captions="."), "is a folder"),

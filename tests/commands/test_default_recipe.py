@@ -48,7 +48,7 @@ def test_the_embedding_is_stored_once_and_the_extractor_is_kept(dgcn, folder, ti
     regions = Dataset(folder / "data").regions(0)
     assert (regions.features.shape, regions.embedding.shape) == ((4, 16), (16,))
     flags = "--captions", folder / "c.csv", "--images", folder / "photos", "--out", folder / "data"
-    other = "--extractor=siglip", f"--weights={tiny['siglip']}", "--input-size=60", "--grid=2"
+    other = "--extractor=siglip", f"--weights={tiny['siglip']}", "--input-size=60", "--grid=3"
     assert "Give another --out" in dgcn("prepare", *flags, *other, fails=True).err
 
 

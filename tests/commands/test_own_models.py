@@ -1,4 +1,4 @@
-"""The worked example of `docs/own-models.md`."""
+"""The worked example of `docs/how-to/own-models.md`."""
 
 import json
 import shutil

@@ -78,6 +78,20 @@ def test_sentences_alone_train_a_model_that_photos_then_refine(dgcn, files, tmp_
     assert Dataset(tmp_path / "data").fingerprint != before
 
 
-def test_sentences_need_the_embedding(dgcn, files):
-    flags = "prepare", "--sentences=s.txt", "--out=data", "--extractor=siglip", *files
+def test_sentences_need_the_embedding(dgcn, files, tiny):
+    resnet = "--extractor=resnet50", f"--weights={tiny['resnet50']}"
+    flags = "prepare", "--sentences=s.txt", "--out=data", *resnet
     assert "matched to photos by SigLIP" in dgcn(*flags, fails=True).err
+
+
+def test_sentences_that_harm_are_left_out_of_the_export(dgcn, files, tmp_path):
+    rows = (f"{n}.png,The w{n % 3} and Zed{n % 3}." for n in range(20))
+    (tmp_path / "c.csv").write_text("\n".join(["image,caption", *rows]))
+    data = "--captions=c.csv", "--images=photos", "--sentences=s.txt", "--val-fraction=0.3"
+    dgcn("prepare", *data, "--out=data", *files)
+    said = dgcn(*TRAIN, "--data=data", "--workdir=run").err
+    results = json.loads((tmp_path / "run/results.json").read_text())
+    scores = {stage: found["val"]["CIDEr"] for stage, found in results["stages"].items()}
+    assert results["val"]["CIDEr"] == scores["without-sentences"] > scores["cross-entropy"]
+    assert TrainedModel.load(tmp_path / "run/model").bank.sentences is None
+    assert "--sentences" not in said

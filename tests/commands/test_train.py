@@ -19,6 +19,7 @@ FLAGS = [
     *TINY_FLAGS,
     "--config.data.words=all",
     "--config.train.epochs=3",
+    "--config.train.decay_epochs=12",
     "--config.train.min_epoch_steps=0",
     "--config.decode.beam=3",
     "--config.train.learning_rate=0.01",
@@ -52,7 +53,7 @@ def snapshot(folder):
         ("--config.model.dropout=nan", "config.model.dropout"),
         ("--config.model.heads=3", "heads (3) must divide"),
         ("--config.curriculum.schedule=easy", "annealing, literal, none"),
-        ("--config.data.dir=", "--config.data.dir"),
+        ("--config.data.dir=", "--data"),
         ("--config.data.dir=nowhere", "nowhere is not a data set"),
         ("--config.curriculum.schedule=literal --config.curriculum.folds=9", "folds (M) is 9"),
         ("--config.model.neighbours=8", "neighbours (K) is 8"),
@@ -184,7 +185,7 @@ def test_captioning_features_for_the_test_server(dgcn, trained, sample, tmp_path
 
 def test_a_model_of_imported_features_refuses_photos(dgcn, trained, tmp_path):
     error = dgcn("caption", "--model", trained[1] / "model", tmp_path, fails=True).err
-    assert "features.tsv" in error
+    assert "imported files" in error
     assert "--features" in error
     assert dgcn("caption", "--model", trained[1], tmp_path, fails=True).err == error
 

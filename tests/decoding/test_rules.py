@@ -10,7 +10,7 @@ import pytest
 from dgcn_jax.config.schema import DecodeConfig
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.rules import Rules, with_rules
-from dgcn_jax.decoding.search import beam_search, roll_out
+from dgcn_jax.decoding.search import beam_search, sample
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.text.banned import DEAD, automaton
 from dgcn_jax.text.lengths import Limit
@@ -39,8 +39,8 @@ def searches(logits, rules, length):
 
     found = (
         beam_search(*start(4), length, 0.0, 4),
-        roll_out(*start(60), length, jax.random.key(0)),
-        roll_out(*start(1), length),
+        sample(*start(60), length, jax.random.key(0)),
+        sample(*start(1), length),
     )
     return [jnp.concatenate(part, axis=1)[0] for part in zip(*found, strict=True)]
 
@@ -64,7 +64,7 @@ def test_every_search_keeps_all_rules_at_once_and_the_models_own_scores(tokenize
         assert words[:2] == ["the", "cat"]
         assert "dog" not in words
         assert "hot cat " not in " ".join([*words, ""])
-    assert any("dogs" in tokenizer.official(row) for row in rows)
+    assert any("dogs" in tokenizer.ptb_tokens(row) for row in rows)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])
@@ -73,7 +73,7 @@ def test_no_words_are_repeated_and_shorter_repeats_are(size):
         grams = [tuple(words[i : i + n]) for i in range(len(words) - n + 1)]
         return len(set(grams)) < len(grams)
 
-    captions = list(map(WORDS.official, run(WORDS, no_repeat=size)[0]))
+    captions = list(map(WORDS.ptb_tokens, run(WORDS, no_repeat=size)[0]))
     assert not any(repeats(words, size) for words in captions)
     assert size == 1 or any(repeats(words, size - 1) for words in captions)
     assert not any("dog dog dog " in " ".join([*words, ""]) for words in captions)
@@ -114,10 +114,10 @@ def test_a_ban_leaves_a_longer_word_that_begins_with_its_tokens(plural, written)
         step = lambda state, tokens, _: (jnp.log(chances)[tokens], state)  # noqa: E731
         return with_rules(step, SearchState(jnp.zeros((1, beams))), rules, length)
 
-    for rows, scores in (roll_out(*start(1), length), beam_search(*start(2), length)):
+    for rows, scores in (sample(*start(1), length), beam_search(*start(2), length)):
         assert tokenizer.text(rows[0, 0]) == written
         assert np.exp(scores[0, 0]) == pytest.approx(max(0.8 * plural, 0.2), rel=1e-3)
-    drawn = list(map(tokenizer.text, roll_out(*start(400), length, jax.random.key(0))[0][0]))
+    drawn = list(map(tokenizer.text, sample(*start(400), length, jax.random.key(0))[0][0]))
     assert set(drawn) == {"dogs", "cat"}
     assert drawn.count("cat") / 400 == pytest.approx(0.2 / (0.2 + 0.8 * plural), abs=0.06)
 
@@ -133,7 +133,7 @@ def test_top_p_samples_only_the_likeliest():
         (lambda s, *_: (jnp.tile(logits, (1, 500, 1)), s)),
         SearchState(jnp.zeros((1, 500))),
     )
-    draw = jax.jit(lambda p: roll_out(step, state, 1, jax.random.key(0), 1.0, p)[0])
+    draw = jax.jit(lambda p: sample(step, state, 1, jax.random.key(0), 1.0, p)[0])
     assert [np.unique(draw(p)).tolist() for p in (0.01, 0.7, 0.8)] == [[5], [5, 7], [5, 6, 7]]
 
 

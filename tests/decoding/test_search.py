@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dgcn_jax.decoding.ensemble import ensemble
-from dgcn_jax.decoding.search import beam_search, roll_out
+from dgcn_jax.decoding.search import beam_search, sample
 from dgcn_jax.types import END, PAD, START, UNKNOWN, SearchState
 from tests.tiny import assert_trees_close
 
@@ -35,7 +35,7 @@ def search(table, beams, penalty=0.0):
 
 @jax.jit
 def greedy(table):
-    return roll_out(*decoder(table, 1), LENGTH)[0][:, 0]
+    return sample(*decoder(table, 1), LENGTH)[0][:, 0]
 
 
 def log_probability(logits, caption, sampled=False):
@@ -126,7 +126,7 @@ def test_no_caption_is_empty_or_holds_the_unknown_token():
 
 def test_samples_follow_the_models_distribution():
     table = make_table(4)
-    draw = jax.jit(lambda table: roll_out(*decoder(table, 5000), LENGTH, jax.random.key(0))[0])
+    draw = jax.jit(lambda table: sample(*decoder(table, 5000), LENGTH, jax.random.key(0))[0])
     samples = np.asarray(draw(table))
     assert np.isin(samples, [*WORDS, END, PAD]).all()
     for caption in FINISHED:
@@ -136,7 +136,7 @@ def test_samples_follow_the_models_distribution():
 
 def test_with_a_key_for_each_image_a_sample_does_not_depend_on_its_slot():
     table, key = make_table(6), jax.vmap(jax.random.key)(np.zeros(IMAGES, int))
-    draw = jax.jit(lambda table: roll_out(*decoder(table, 8), LENGTH, key)[0])
+    draw = jax.jit(lambda table: sample(*decoder(table, 8), LENGTH, key)[0])
     np.testing.assert_array_equal(draw(table)[::-1], draw(table[::-1]))
     assert len(np.unique(draw(table)[0], axis=0)) > 1
 

@@ -132,7 +132,7 @@ def test_a_run_in_a_bucket_is_read_where_it_lies(bucket):
 
 
 def test_format_1_runs_compare_also_once_their_data_has_grown_or_moved(dgcn, monkeypatch):
-    with tarfile.open(Path(__file__).parents[1] / "commands/stored/format-1.tar.xz") as archive:
+    with tarfile.open(Path(__file__).parents[1] / "release/stored/format-1.tar.xz") as archive:
         archive.extractall("old", filter="data")
     runs = "old/dual_gcn", "old/context_attention"
     stored = [json.loads(Path(run, "results.json").read_text())["test"]["CIDEr"] for run in runs]

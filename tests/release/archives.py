@@ -3,7 +3,7 @@
 import tarfile
 from pathlib import Path
 
-STORED = Path(__file__).resolve().parents[1] / "commands/stored"
+STORED = Path(__file__).resolve().parents[1] / "release/stored"
 
 
 def archives(kind):

@@ -84,7 +84,7 @@ def test_todays_small_preset_starts_from_a_stored_model(dgcn, unpacked):
     move_to_val(0, 1)
     said = dgcn("train", "--config=dual_gcn:small", *flags).err
     assert "Taking from dual_gcn/model" in said
-    assert "2 of the 8 val images are images that the model of config.init_from" in said
+    assert "2 of the 8 val images are images that the model of --config.init_from" in said
     child = TrainedModel.load(Path("runs/dual_gcn-small/model"))
     assert (child.record.images.own, len(child.record.images.ids)) == (46, 48)
     results = json.loads(Path("runs/dual_gcn-small/results.json").read_text())

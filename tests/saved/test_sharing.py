@@ -167,7 +167,7 @@ def test_a_model_opens_by_its_hub_name_or_its_run_and_then_offline(
 
 
 def test_a_model_of_format_1_opens_from_the_hub(hub):
-    with tarfile.open(Path(__file__).parents[1] / "commands/stored/format-1.tar.xz") as archive:
+    with tarfile.open(Path(__file__).parents[1] / "release/stored/format-1.tar.xz") as archive:
         archive.extractall(hub.folder, filter="data")
     assert TrainedModel.load(Path(model_location("dual_gcn/model"))).record.images.own == 48
 

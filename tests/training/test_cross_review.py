@@ -8,6 +8,7 @@ import pytest
 from nltk.translate.bleu_score import SmoothingFunction
 from nltk.translate.bleu_score import sentence_bleu as nltk_bleu
 
+from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.loop import run_phase
@@ -73,7 +74,7 @@ def test_difficulty_equals_equations_12_and_13_and_no_reviewer_scores_its_fold(s
     images = setup.stored().read(setup.data.images, setup.mesh.slots(32))
     decoded = [
         map(
-            setup.data.vocabulary.official,
+            setup.data.vocabulary.ptb_tokens,
             np.array(setup.generator.best([(p, images)], setup.length)),
         )
         for p in reviewers
@@ -124,3 +125,12 @@ def test_rating_reads_each_image_once_for_all_reviewers(setup, monkeypatch):
     folds = assign_folds(setup)
     cross_review.review(setup, folds, [0, 1, 2], reviewers_phase(setup, folds, [0, 1, 2]).params)
     assert sorted(read) == setup.data.images.tolist()
+
+
+def test_ratings_with_a_flipped_bit_are_refused(setup, reviewed, tmp_path):
+    content = bytearray((reviewed[0] / REVIEWS).read_bytes())
+    content[-8] ^= 1
+    (tmp_path / REVIEWS).parent.mkdir()
+    (tmp_path / REVIEWS).write_bytes(content)
+    with pytest.raises(DgcnError, match="is damaged"):
+        difficulties(setup, Workdir(tmp_path))

@@ -21,7 +21,7 @@ from dgcn_jax.training.step import Optimiser
 from dgcn_jax.training.validation import Validated
 
 
-def loss(params, target, key):
+def loss(params, target, key, frozen):
     return (params["w"] - target - jax.random.normal(key)) ** 2, {}
 
 

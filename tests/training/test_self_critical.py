@@ -58,7 +58,7 @@ def test_the_loss_is_reinforce_on_the_scorers_cider_with_the_end_token(scenes, p
         for n, place in enumerate(places):
             total -= (reward[n] - np.delete(reward, n).mean()) * chosen[slot][place].sum()
         rewards += list(reward)
-        dangling += [bool({*tokenizer.official(row)[-1:]} & DANGLING_WORDS) for row in rows]
+        dangling += [bool({*tokenizer.ptb_tokens(row)[-1:]} & DANGLING_WORDS) for row in rows]
     assert np.std(rewards) > 0
     assert value == pytest.approx(total / (text.targets != PAD).sum(), abs=1e-5)
     assert metrics["reward"] == pytest.approx(100 * np.mean(rewards), abs=1e-3)

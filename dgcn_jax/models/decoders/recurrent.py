@@ -68,12 +68,12 @@ class RecurrentDecoder(nnx.Module):
     def __init__(
         self,
         cell: Callable[[ModelConfig, nnx.Rngs], Cell],
-        words: int,
+        vocab_size: int,
         config: ModelConfig,
         rngs: nnx.Rngs,
     ) -> None:
         self.cell = cell(config, rngs)
-        self.words = TokenEmbedding(words, config, rngs)
+        self.words = TokenEmbedding(vocab_size, config, rngs)
 
     def __call__(self, memory: Memory, text: PackedCaptions, drop: Dropout) -> DecoderOutput:
         """Walks along each row, and begins anew wherever a caption does.

@@ -42,9 +42,9 @@ class DecoderLayer(nnx.Module):
 
 
 class TransformerDecoder(nnx.Module):
-    def __init__(self, words: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, vocab_size: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
         self.width, self.heads = config.width, config.heads
-        self.words = TokenEmbedding(words, config, rngs)
+        self.words = TokenEmbedding(vocab_size, config, rngs)
         same = config.embedding == config.width
         self.project = None if same else Linear(config.embedding, config.width, rngs, bias=False)
         self.layers = nnx.List(DecoderLayer(config, rngs) for _ in range(config.decoder_layers))

@@ -1,7 +1,10 @@
-"""A SmolVLM checkpoint as its decoder needs it: a tokenizer, shapes and the frozen arrays."""
+"""A SmolVLM checkpoint as a model needs it: a tokenizer, shapes and the frozen arrays."""
 
+import dataclasses
+import os.path
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +12,19 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
+from dgcn_jax.config.schema import ModelConfig
+from dgcn_jax.models.layers import Frozen
+from dgcn_jax.models.model import FeatureScale
 from dgcn_jax.pretrained.smolvlm.decoder import SmolDecoder
-from dgcn_jax.pretrained.smolvlm.llama import Frozen, LlamaConfig
+from dgcn_jax.pretrained.smolvlm.llama import LlamaConfig
+from dgcn_jax.pretrained.smolvlm.model import AdaptedModel
+from dgcn_jax.pretrained.smolvlm.plain_caption import PROMPT
+from dgcn_jax.pretrained.smolvlm.products import BITS
 from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
-from dgcn_jax.pretrained.weights import Checkpoint
+from dgcn_jax.pretrained.weights import SMOLVLM, checkpoint_of, pinned
+from dgcn_jax.records import ExtractorSpec
+from dgcn_jax.runtime import bfloat16
+from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.types import Params
 
 NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -22,21 +34,52 @@ _TEXT = "model.text_model"
 
 
 class Base:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        """Reads no weights yet."""
-        self._checkpoint = checkpoint
+    def __init__(self, spec: ExtractorSpec) -> None:
+        """Reads no weights yet. `spec` names them, and is also that of the visual tokens."""
+        self._checkpoint = checkpoint = checkpoint_of(spec)
         if (found := checkpoint.config.get("model_type")) != MODEL_TYPE:
             raise checkpoint.refusal(f"has the model_type {found!r}, not {MODEL_TYPE!r}")
         try:
             self.config = LlamaConfig.of(checkpoint.config["text_config"])
             self.tokenizer = SmolTokenizer(checkpoint.file("tokenizer.json").read_bytes())
+            tower, merged = checkpoint.config["vision_config"], checkpoint.config["scale_factor"]
+            side, patch = tower["image_size"], tower["patch_size"]
         except KeyError as error:
             raise checkpoint.refusal(f"lacks {error} in its settings or tokenizer") from error
         except ValueError as error:
             raise checkpoint.refusal(f"has a language model unlike SmolVLM's ({error})") from error
+        self.spec = dataclasses.replace(spec, input_size=side, grid=side // patch // merged)
+        self.version = str(spec.revision or spec.digest)[:16]
+        self.regions = (side // patch // merged) ** 2
+        self._placed: dict[tuple, Params] = {}
+
+    @classmethod
+    def named(cls, name: str | Path | None = None) -> Self:
+        """From a folder, or OWNER/NAME[@COMMIT] on the model hub. Ours has a pinned commit."""
+        folder = os.path.expanduser(name or NAME)  # noqa: PTH111 (pathlib raises on an unknown user)
+        if Path(folder).is_dir():
+            return cls(pinned(ExtractorSpec(SMOLVLM, str(Path(folder).resolve()), 0)))
+        name, _, revision = folder.partition("@")
+        revision = revision or REVISION * (name.lower() == NAME.lower())
+        return cls(pinned(ExtractorSpec(SMOLVLM, name, 0, revision=revision or None)))
 
     def decoder(self, rank: int, rngs: nnx.Rngs) -> SmolDecoder:
         return SmolDecoder(len(self.tokenizer), self.config, rank, rngs)
+
+    def model(
+        self, config: ModelConfig, scale: FeatureScale, node_scale: FeatureScale, rngs: nnx.Rngs
+    ) -> AdaptedModel:
+        decoder = self.decoder(config.adapter_rank, rngs)
+        return AdaptedModel(decoder, config, scale, node_scale, rngs)
+
+    def frozen(self, dtype: DTypeLike, mesh: Mesh, prompt: str = "") -> Params:
+        """On the devices, where all models on this base share one copy of the weights."""
+        narrow = jax.default_backend() == "cpu" and bfloat16.on_device()
+        key = dtype, mesh.replicated, mesh.config.shard_weights
+        if key not in self._placed:
+            self._placed[key] = self.weights(dtype, mesh.place, narrow)
+        arrays = self._placed[key] | mesh.replicate(self.prompt(prompt or PROMPT))
+        return {f"decoder.{name}": array for name, array in arrays.items()}
 
     def prompt(self, text: str) -> Params:
         """The decoder's two frozen arrays that are not weights."""
@@ -44,9 +87,15 @@ class Base:
         return {"before_image": before, "after_image": after}
 
     def weights(
-        self, dtype: DTypeLike = jnp.float32, place: Callable[[np.ndarray], Any] = jax.device_put
+        self,
+        dtype: DTypeLike = jnp.float32,
+        place: Callable[[np.ndarray], Any] = jax.device_put,
+        narrow: bool = False,
     ) -> Params:
-        """Its other frozen arrays, by dotted name. Each is placed before the next is read."""
+        """Its other frozen arrays, by dotted name. Each is placed before the next is read.
+
+        If `narrow`, those that multiply are held as the bits of bfloat16, as they were published.
+        """
         checkpoint, rows = self._checkpoint, self.tokenizer.checkpoint_ids
 
         def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -60,10 +109,14 @@ class Base:
                 array[n] = checkpoint[f"{_TEXT}.layers.{n}{name.removeprefix('layers')}"]
             return array
 
+        def held(name: str, array: np.ndarray) -> np.ndarray:
+            multiplies = name.endswith(("proj.weight", "head"))
+            return array.astype(jnp.bfloat16).view(BITS) if narrow and multiplies else array
+
         blanks = nnx.to_flat_state(nnx.state(self.decoder(0, nnx.Rngs()), Frozen))
         shapes = {".".join(map(str, path)): blank.shape for path, blank in blanks}
         return {
-            name: jax.block_until_ready(place(read(name, shape)))
+            name: jax.block_until_ready(place(held(name, read(name, shape))))
             for name, shape in shapes.items()
             if name not in self.prompt("")
         }

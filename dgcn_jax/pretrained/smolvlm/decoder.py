@@ -1,18 +1,29 @@
 """SmolVLM's language model as a `Decoder`, whose memory is the visual tokens in its prompt."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from dgcn_jax.models.layers import masked_softmax
-from dgcn_jax.models.linear import project
-from dgcn_jax.pretrained.smolvlm.llama import Frozen, Hidden, Layers, LlamaConfig, RmsNorm
+from dgcn_jax.models.layers import Frozen, masked_softmax
+from dgcn_jax.pretrained.smolvlm.llama import Hidden, Layers, LlamaConfig, RmsNorm
+from dgcn_jax.pretrained.smolvlm.products import frozen_product
 from dgcn_jax.types import DecoderOutput, Dropout, Memory, PackedCaptions, SearchState, Step, Tensor
 
 _IMAGE_MARKS = 2
 """Tokens that a prompt holds and no caption does."""
+
+
+class Steered(NamedTuple):
+    """A `Memory` with a direct way to the words, which learns faster than the visual tokens."""
+
+    features: Float[Array, "images regions width"]
+    mask: Bool[Array, "images regions"]
+    steer: Float[Array, "images 1 width"]
+    """Added to the last hidden state."""
 
 
 class SmolDecoder(nnx.Module):
@@ -40,8 +51,9 @@ class SmolDecoder(nnx.Module):
     def _embed(self, tokens: Int[Tensor, "images tokens"], position: Int[Tensor, "..."]) -> Hidden:
         return self.embedding[...][jnp.where(position == 0, self.after_image[...][-1], tokens)]
 
-    def _logits(self, x: Hidden) -> Float[Array, "images tokens words"]:
-        return project(self.norm(x), self.head[...]).astype(jnp.float32)
+    def _logits(self, x: Hidden, memory: Memory) -> Float[Array, "images tokens words"]:
+        x = self.norm(x) + getattr(memory, "steer", 0)
+        return frozen_product(x, self.head[...]).astype(jnp.float32)
 
     def __call__(self, memory: Memory, text: PackedCaptions, drop: Dropout) -> DecoderOutput:
         """A row is the prompt, and then captions that each see the prompt and themselves.
@@ -59,7 +71,7 @@ class SmolDecoder(nnx.Module):
         first, length = len(self.before_image[...]), mask.shape[1]
         weights = weights[:, length:, first : first + memory.mask.shape[1]]
         shares = masked_softmax(jnp.log(weights), memory.mask[:, None])
-        return DecoderOutput(self._logits(x[:, length:]), shares)
+        return DecoderOutput(self._logits(x[:, length:], memory), shares)
 
     def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:
         """An image's beams share one cache: the prompt, and then every beam's token of each step.
@@ -76,7 +88,7 @@ class SmolDecoder(nnx.Module):
             x, visible = self._embed(tokens, position), jnp.concatenate([state.own, itself], axis=2)
             x, new, _ = self.layers(x, first + position, visible, state.shared)
             place = mask.shape[1] + position * beams
-            return self._logits(x), SearchState(
+            return self._logits(x, memory), SearchState(
                 jax.lax.dynamic_update_slice_in_dim(state.own, itself, place, axis=2),
                 jax.lax.dynamic_update_slice_in_dim(state.shared, new, place, axis=4),
             )

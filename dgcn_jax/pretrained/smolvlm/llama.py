@@ -9,13 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
-from dgcn_jax.models.layers import masked_softmax
+from dgcn_jax.models.layers import Frozen, masked_softmax
+from dgcn_jax.pretrained.smolvlm.products import frozen_product, low_rank_product
 
 Hidden = Float[Array, "images tokens width"]
 Cache = Float[Array, "*layers 2 images key_heads tokens depth"]
 """Keys and values."""
+_KEPT = "projection"
+"""All that a layer keeps for the backward pass. The rest is cheap to compute again."""
 
 
 class LlamaConfig(NamedTuple):
@@ -52,15 +56,6 @@ class LlamaConfig(NamedTuple):
         )
 
 
-class Frozen(nnx.Variable):
-    """An array that comes with the base model, and is never trained or saved."""
-
-    @classmethod
-    def blank(cls, *shape: int, dtype: type = np.float32) -> Self:
-        """It takes no memory, and holds the place of what is read from the checkpoint."""
-        return cls(np.broadcast_to(dtype(0), shape))
-
-
 class RmsNorm(nnx.Module):
     def __init__(self, config: LlamaConfig, *layers: int) -> None:
         self.weight, self.epsilon = Frozen.blank(*layers, config.width), config.epsilon
@@ -68,7 +63,7 @@ class RmsNorm(nnx.Module):
     def __call__(self, x: Hidden) -> Hidden:
         exact = x.astype(jnp.float32)
         exact *= jax.lax.rsqrt(jnp.square(exact).mean(axis=-1, keepdims=True) + self.epsilon)
-        return self.weight[...] * exact.astype(x.dtype)
+        return (self.weight[...] * exact).astype(x.dtype)
 
 
 class _Projection(nnx.Module):
@@ -86,9 +81,10 @@ class _Projection(nnx.Module):
         )
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
-        # With `weight.T`, the backward pass of the scan would keep a copy of every layer's.
-        base = jnp.einsum("...i,oi->...o", x, self.weight[...])
-        return base if self.adapter is None else base + self.adapter(x).astype(base.dtype)
+        y = frozen_product(x, self.weight[...])
+        if self.adapter is not None:
+            y += low_rank_product(x, self.adapter.lora_a[...], self.adapter.lora_b[...])
+        return checkpoint_name(y, _KEPT)
 
 
 class _Attention(nnx.Module):
@@ -163,5 +159,7 @@ class Layers(nnx.Module):
             x += attended
             return x + layer.mlp(layer.post_attention_layernorm(x)), tuple(rest)
 
-        x, (cache, weights) = jax.lax.scan(one_layer, x, (self, past))
+        policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
+        lean = jax.checkpoint(one_layer, prevent_cse=False, policy=policy)
+        x, (cache, weights) = jax.lax.scan(lean, x, (self, past))
         return x, cache, weights.mean(axis=0)

@@ -3,9 +3,14 @@
 import numpy as np
 from jaxtyping import Bool
 
+from dgcn_jax.config.schema import DecodeConfig
+from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 
 PROMPT = "Provide a one-sentence caption for the provided image."
+SEARCH = DecodeConfig(beam=3, length_penalty=0.7, batch_images=16, no_repeat=3, plain_sentence=True)
+LIMIT, ANSWER_LIMIT = Limit(words=32, tokens=48), Limit(words=256, tokens=384)
+"""Of a caption, and of the answer to a user's own prompt."""
 _PREAMBLES = "In On At This These That The There Here It I We Image Picture Photo"
 """They begin a remark about the photo, such as "In this image we can see" or "The image shows"."""
 

@@ -28,8 +28,8 @@ class VisualTokens(nnx.Module):
     tower is SigLIP's as it is.
     """
 
-    def __init__(self, checkpoint: Checkpoint, eight_bit: bool = False) -> None:
-        self.tower = Siglip(checkpoint, pooled=False, embeds=False, eight_bit=eight_bit)
+    def __init__(self, checkpoint: Checkpoint, rounds: bool) -> None:
+        self.tower = Siglip(checkpoint, pooled=False, embeds=False, rounds=rounds, eight_bit=False)
         self.input_size, self.merged = self.tower.input_size, checkpoint.config["scale_factor"]
         self.grid = self.input_size // self.tower.patch // self.merged
         self.longest = checkpoint.preprocessing["size"]["longest_edge"]
@@ -40,10 +40,7 @@ class VisualTokens(nnx.Module):
     def __call__(
         self, pixels: Float[Array, "photos side side 3"]
     ) -> Float[Array, "photos grid grid width"]:
-        return self._connect(self.tower(pixels))
-
-    @jax.jit  # The tower may run outside JAX.
-    def _connect(self, maps: Float[Array, "photos rows rows channels"]) -> Array:
-        """The pixel shuffle, which joins each square of patches, and then one matrix."""
+        """The tower, a pixel shuffle that joins each square of patches, and one matrix."""
+        maps = self.tower(pixels)
         squares = maps.reshape(len(maps), self.grid, self.merged, self.grid, -1).swapaxes(2, 3)
         return project(squares.reshape(len(maps), self.grid, self.grid, -1), self.kernel[...])

@@ -71,6 +71,7 @@ def reviewers_phase(setup: Setup, folds: Int[np.ndarray, " pairs"], group: Seque
         optimiser=make_optimiser(config.train, rate),
         mesh=mesh,
         seed=_stack([setup.seed(REVIEW, reviewer) for reviewer in group]),
+        frozen=setup.frozen(),
     )
 
 

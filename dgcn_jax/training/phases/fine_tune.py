@@ -69,7 +69,7 @@ def fine_tune_phase(setup: Setup, resnet: TunableResNet, start: Outcome) -> Phas
         own = setup.batch(*mesh.own_slots(slots, size), plan.lanes, width, stored)
         return mesh.split(own), len(slots)
 
-    def loss(params: Params, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
+    def loss(params: Params, batch: Batch, key: PRNGKeyArray, _: Params) -> tuple[Array, Metrics]:
         return on_features(params, batch._replace(images=seen(params, batch.images)), key)
 
     local, compiled = setup.generator.mesh, jax.jit(computing_in(setup.architecture.dtype, seen))

@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from dgcn_jax.data.batches import StoredImages, prefetch
 from dgcn_jax.metrics.bleu import bleu_by_reference
-from dgcn_jax.metrics.ngrams import References, Sentences
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.training.setup import Setup
@@ -68,17 +67,15 @@ def review(
     if not len(images):
         return hosts.joined(errors)
     starts, ends = (np.searchsorted(data.pairs.image, images, side) for side in ("left", "right"))
-    word_ids: dict[str, int] = {}
-    texts = [data.words[start:end] for start, end in zip(starts, ends, strict=True)]
-    references = References.count(texts, word_ids)
+    references = [data.words[start:end] for start, end in zip(starts, ends, strict=True)]
 
     @functools.cache
     def words(caption: bytes) -> list[str]:
         tokens = np.frombuffer(caption, np.int32)
-        return data.vocabulary.official(tokens[tokens != PAD])
+        return data.vocabulary.ptb_tokens(tokens[tokens != PAD])
 
     for row, captions in zip(errors, _captions(setup, folds, group, stacked, images), strict=True):
-        candidates = Sentences.count([words(one.tobytes()) for one in captions], word_ids)
+        candidates = [words(one.tobytes()) for one in captions]
         bleu1, bleu4 = bleu_by_reference(candidates, references)
         metric = bleu1 if setup.config.curriculum.metric == "bleu1" else (bleu1 + bleu4) / 2
         row[starts[0] : ends[-1]] = 1 - metric

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dgcn_jax.config.schema import SelfCriticalConfig
 from dgcn_jax.data.plan import Plan
-from dgcn_jax.decoding.search import allowed, roll_out
+from dgcn_jax.decoding.search import allowed, sample
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.model import Architecture
 from dgcn_jax.records import PhaseId
@@ -55,8 +55,11 @@ def self_critical_loss(architecture: Architecture, config: SelfCriticalConfig) -
     very distribution whose gradient is taken.
     """
 
-    def loss(params: Params, batch: Samples, key: PRNGKeyArray) -> tuple[Array, Metrics]:
-        model, text, reward = architecture.bind(params), batch.text, jnp.asarray(batch.reward)
+    def loss(
+        params: Params, batch: Samples, key: PRNGKeyArray, frozen: Params | None = None
+    ) -> tuple[Array, Metrics]:
+        model = architecture.bind(params | (frozen or {}))
+        text, reward = batch.text, jnp.asarray(batch.reward)
         advantage = reward - (reward.sum(axis=1, keepdims=True) - reward) / (config.samples - 1)
         logits = model.decoder(model.encode(batch.images), text, no_dropout).logits
         logits = allowed(logits / config.temperature, jnp.asarray(text.position))
@@ -84,8 +87,8 @@ def _sampler(setup: Setup) -> Callable[..., Samples]:
         model = architecture.bind(unstacked(jax.lax.with_sharding_constraint(params, mesh.whole)))
         key = jax.random.fold_in(jax.random.wrap_key_data(seed), step)
         start = model.decoder.start(model.encode(images), config.samples, setup.length)
-        samples, _ = roll_out(*start, setup.length, key, config.temperature)
-        samples = jnp.where(images.mask.any(axis=1)[:, None, None], samples, PAD)
+        samples, _ = sample(*start, setup.length, key, config.temperature)
+        samples = jnp.where(jnp.any(images.mask, axis=1)[:, None, None], samples, PAD)
         text = _pack(samples, architecture.takes_lanes)
         drawn = samples, text, (text.targets != PAD).sum(axis=-1).max()
         return jax.lax.with_sharding_constraint(drawn, (mesh.by_slot,) * 2 + (mesh.replicated,))
@@ -101,7 +104,7 @@ def _sampler(setup: Setup) -> Callable[..., Samples]:
         text = PackedCaptions(*(x[..., :width] for x in text))
         rewards, dangling = np.zeros(own.shape[:2], np.float32), np.zeros(own.shape[:2], bool)
         for slot, (place, rows) in enumerate(zip(places, own, strict=False)):
-            written = list(map(tokenizer.official, rows))
+            written = list(map(tokenizer.ptb_tokens, rows))
             ended = [w + [STOP] * (END in row) for w, row in zip(written, rows, strict=True)]
             rewards[slot] = reward(place, ended)
             dangling[slot] = [not DANGLING_WORDS.isdisjoint(words[-1:]) for words in written]
@@ -140,5 +143,6 @@ def self_critical_phase(setup: Setup, params: Params, origin: tuple[int, ...]) -
         seed=setup.seed(SELF_CRITICAL),
         validate=setup.validate,
         patience=config.patience,
+        frozen=setup.frozen(),
         complete=_sampler(setup),
     )

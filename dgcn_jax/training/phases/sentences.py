@@ -25,12 +25,12 @@ WARMUP_SHARE, SHAPES = 0.05, 2
 
 
 class _Batch(NamedTuple):
-    gist: Float[Tensor, "sentences feature"]
+    retrieved_mean: Float[Tensor, "sentences feature"]
     text: PackedCaptions
 
 
 def sentence_phase(setup: Setup, start: Params) -> Phase:
-    """It trains only the decoder and what reads the gist, and gives only their weights."""
+    """It trains only the decoder and the text encoder, and gives only their weights."""
     config, data, mesh = setup.config, setup.data, setup.mesh
     bank, table, own = setup.bank.sentences, data.new_sentences, config.sentences
     assert bank is not None and table is not None
@@ -52,20 +52,22 @@ def sentence_phase(setup: Setup, start: Params) -> Phase:
             np.hstack([rows[:, None], table.nearest[rows]]),
             np.hstack([share, (1 - share) * weights]),
         )
-        gist = bank.gist(*mixed) + own.noise * random.standard_normal(
+        retrieved_mean = bank.retrieved_mean(*mixed) + own.noise * random.standard_normal(
             (len(rows), bank.vectors.shape[1]), np.float32
         )
         here, count = mesh.own_slots(range(len(rows)), size)
         text = pack_text([[pairs.tokens[rows[n]]] for n in here], count, width)
-        padded = np.pad(gist[list(here)], [(0, count - len(here)), (0, 0)])
+        padded = np.pad(retrieved_mean[list(here)], [(0, count - len(here)), (0, 0)])
         return mesh.split(_Batch(padded, text)), len(rows)
 
     trained = {name: x for name, x in start.items() if name.startswith(("decoder.", "gist."))}
 
-    def loss(params: Params, batch: _Batch, key: PRNGKeyArray) -> tuple[Array, Metrics]:
+    def loss(params: Params, batch: _Batch, key: PRNGKeyArray, _: Params) -> tuple[Array, Metrics]:
         model, drop = setup.architecture.bind(start | params), dropout(config.model.dropout, key)
         drop_input = dropout(config.train.feature_dropout, jax.random.fold_in(key, 2))
-        logits = model.decoder(model.read(batch.gist, drop, drop_input), batch.text, drop).logits
+        logits = model.decoder(
+            model.encode_text(batch.retrieved_mean, drop, drop_input), batch.text, drop
+        ).logits
         return token_loss(logits, batch.text.targets, config.train.label_smoothing)
 
     rate = warm_up_and_decay(own.learning_rate, WARMUP_SHARE * steps, steps)

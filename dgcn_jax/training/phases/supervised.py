@@ -83,4 +83,5 @@ def supervised_phase(
         seed=setup.seed(CROSS_ENTROPY),
         validate=setup.validate,
         patience=config.train.patience,
+        frozen=setup.frozen(),
     )

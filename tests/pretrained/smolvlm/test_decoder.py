@@ -10,11 +10,10 @@ from flax import nnx
 from dgcn_jax.decoding.search import beam_search
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.dropout import no_dropout
+from dgcn_jax.models.layers import Frozen
 from dgcn_jax.pretrained.smolvlm.base import Base
-from dgcn_jax.pretrained.smolvlm.llama import Frozen
-from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.types import END, PAD, START, Memory, PackedCaptions
-from tests.pretrained.smolvlm.fixtures import SENTENCES, WIDTH, bound
+from tests.smolvlm_fixtures import SENTENCES, WIDTH, bound
 
 FEATURES = np.random.default_rng(0).normal(size=(3, 5, WIDTH)).astype(np.float16)
 MEMORY = Memory(FEATURES, np.array([[1, 1, 1, 1, 1], [1, 0, 1, 1, 0], [0, 0, 0, 0, 0]], bool))
@@ -22,7 +21,7 @@ MEMORY = Memory(FEATURES, np.array([[1, 1, 1, 1, 1], [1, 0, 1, 1, 0], [0, 0, 0, 
 
 @pytest.fixture(scope="module")
 def base(tiny_smolvlm):
-    return Base(Checkpoint(str(tiny_smolvlm)))
+    return Base.named(tiny_smolvlm)
 
 
 @pytest.fixture(scope="module")
@@ -120,4 +119,4 @@ def test_another_kind_of_checkpoint_is_refused(tiny_smolvlm, tmp_path, change, c
     config = shutil.copytree(tiny_smolvlm, tmp_path / "other") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(DgcnError, match=cause):
-        Base(Checkpoint(str(config.parent)))
+        Base.named(config.parent)

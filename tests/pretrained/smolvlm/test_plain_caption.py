@@ -1,5 +1,13 @@
-from dgcn_jax.pretrained.smolvlm.plain_caption import full_stops, openings
+import jax
+import numpy as np
+import pytest
+
+from dgcn_jax.decoding.options import SearchOptions
+from dgcn_jax.decoding.rules import Rules, with_rules
+from dgcn_jax.decoding.search import sample
+from dgcn_jax.pretrained.smolvlm.plain_caption import LIMIT, SEARCH, full_stops, openings
 from dgcn_jax.text.subwords import Subwords
+from dgcn_jax.types import SearchState
 
 PLAIN = ["A dog runs, and barks.", "Two dogs play!", "Indian food on a plate."]
 OTHERS = ["In this image we can see a dog.", "The image shows a dog.", "a dog runs."]
@@ -14,3 +22,19 @@ def test_a_caption_begins_with_a_capital_and_no_preamble():
 def test_only_the_last_token_of_a_sentence_is_a_full_stop():
     for tokens in map(TOKENIZER.encode, PLAIN):
         assert full_stops(TOKENIZER)[tokens].nonzero()[0].tolist() == [len(tokens) - 2]
+
+
+@pytest.mark.parametrize("least", [0, 4])
+def test_a_model_that_would_ramble_is_held_to_one_plain_sentence(least):
+    options = SearchOptions.of(SEARCH, no_repeat=0, min_words=least)
+    rules, length = Rules.of(options, TOKENIZER, LIMIT)
+    wanted = TOKENIZER.encode("The dog runs. Two dogs play!")
+    logits = 9 * jax.nn.one_hot(wanted, len(TOKENIZER))
+    logits = logits.at[:, TOKENIZER.encode("A")[0]].add(1)
+
+    def step(state, tokens, position):
+        return logits[position][None, None], state
+
+    start = with_rules(step, SearchState(np.zeros((1, 1))), rules, length)
+    written = TOKENIZER.text(np.array(sample(*start, length)[0][0, 0]))
+    assert written == ("A dog runs A Two dogs play!" if least else "A dog runs.")

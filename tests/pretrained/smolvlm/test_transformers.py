@@ -5,22 +5,21 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from dgcn_jax.decoding.search import roll_out
+from dgcn_jax.decoding.search import sample
 from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.pretrained import siglip_8bit
 from dgcn_jax.pretrained.networks import GridNetwork
 from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION, Base
 from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, tile
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.readers.photos import open_photo
 from dgcn_jax.types import END, PAD, START, UNKNOWN, Memory, PackedCaptions
-from tests.pretrained.smolvlm.fixtures import GRID, SIDE, TEMPLATE, WIDTH, bound
+from tests.smolvlm_fixtures import GRID, SIDE, TEMPLATE, WIDTH, bound
 
 REQUEST, LENGTH = "Describe it in 12 words.", 12
 
 
-def visual_tokens(checkpoint, photo, eight_bit=False):
-    backbone = VisualTokens(checkpoint, eight_bit)
+def visual_tokens(checkpoint, photo, rounds=False):
+    backbone = VisualTokens(checkpoint, rounds)
     view = tile(photo, backbone.longest, backbone.input_size, backbone.resample)
     network = GridNetwork(checkpoint, backbone, backbone.grid)
     return np.asarray(network(view.pixels[None], None).features)
@@ -31,7 +30,7 @@ def assert_agrees(checkpoint, photo, tolerance):
     import torch
     import transformers as hf
 
-    folder, base = checkpoint.folder, Base(checkpoint)
+    folder, base = checkpoint.folder, Base.named(checkpoint.folder)
     features, rows = visual_tokens(checkpoint, photo), base.tokenizer.checkpoint_ids
     model = hf.Idefics3ForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
     tokenizer = hf.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
@@ -55,7 +54,7 @@ def assert_agrees(checkpoint, photo, tolerance):
     )
     decoder = bound(base.decoder(2, nnx.Rngs(0)), base.weights() | base.prompt(REQUEST))
     memory = Memory(features, np.ones(features.shape[:2], bool))
-    greedy = jax.jit(lambda decoder: roll_out(*decoder.start(memory, 1, LENGTH), LENGTH)[0])
+    greedy = jax.jit(lambda decoder: sample(*decoder.start(memory, 1, LENGTH), LENGTH)[0])
     caption = np.asarray(greedy(decoder))[0, 0]
     caption = caption[caption != PAD]
     assert rows[caption].tolist() == theirs.sequences[0, len(ids) :].tolist()
@@ -89,9 +88,8 @@ def test_a_tile_has_the_processors_pixels(tiny_smolvlm, picture, size):
     assert (view.size, view.area) == (size, (0, 0, *size))
 
 
-@pytest.mark.skipif(not siglip_8bit.can_run(), reason="needs ONNX Runtime and a CPU")
-def test_the_eight_bit_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
+def test_the_bfloat16_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
     checkpoint, photo = Checkpoint(str(tiny_smolvlm)), picture(90, 61)
-    exact, rounded = (visual_tokens(checkpoint, photo, eight_bit) for eight_bit in (False, True))
+    exact, rounded = (visual_tokens(checkpoint, photo, rounds) for rounds in (False, True))
     assert rounded.shape == (1, GRID**2, WIDTH)
     assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03

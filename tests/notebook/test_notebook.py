@@ -20,7 +20,7 @@ TINY = {
 }
 
 
-def test_every_cell_that_needs_no_colab_runs(photo_run, tiny, tmp_path):
+def test_every_cell_that_needs_no_colab_runs(photo_run, tiny, tiny_smolvlm, tmp_path):
     nbformat = pytest.importorskip("nbformat")
     notebook, drive, names = nbformat.read(NOTEBOOK, 4), tmp_path / "drive", {}
     nbformat.validate(notebook)
@@ -31,6 +31,7 @@ def test_every_cell_that_needs_no_colab_runs(photo_run, tiny, tmp_path):
     parameters = {
         "DRIVE": drive,
         "LOCAL": tmp_path,
+        "BASE": tiny_smolvlm,
         "SCENE_SETTINGS": TINY | {"data.scenes": 40, "log.report": False},
         "PHOTO_SETTINGS": TINY,
         "EXTRACTOR": {

@@ -1,0 +1,103 @@
+"""Dual-GCN on a pretrained decoder. What each graph adds to it is at first nothing."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from dgcn_jax.config.schema import ModelConfig
+from dgcn_jax.data.grid import grid_boxes
+from dgcn_jax.models.dropout import no_dropout
+from dgcn_jax.models.encoders.graphs import ImageGraph, ObjectGraph
+from dgcn_jax.models.encoders.spatial import spatial_labels
+from dgcn_jax.models.linear import Linear, project
+from dgcn_jax.models.model import FeatureScale
+from dgcn_jax.pretrained.smolvlm.decoder import SmolDecoder, Steered
+from dgcn_jax.types import Dropout, Images, Memory, Tensor
+
+_REACH = 1.5
+"""In cells: a token hears from the eight around it."""
+_STEER = 0.15
+"""So small that a subject of several photos is learned, long before any one photo's words."""
+
+
+class _Ends(nnx.Module):
+    """What a graph has at either end: a stored scale for its inputs, and a matrix of zeros."""
+
+    def __init__(self, scale: FeatureScale, hidden: int, outputs: int) -> None:
+        self.mean, self.spread = (nnx.Param(jnp.asarray(x)) for x in scale)
+        self.kernel = nnx.Param(jnp.zeros((outputs, hidden)))
+
+    def standardised(self, x: Tensor) -> Array:
+        mean, spread = jax.lax.stop_gradient((self.mean[...], self.spread[...]))
+        return ((x - mean) / spread).astype(self.kernel.dtype)
+
+    def output(self, hidden: Float[Array, "... hidden"]) -> Float[Array, "... outputs"]:
+        return project(hidden, self.kernel[...])
+
+
+class TokenGraph(nnx.Module):
+    """Eq. 1, with the grid of visual tokens for its regions."""
+
+    def __init__(self, scale: FeatureScale, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.ends = _Ends(scale, config.width, len(scale.mean))
+        self.project = Linear(len(scale.mean), config.width, rngs)
+        self.graph = ObjectGraph(config, rngs)
+
+    def __call__(self, images: Images, drop: Dropout, drop_input: Dropout) -> Array:
+        tokens = jax.nn.relu(self.project(drop_input(self.ends.standardised(images.features))))
+        return self.ends.output(drop(self.graph(tokens, _labels(images))))
+
+
+def _labels(images: Images) -> Int[Array, "images receivers senders"]:
+    side = math.isqrt(images.mask.shape[1])
+    cells, size = jnp.array(grid_boxes((0, 0, side, side), side)), jnp.full(2, _REACH * 2**0.5)
+    return jax.vmap(spatial_labels, (None, 0, None))(cells, jnp.asarray(images.mask), size)
+
+
+class CollectionGraph(nnx.Module):
+    """Eq. 4 over SigLIP's embeddings, beside the photo's own, which its mean would blur."""
+
+    def __init__(
+        self, scale: FeatureScale, outputs: int, config: ModelConfig, rngs: nnx.Rngs
+    ) -> None:
+        self.graph = ImageGraph(len(scale.mean), config, rngs) if config.neighbours_used else None
+        self.ends = _Ends(scale, len(scale.mean) + config.width * bool(self.graph), outputs)
+
+    def __call__(self, images: Images, drop: Dropout, drop_input: Dropout) -> Array:
+        nodes = jnp.concatenate([jnp.asarray(images.embedding)[:, None], images.neighbours], axis=1)
+        nodes = drop_input(self.ends.standardised(nodes))
+        parts = [nodes[:, 0]] if self.graph is None else [nodes[:, 0], drop(self.graph(nodes))]
+        return self.ends.output(jnp.concatenate(parts, axis=-1))[:, None]
+
+
+class AdaptedModel(nnx.Module):
+    def __init__(
+        self,
+        decoder: SmolDecoder,
+        config: ModelConfig,
+        scale: FeatureScale,
+        node_scale: FeatureScale,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.decoder, width = decoder, len(scale.mean)
+        self.objects = TokenGraph(scale, config, rngs) if config.object_input == "graph" else None
+        self.image = (
+            CollectionGraph(node_scale, 2 * width, config, rngs) if config.image_embedding else None
+        )
+
+    def encode(
+        self, images: Images, drop: Dropout = no_dropout, drop_input: Dropout = no_dropout
+    ) -> Memory | Steered:
+        tokens, mask = jnp.asarray(images.features, jnp.float32), jnp.asarray(images.mask)
+        if self.objects is not None:
+            tokens += self.objects(images, drop, drop_input)
+        if self.image is None:
+            return Memory(tokens, mask)
+        seen, steer = jnp.split(self.image(images, drop, drop_input), 2, axis=-1)
+        return Steered(tokens + seen, mask, _STEER * steer)
+
+    def edges(self, images: Images) -> Array | None:
+        return None if self.objects is None else _labels(images)

@@ -1,0 +1,57 @@
+"""The language model's two kinds of matrix product, with gradients that are fast on a processor."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Inputs = Float[Array, "... inputs"]
+Outputs = Float[Array, "... outputs"]
+BITS = jnp.uint16
+"""Holds bfloat16 weights on a processor. XLA would widen all layers' before it took out one."""
+
+
+def _rows(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
+
+
+def _product(spec: str, x: Array, weight: Array) -> Array:
+    if weight.dtype == BITS:
+        weight = jax.lax.bitcast_convert_type(weight, jnp.bfloat16)
+    y = jnp.einsum(
+        spec,
+        _rows(x).astype(weight.dtype),
+        weight,
+        precision=None if weight.dtype == jnp.float32 else "default",
+        preferred_element_type=jnp.float32,
+    )
+    return y.astype(x.dtype).reshape(*x.shape[:-1], -1)
+
+
+@jax.custom_vjp
+def frozen_product(x: Inputs, weight: Float[Array, "outputs inputs"]) -> Outputs:
+    """Both passes multiply in the weight's type, which may be narrower than that of `x`."""
+    return _product("ti,oi->to", x, weight)
+
+
+frozen_product.defvjp(
+    lambda x, weight: (frozen_product(x, weight), weight),
+    lambda weight, dy: (_product("to,oi->ti", dy, weight), None),
+)
+
+
+@jax.custom_vjp
+def low_rank_product(
+    x: Inputs, a: Float[Array, "inputs rank"], b: Float[Array, "rank outputs"]
+) -> Outputs:
+    """Its gradient transposes only thin arrays. JAX's own spends half of a step on the others."""
+    return x @ a @ b
+
+
+def _low_rank_gradient(saved: tuple[Array, Array, Array], dy: Array) -> tuple[Array, Array, Array]:
+    x, a, b = saved
+    thin = dy @ b.T
+    down, up = jax.lax.optimization_barrier((_rows(x @ a).T, _rows(thin).T))
+    return thin @ a.T, jax.lax.optimization_barrier(up @ _rows(x)).T, down @ _rows(dy)
+
+
+low_rank_product.defvjp(lambda *saved: (low_rank_product(*saved), saved), _low_rank_gradient)

@@ -1,1 +1,0 @@
-from dgcn_jax.saved.model_folder import write_card as write_card

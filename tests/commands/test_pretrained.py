@@ -1,0 +1,221 @@
+"""The pretrained decoder from end to end, on a tiny random checkpoint."""
+
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dgcn_jax
+from dgcn_jax import Captioner, DgcnError
+from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.config.fitting import for_adapters
+from dgcn_jax.config.settings import Settings
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.experiment import choosing, pipeline
+from dgcn_jax.experiment.rivals import winner
+from dgcn_jax.metrics.scores import Scorer
+from dgcn_jax.pretrained import hub
+from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION
+from dgcn_jax.saved.export import TrainedModel
+from tests.smolvlm_fixtures import SENTENCES
+from tests.tiny import SEED
+
+COLOURS = {"green": SENTENCES[0], "white": SENTENCES[1]}
+FIELDS = {"seed": SEED, "log.meteor": False, "train.shapes": 1, "model.width": 16}
+
+
+@pytest.fixture(scope="module")
+def folder(tiny, picture, tmp_path_factory):
+    """With photos/ of two colours, and their data/."""
+    folder, rows = tmp_path_factory.mktemp("pretrained"), ["image,caption"]
+    (folder / "photos").mkdir()
+    for n, colour in enumerate([*COLOURS] * 12):
+        photo = Image.blend(Image.new("RGB", (900, 600), colour), picture(900, 600, n), 0.2)
+        photo.save(folder / f"photos/holiday-{n}.jpg")
+        rows.append(f"holiday-{n}.jpg,{COLOURS[colour]}")
+    (folder / "captions.csv").write_text("\n".join(rows))
+    how = {"weights": tiny["siglip"], "input_size": 60, "val_fraction": 0.25, "test_fraction": 0}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        dgcn_jax.prepare(folder / "captions.csv", folder / "data", images=folder / "photos", **how)
+        yield folder
+
+
+def train(folder, base, workdir, config=None, **fields):
+    overrides = FIELDS | {"base": base} | {f.replace("__", "."): x for f, x in fields.items()}
+    return dgcn_jax.train(config, data=folder / "data", workdir=workdir, overrides=overrides)
+
+
+@pytest.fixture(scope="module")
+def results(folder, tiny_smolvlm):
+    """Of a run that was given no config."""
+    return train(folder, tiny_smolvlm, folder / "run", train__learning_rate=0.03, train__epochs=8)
+
+
+def test_photos_are_captioned_with_no_model(dgcn, folder, tiny_smolvlm):
+    photo = folder / "photos/holiday-0.jpg"
+    (record,) = json.loads(dgcn("caption", photo, f"--base={tiny_smolvlm}", "--json").out)
+    captioner = Captioner.load(base=tiny_smolvlm)
+    assert captioner.caption(photo) == record["caption"]
+    assert record["caption"].startswith(("A", "T"))
+    ruled = captioner.using(prefix="Two dogs", banned="play", max_words=4).caption(photo)
+    assert ruled.startswith("Two dogs") and "play" not in ruled.split()
+    asking = captioner.using(prompt="Two dogs", max_words=4, beam=1)
+    first, second = asking.best(photo, 1), asking.using(prompt="A dog runs").best(photo, 1)
+    assert first[0].score != second[0].score
+
+
+def test_offline_the_message_says_what_to_fetch(dgcn, folder, monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr(hub.huggingface_hub, "hf_hub_download", offline)
+    said = dgcn("caption", folder / "photos", fails=True).err
+    assert f"hf download {NAME} " in said and f"tokenizer.json --revision {REVISION}" in said
+
+
+def test_a_model_from_scratch_refuses_a_prompt(photo_run):
+    with pytest.raises(DgcnError, match="pretrained decoder"):
+        Captioner.load(photo_run / "run", prompt="Describe it.")
+
+
+def test_the_data_set_keeps_all_the_pixels_that_the_base_sees(folder):
+    with Image.open(Dataset(folder / "data").photo(0)) as copy:
+        assert min(copy.size) == 512
+
+
+def test_held_out_captions_choose_among_three_models(folder, results):
+    scores = {stage: found["val"]["CIDEr"] for stage, found in results["stages"].items()}
+    assert list(scores) == ["cross-entropy", "pretrained", "from-scratch"]
+    assert scores["cross-entropy"] > scores["pretrained"] + 100
+    assert results["val"]["CIDEr"] == scores[results["how"]["stage"]] > 500
+    assert TrainedModel.load(folder / "run/model").phase == results["how"]["stage"]
+    assert "from-scratch" in (folder / "run/report.html").read_text()
+
+
+@pytest.fixture(scope="module")
+def adapted(folder, results):
+    is_exported = results["how"]["stage"] == "cross-entropy"
+    return folder / "run" / ("model" if is_exported else "model-cross-entropy")
+
+
+def test_an_adapted_model_holds_no_base_and_no_data(dgcn, folder, adapted, tmp_path):
+    shutil.copytree(adapted, tmp_path / "model")
+    model = TrainedModel.load(tmp_path / "model")
+    assert all("adapter" in name for name in model.params if name.startswith("decoder."))
+    held = b"".join(file.read_bytes() for file in (tmp_path / "model").iterdir())
+    assert not any(text.encode() in held for text in ("holiday", "grass", str(folder.parent)))
+
+    saved = tmp_path / "captions.json"
+    how = f"--model={tmp_path}/model", f"--data={folder}/data", f"--save-captions={saved}"
+    dgcn("evaluate", *how, "--meteor=none")
+    stored = {one["image_id"]: one["caption"] for one in json.loads(saved.read_text())}
+    photos = [folder / "photos" / name for name in stored]
+    assert Captioner.load(tmp_path / "model").caption_all(photos) == [*stored.values()]
+    assert {*stored.values()} == {*COLOURS.values()}
+
+
+def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapted, tmp_path):
+    settings = Settings.of(
+        choosing.PRETRAINED, FIELDS | {"base": tiny_smolvlm, "data.dir": folder / "data"}
+    )
+    run = settings.config(), settings.preset, tmp_path, Dataset(folder / "data")
+    with pipeline.prepared(*run) as (setup, _):
+        trained, fresh = TrainedModel.load(adapted), setup.first_params(0)
+    base = TrainedModel.untrained(trained.base)
+    start = dataclasses.replace(trained, params=fresh, decode=base.decode, limit=base.limit)
+    images = [(n, setup.data.dataset.regions(n)) for n in setup.data.images[:2]]
+    ours, theirs = ([x for _, x in RegionCaptioner([m]).describe(images)] for m in (start, base))
+    assert [x.caption for x in ours] == [x.caption for x in theirs]
+    np.testing.assert_allclose(*([x.confidence for x in own] for own in (ours, theirs)), 1e-4)
+    assert all(
+        trained.params[name].any() and not fresh[name].any()
+        for name in ("objects.ends.kernel", "image.ends.kernel")
+    )
+
+
+def test_recurring_captions_earn_more_epochs_and_faster_graphs(folder):
+    assert choosing.neighbour_likeness(Dataset(folder / "data")) > 500
+    assert for_adapters(100, 500) == {"train.epochs": 5, "train.projection_rate": 1}
+    assert for_adapters(100, 20) == {"train.epochs": 2, "train.projection_rate": 0.02}
+
+
+def test_a_rerun_keeps_its_choice_and_its_work(folder, tiny_smolvlm, results, monkeypatch):
+    monkeypatch.setattr(choosing, "MOST_MINUTES", 0)
+    lines = (folder / "run/metrics.jsonl").read_text()
+    again = train(folder, tiny_smolvlm, folder / "run", train__learning_rate=0.03, train__epochs=8)
+    assert again == results and (folder / "run/metrics.jsonl").read_text() == lines
+
+
+def test_the_default_is_from_scratch_where_the_base_cannot_help(
+    folder, tiny_smolvlm, photo_run, monkeypatch, tmp_path
+):
+    def chosen(data):
+        given = Settings.of("dual_gcn", {"data.dir": data, "base": tiny_smolvlm})
+        return choosing.choose(given, str(tmp_path / "run"))[0]
+
+    assert chosen(folder / "data") == choosing.PRETRAINED
+    assert chosen(photo_run / "data") == choosing.FROM_SCRATCH  # It has no embeddings.
+    chinese = shutil.copytree(folder / "data", tmp_path / "data")
+    rows = (f"holiday-{n}.jpg,一只狗在草地上跑。" for n in range(24))
+    (tmp_path / "zh.csv").write_text("\n".join(["image,caption", *rows]))
+    dgcn_jax.prepare(tmp_path / "zh.csv", chinese, images=folder / "photos")
+    assert chosen(chinese) == choosing.FROM_SCRATCH
+    monkeypatch.setattr(choosing, "MOST_MINUTES", 0)
+    assert chosen(folder / "data") == choosing.FROM_SCRATCH
+
+
+@pytest.mark.parametrize(
+    ("images", "better", "is_adapted", "wins"),
+    [(10, 1, True, False), (10, 4, True, True), (10, 1, False, True), (60, 1, True, True)],
+)
+def test_on_few_images_a_rival_must_clearly_lead_the_adapters(images, better, is_adapted, wins):
+    references = [[f"a w{n} here now"] for n in range(images)]
+
+    def result(right, base):
+        captions = [x[0] if n in right else "other" for n, x in enumerate(references)]
+        found = SimpleNamespace(scores=Scorer(references).score(captions), examples=references)
+        return SimpleNamespace(model=SimpleNamespace(base=base, phase=""), splits={"val": found})
+
+    own, rival = result({0}, is_adapted), result({*range(1, 2 + better)}, None)
+    assert (winner(own, [rival]) is rival) == wins
+
+
+@pytest.mark.slow
+def test_reviewers_and_self_critical_training_share_the_frozen_base(folder, tiny_smolvlm, tmp_path):
+    fields = {"curriculum__folds": 2, "self_critical__epochs": 1, "train__epochs": 1}
+    fields |= {"rivals": False, "fit_to_data": False, "log__report": False}
+    found = train(folder, tiny_smolvlm, tmp_path / "a", choosing.PRETRAINED, **fields)
+    assert list(found["stages"]) == ["cross-entropy", "self-critical"]
+    assert (tmp_path / "a/difficulty.csv").exists()
+    more = train(folder, "", tmp_path / "b", init_from=tmp_path / "a", rivals=False)
+    assert TrainedModel.load(tmp_path / "b/model").base and more["how"]["init_from"]
+
+
+SHARDED = """
+import json, sys, jax
+jax.config.update("jax_num_cpu_devices", 2)
+import dgcn_jax
+data, workdir, fields = sys.argv[1:]
+dgcn_jax.train("dual_gcn:pretrained", data=data, workdir=workdir, overrides=json.loads(fields))
+head = dgcn_jax.Captioner.load(workdir)._captioner._params[0]["decoder.layers.mlp.up_proj.weight"]
+print(head.addressable_shards[0].data.size / head.size)
+"""
+
+
+@pytest.mark.slow
+def test_a_base_that_is_sharded_over_two_devices_learns_alike(folder, tiny_smolvlm, tmp_path):
+    fields = {"rivals": False, "log.report": False, "train.epochs": 1, "train.batch_images": 2}
+    train(folder, tiny_smolvlm, tmp_path / "one", choosing.PRETRAINED, **fields)
+    fields |= FIELDS | {"base": str(tiny_smolvlm), "devices.shard_weights": True}
+    arguments = folder / "data", tmp_path / "two", json.dumps(fields)
+    assert float(subprocess.check_output([sys.executable, "-c", SHARDED, *arguments])) == 0.5
+    logged = ((tmp_path / run / "metrics.jsonl").read_text() for run in ("one", "two"))
+    one, two = (json.loads(text.splitlines()[-1])["val_loss"] for text in logged)
+    assert one == pytest.approx(two, rel=5e-3)

@@ -1,4 +1,4 @@
-"""An encoder and a decoder of one's own. `docs/own-models.md` says how to train them."""
+"""An encoder and a decoder of one's own. `docs/how-to/own-models.md` says how to train them."""
 
 import jax
 import jax.numpy as jnp
@@ -35,8 +35,8 @@ class RegionEncoder(nnx.Module):
 class GatedDecoder(nnx.Module):
     """A gated recurrent layer whose state picks the regions that it reads with the next token."""
 
-    def __init__(self, words: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        self.words = TokenEmbedding(words, config, rngs)
+    def __init__(self, vocab_size: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.words = TokenEmbedding(vocab_size, config, rngs)
         self.gates = nnx.Linear(config.embedding + 2 * config.width, 2 * config.width, rngs=rngs)
 
     def _advance(

@@ -110,6 +110,8 @@ def photo_run(tiny, picture, tmp_path_factory):
         "model.decoder_layers": 1,
         "model.width": 16,
     }
-    results = dgcn_jax.train(data=folder / "data", workdir=folder / "run", overrides=fields)
+    results = dgcn_jax.train(
+        "dual_gcn", data=folder / "data", workdir=folder / "run", overrides=fields
+    )
     assert results["val"]["BLEU-1"] > 60
     return folder

@@ -70,7 +70,6 @@ class Captioner:
         cls,
         path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
         *,
-        base: str | os.PathLike[str] | None = None,
         beam: int | None = None,
         length_penalty: float | None = None,
         weights: str | os.PathLike[str] | None = None,
@@ -78,6 +77,7 @@ class Captioner:
         samples: int | None = None,
         seed: int | None = None,
         allow_import: bool = False,
+        base: str | os.PathLike[str] | None = None,
         **controls: Unpack[Controls],
     ) -> Self:
         """Opens a run, a model's folder or OWNER/NAME on the model hub, or several as an ensemble.

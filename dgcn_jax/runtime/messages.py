@@ -49,6 +49,7 @@ class _AboveProgress(logging.Handler):
 def show_messages(spell: Callable[[str], str] = str) -> None:
     """A handler or a level that the caller gave the `dgcn_jax` logger stays as it is."""
     log = logging.getLogger("dgcn_jax")
-    if all(isinstance(handler, _AboveProgress) for handler in log.handlers):
-        log.handlers, log.propagate = [_AboveProgress(spell)], False
+    others = [handler for handler in log.handlers if not isinstance(handler, _AboveProgress)]
+    if not others or others != log.handlers:
+        log.handlers, log.propagate = [_AboveProgress(spell), *others], False
     log.setLevel(log.level or logging.INFO)

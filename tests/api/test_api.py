@@ -171,7 +171,7 @@ def test_a_caption_is_explained_word_by_word(dgcn, photo_run, captioner, tmp_pat
         (lambda c: dgcn_jax.evaluate(c, None), "Give a path"),
         (lambda c: dgcn_jax.evaluate(c, "data", save_captions="."), "is a folder"),
         (lambda c: dgcn_jax.evaluate(c, "data", save_captions=__file__), "something else"),
-        (lambda c: c.load(None), "Give a path"),
+        (lambda c: c.load([]), "at least one model"),
         (lambda c: c.using(beam="3"), "must be a number"),
         (lambda _: dgcn_jax.score([HOSTILE], ["a dog"]), "list of one or more"),
     ],

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from dgcn_jax import Captioner
 from dgcn_jax.data.store import Dataset
@@ -84,8 +85,12 @@ def test_sentences_need_the_embedding(dgcn, files, tiny):
     assert "matched to photos by SigLIP" in dgcn(*flags, fails=True).err
 
 
+@pytest.mark.slow
 def test_sentences_that_harm_are_left_out_of_the_export(dgcn, files, tmp_path):
-    rows = (f"{n}.png,The w{n % 3} and Zed{n % 3}." for n in range(20))
+    for n in range(20):
+        plain = Image.new("RGB", (60, 40), ("red", "blue")[n % 2])
+        Image.blend(plain, Image.open(f"photos/{n}.png"), 0.2).save(f"photos/{n}.png")
+    rows = (f"{n}.png,{('It is all red', 'Quite a deep blue')[n % 2]}" for n in range(20))
     (tmp_path / "c.csv").write_text("\n".join(["image,caption", *rows]))
     data = "--captions=c.csv", "--images=photos", "--sentences=s.txt", "--val-fraction=0.3"
     dgcn("prepare", *data, "--out=data", *files)

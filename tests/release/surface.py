@@ -96,7 +96,7 @@ def variants():
 def _parameters(function):
     return {
         name: {
-            "place": None if one.kind == one.KEYWORD_ONLY else place,
+            "place": None if one.kind >= one.KEYWORD_ONLY else place,
             "required": one.default is one.empty and one.kind != one.VAR_KEYWORD,
             "default": None if one.default is one.empty else repr(one.default),
         }

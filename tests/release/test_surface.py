@@ -16,6 +16,7 @@ STILL_HOLDS = {
     "range": lambda then, now: now is None or (then and now[0] <= then[0] and then[1] <= now[1]),
     "required": lambda then, now: then or not now,
     "repeats": lambda then, now: now or not then,
+    "default": lambda then, now: then in (None, now),
     "place": lambda then, now: then in (None, now),
 }
 """What may be widened. Anything else must stay as it was."""

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shutil
 
@@ -60,10 +59,7 @@ def assert_tuned(workdir, published, photos):
     assert losses(workdir, "fine-tuning")[-1]["loss"] < losses(workdir, "cross-entropy")[-1]["loss"]
 
     captioner = RegionCaptioner.load(workdir / "model")
-    specs = [
-        dataclasses.replace(captioner.model.source.extractor, weights=str(w))
-        for w in (tuned, published)
-    ]
+    specs = [captioner.model.source.extractor.with_weights(w) for w in (tuned, published)]
     streams = [Extractor(s).extract([("", photos)]) for s in (captioner.extractor(None), *specs)]
     seen = [next(stream)[1].features for stream in streams]
     np.testing.assert_array_equal(seen[0], seen[1])

@@ -83,7 +83,10 @@ class _Projection(nnx.Module):
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         y = frozen_product(x, self.weight[...])
         if self.adapter is not None:
-            y += low_rank_product(x, self.adapter.lora_a[...], self.adapter.lora_b[...])
+            a, b = (
+                part[...].astype(x.dtype) for part in (self.adapter.lora_a, self.adapter.lora_b)
+            )
+            y += low_rank_product(x, a, b)
         return checkpoint_name(y, _KEPT)
 
 

@@ -18,6 +18,7 @@ from dgcn_jax.runtime.workdir import header_of
 from dgcn_jax.saved.locations import model_location
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.training.checks import unfit_for_base
+from dgcn_jax.training.validation import MIN_IMAGES
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ LEAST_CHARACTERS = 2.0
 
 
 class _Cost(NamedTuple):
-    """In GFLOP at the speed of one large product, as measured on a processor."""
+    """In GFLOP at the speed of one large product, as estimated on a processor."""
 
     once: float
     training_photo: float
@@ -98,10 +99,9 @@ def _affordable(dataset: Dataset, base: str) -> str:
     elif not _can_spell(dataset, Base.named(base)):
         why = "The captions are far from English, which is all that SmolVLM knows."
     else:
-        log.info(
-            f"Adapting SmolVLM to these photos ({PRETRAINED}), which takes about {both} minutes. "
-            "Held-out captions will choose among it, the untrained base and a model from scratch."
-        )
+        log.info(f"Adapting SmolVLM ({PRETRAINED}) takes about {both} minutes.")
+        if len(dataset.split("val")) >= MIN_IMAGES:
+            log.info("Validation will choose among it, its base and a model from scratch.")
         return PRETRAINED
     log.info(f"Training from scratch ({FROM_SCRATCH}) takes about {scratch:,} minutes. {why}")
     return FROM_SCRATCH

@@ -16,6 +16,7 @@ def train(dgcn, workdir, *flags):
     return json.loads((workdir / "results.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_object_graph_learns_relations_in_a_short_run(dgcn, tmp_path):
     """A guess is right one time in four, and the slow test shows that no graph is no better."""
     sizes = (

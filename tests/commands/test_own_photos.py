@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from PIL import Image
 
 from tests.tiny import TINY_FLAGS
@@ -11,6 +12,7 @@ from tests.tiny import TINY_FLAGS
 CAPTIONS = {"red": "un été très chaud", "green": "हरी घास पर कुत्ता", "blue": "蓝色的天空"}
 
 
+@pytest.mark.slow
 def test_twenty_photos_in_three_languages_become_a_portable_model(dgcn, tiny, picture, tmp_path):
     photos, rows = tmp_path / "my photos", ["image,caption"]
     photos.mkdir()

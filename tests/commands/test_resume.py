@@ -59,6 +59,7 @@ def assert_equal_within_rounding(workdir, other):
     assert results[0]["test"] == pytest.approx(results[1]["test"])
 
 
+@pytest.mark.slow
 def test_two_hosts_equal_a_single_process(unbroken, tmp_path):
     pair = start_two_hosts(tmp_path, "--config.devices.shard_weights")
     outputs = [finish(process) for process in pair]

@@ -146,6 +146,7 @@ def test_scoring_a_model_on_its_training_images_draws_a_warning(dgcn, trained, s
 
 
 @EXACT
+@pytest.mark.slow
 def test_a_rerun_may_add_epochs_and_a_self_critical_stage(dgcn, trained, tmp_path):
     data, workdir = shutil.copytree(trained[0], tmp_path / "moved"), tmp_path / "run"
     shutil.copytree(trained[1], workdir)

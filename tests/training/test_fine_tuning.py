@@ -67,6 +67,7 @@ def assert_tuned(workdir, published, photos):
     return tuned
 
 
+@pytest.mark.slow
 def test_the_resnet_is_tuned_exported_and_used(dgcn, prepared, tiny, tmp_path):
     (folder, inputs), workdir = prepared, tmp_path / "run"
     flags = "train", *FLAGS, f"--config.data.dir={folder}/data", f"--workdir={workdir}"

@@ -52,5 +52,5 @@ def settings(run: FinishedRun) -> dict[str, Any]:
     return {
         "settings": fields,
         "preset": preset and preset["name"].removesuffix(":"),
-        "changed": [field for field, value in fields.items() if value != usual[field]],
+        "changed": [field for field, value in fields.items() if value != usual.get(field)],
     }

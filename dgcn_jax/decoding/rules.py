@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Int
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.search import IMPOSSIBLE
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.pretrained.smolvlm.plain_caption import ANSWER_LIMIT, full_stops, openings
+from dgcn_jax.pretrained.smolvlm.plain_caption import answer_limit, full_stops, openings
 from dgcn_jax.text.banned import DEAD, Automaton, automaton, matcher
 from dgcn_jax.text.lengths import MOST_TOKENS, Limit
 from dgcn_jax.text.protocol import Tokenizer
@@ -26,6 +26,8 @@ class Rules(NamedTuple):
     starts_word: Bool[Tensor, " ids"]
     joins_word: Bool[Tensor, " ids"]
     """Tokens that would lengthen the word before them."""
+    past_limit: Bool[Tensor, " ids"]
+    """Tokens that may not follow the start of the last word."""
     prefix: Int[Tensor, " tokens"] | None
     min_words: int | None
     max_words: int | None
@@ -33,13 +35,15 @@ class Rules(NamedTuple):
     banned: Automaton | None
     sentence: tuple[Bool[Tensor, " ids"], Bool[Tensor, " ids"]] | None
     """For one plain sentence: the tokens that may begin it, and those that end it."""
+    cut_at: int | None
+    """The answer to a prompt is cut off at this word, since no search could plan so far ahead."""
 
     @classmethod
     def of(
         cls, options: SearchOptions, tokenizer: Tokenizer, limit: Limit
     ) -> tuple[Self | None, int]:
         """Also gives the most tokens of a caption, with END."""
-        limit = max(limit, ANSWER_LIMIT) if options.prompt else limit
+        limit = answer_limit(options.max_words) if options.prompt else limit
         most, prefix = options.max_words or limit.words, tokenizer.encode(options.prefix)[:-1]
         tokens = min(max(-(-most * limit.tokens // limit.words), limit.tokens), MOST_TOKENS)
         if UNKNOWN in prefix:
@@ -64,19 +68,25 @@ class Rules(NamedTuple):
             if ((first == DEAD) | banned.pending[first]).all():
                 raise DgcnError("Every word that the model knows is banned. Ban fewer.")
         letters = [_JOINS(one.decode(errors="replace")) for one in tokenizer.spellings()]
+        joins, past_limit = np.array(letters, bool) & ~tokenizer.starts_word, tokenizer.starts_word
+        if tokenizer.kind == "smolvlm":  # It would go on, with dashes in place of spaces.
+            past_limit = past_limit | ~(joins | full_stops(tokenizer))
+            past_limit[END] = False
         rules = cls(
             tokenizer.starts_word,
-            np.array(letters, bool) & ~tokenizer.starts_word,
+            joins,
+            past_limit,
             prefix if len(prefix) else None,
             options.min_words or None,
             options.max_words or None,
             options.no_repeat or None,
             banned,
             (openings(tokenizer), full_stops(tokenizer)) if options.plain_sentence else None,
+            options.max_words if options.max_words and options.prompt else None,
         )
         # A rare word of the prefix may take many subwords, which are not the caption's to pay for.
         extra = len(prefix) - int(tokenizer.starts_word[prefix].sum())
-        return rules if any(rule is not None for rule in rules[2:]) else None, tokens + extra + 1
+        return rules if any(rule is not None for rule in rules[3:]) else None, tokens + extra + 1
 
 
 class _Written(NamedTuple):
@@ -131,7 +141,7 @@ def with_rules(
             found |= bans.after(now.ban_state[..., None], ids) == DEAD
             found |= bans.pending[now.ban_state][..., None] & ~rules.joins_word
         if rules.max_words is not None:
-            found |= starts_word & (words >= rules.max_words)
+            found |= rules.past_limit & (words >= rules.max_words)
         if rules.min_words is not None:
             lacking = rules.min_words - words
             no_time_to_lose = lacking >= length - 1 - position
@@ -171,6 +181,10 @@ def with_rules(
         if bans:
             is_given = rules.prefix is not None and position < len(rules.prefix)
             kept += jnp.where(is_given, 0, kept_shares(kept, state, written, position))
+        if rules.cut_at is not None:
+            ending = rules.past_limit | (ids == END)
+            cut = jax.nn.logsumexp(chances, axis=-1, keepdims=True, where=ending)
+            kept = jnp.where((written.words[..., None] >= rules.cut_at) & (ids == END), cut, kept)
         # A caption that cannot go on may end, whatever it lacks.
         is_stuck = jnp.isneginf(kept[..., UNKNOWN + 1 :]).all(axis=-1, keepdims=True)
         kept = jnp.where(is_stuck & (ids == END), chances, kept)

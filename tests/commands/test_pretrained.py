@@ -68,6 +68,7 @@ def test_photos_are_captioned_with_no_model(dgcn, folder, tiny_smolvlm):
     assert ruled.startswith("Two dogs") and "play" not in ruled.split()
     asking = captioner.using(prompt="Two dogs", max_words=4, beam=1)
     first, second = asking.best(photo, 1), asking.using(prompt="A dog runs").best(photo, 1)
+    assert len(first[0].text.split()) <= 4 and len(first[0].text) < 40
     assert first[0].score != second[0].score
 
 

@@ -9,10 +9,15 @@ from dgcn_jax.text.protocol import Tokenizer
 
 PROMPT = "Provide a one-sentence caption for the provided image."
 SEARCH = DecodeConfig(beam=3, length_penalty=0.7, batch_images=16, no_repeat=3, plain_sentence=True)
-LIMIT, ANSWER_LIMIT = Limit(words=32, tokens=48), Limit(words=256, tokens=384)
-"""Of a caption, and of the answer to a user's own prompt."""
+LIMIT, ANSWER_WORDS = Limit(words=32, tokens=48), 256
 _PREAMBLES = "In On At This These That The There Here It I We Image Picture Photo"
 """They begin a remark about the photo, such as "In this image we can see" or "The image shows"."""
+
+
+def answer_limit(max_words: int) -> Limit:
+    """For a user's own prompt."""
+    words = max_words or ANSWER_WORDS
+    return Limit(words, words * 3 // 2 + 2)
 
 
 def openings(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:

@@ -38,3 +38,16 @@ def test_a_model_that_would_ramble_is_held_to_one_plain_sentence(least):
     start = with_rules(step, SearchState(np.zeros((1, 1))), rules, length)
     written = TOKENIZER.text(np.array(sample(*start, length)[0][0, 0]))
     assert written == ("A dog runs A Two dogs play!" if least else "A dog runs.")
+
+
+def test_an_answer_is_cut_at_the_limit_and_not_drawn_out_into_a_long_word():
+    options = SearchOptions.of(SEARCH, no_repeat=0, prompt="Describe it.", max_words=2)
+    rules, length = Rules.of(options, TOKENIZER, LIMIT)
+    logits = 9 * jax.nn.one_hot(TOKENIZER.encode("Two dogs play! A dog runs."), len(TOKENIZER))
+    logits = logits.at[:, TOKENIZER.spellings().index(b"x")].add(3)
+
+    def step(state, tokens, position):
+        return logits[position][None, None], state
+
+    start = with_rules(step, SearchState(np.zeros((1, 1))), rules, length)
+    assert TOKENIZER.text(np.array(sample(*start, length)[0][0, 0])) == "Two dogs"

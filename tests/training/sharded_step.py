@@ -16,7 +16,7 @@ def take(dataset, paper, kind, folds=3, depth=0, **devices):
     phase = make_phase(tiny_setup(dataset, PAPERS[paper] | layers, folds, **devices), kind)
     state, metrics = first_step(phase)
     arrays = {
-        "batch": phase.batch(0)[0].images.features,
+        "batch": phase.batch(0)[0][0].features,
         "weights": state.params["decoder.words.table"],
         "moments": state.optimiser[1][0].nu["decoder.words.table"],
     }

@@ -2,17 +2,19 @@
 
 import codecs
 import contextlib
+import fcntl
 import logging
+import os
 import re
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.captioning.new_images import Namesakes, NewImage
-from dgcn_jax.captioning.result_layouts import CocoList, Csv, JsonLines, Row, as_record, row_name
+from dgcn_jax.captioning.result_layouts import Csv, JsonLines, Row, as_record, layout_of, row_name
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.authorship import NO_MARK, Mark
 from dgcn_jax.records import ImageId
@@ -32,7 +34,7 @@ class ResultFile:
         self._namesakes = Namesakes(photos, lambda photo: self._mark_at(photo.id))
         self._before: dict[str, list[Row]] = {}
         self._cut = ""
-        for row in self._read():
+        for row in self._read(_content(path)):
             self._before.setdefault(row.name, []).append(row)
         if self._cut:
             log.warning(f"The last line of {path} is cut short, and is redone: {self._cut:.400}")
@@ -41,8 +43,7 @@ class ResultFile:
         self._new: dict[str, dict[str, Any]] = {}
         self._clears, self._began, self._saving = overwrite, time.monotonic(), 0.0
 
-    def _read(self) -> list[Row]:
-        content = self._path.read_bytes() if self._path.exists() else b""
+    def _read(self, content: bytes) -> list[Row]:
         try:
             return self._rows(codecs.getincrementaldecoder("utf-8-sig")().decode(content))
         except (ValueError, TypeError, RecursionError) as error:
@@ -80,6 +81,13 @@ class ResultFile:
             return bool(done) and self._clears
         return bool(rows) and done == rows and not _may_be_cut(rows[-1])
 
+    def checked(self, image: NewImage) -> str | None:
+        """A person's caption, which is empty if they dropped it. None if they gave no verdict."""
+        rows = [] if self._overwrite else self._before.get(row_name(self._id(image)), [])
+        theirs = [row for row in rows if not (row.is_ours or _may_be_cut(row))]
+        captions = [str(self._layout.record(row)["caption"] or "").strip() for row in theirs]
+        return max(captions, key=bool, default=None)
+
     def add(self, image: NewImage, one: Description, model_input: object = None) -> None:
         image_id = self._id(image)
         self._new[row_name(image_id)] = as_record(self._layout.id_key, image_id, one, image.mark)
@@ -90,16 +98,16 @@ class ResultFile:
         """Reads the file again, since a person may have corrected it meanwhile."""
         if not (self._new or (self._clears and self._current)):
             return
-        began, rows = time.monotonic(), self._read()
-        if self._clears:
-            rows = [row for row in rows if row in self._current] or self._layout.read("")
-        text = self._layout.text(self._merged(rows))
-        with replacing(self._path.resolve()) as scratch:
-            scratch.write_bytes(text.encode(errors="backslashreplace"))
-            if self._path.exists():
-                shutil.copymode(self._path, scratch)
+        began = time.monotonic()
+        rewrite(self._path, self._with_new)
         self._new, self._clears = {}, False
         self._saving += time.monotonic() - began
+
+    def _with_new(self, content: bytes) -> str:
+        rows = self._read(content)
+        if self._clears:
+            rows = [row for row in rows if row in self._current] or self._layout.read("")
+        return self._layout.text(self._merged(rows))
 
     def _merged(self, rows: list[Row]) -> list[str]:
         """A row that may be cut stays last and open until its image shows what it is."""
@@ -137,14 +145,45 @@ def _is_cut(row: Row, whole: str) -> bool:
     return not ends_in_caption or bool(re.match("[A-Za-z]", rest))
 
 
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
+
+
+class _Changed(Exception):
+    """Another program saved the file while we made its next version."""
+
+
+def rewrite(path: Path, change: Callable[[bytes], str]) -> bytes:
+    """Replaces the file by `change` of its content, and returns the new content.
+
+    Our programs take turns, by a lock on the folder. An editor takes none, so if it saves
+    meanwhile, the change is made again.
+    """
+    path = path.resolve()
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        while True:
+            old = _content(path)
+            new = change(old).encode(errors="backslashreplace")
+            with contextlib.suppress(_Changed):
+                with replacing(path) as scratch:
+                    scratch.write_bytes(new)
+                    if path.exists():
+                        shutil.copymode(path, scratch)
+                    if _content(path) != old:
+                        raise _Changed
+                return new
+    finally:
+        os.close(folder)
+
+
 @contextlib.contextmanager
 def result_file(
     path: Path, count: int, photos: Sequence[NewImage], overwrite: bool
 ) -> Iterator[ResultFile]:
     """`count` is of each image's captions. Nothing changes until an image is done."""
-    layouts: dict[str, JsonLines | Csv]
-    layouts = {".csv": Csv(count), ".jsonl": JsonLines(), ".json": CocoList()}
-    if path.suffix.lower() not in layouts:
+    if not (layout := layout_of(path, count)):
         raise DgcnError(f"`output` must end in .csv, .jsonl or .json, and {path} does not.")
     lock = path.resolve().with_name(f".{path.resolve().name}.lock")
     lock.parent.mkdir(parents=True, exist_ok=True)
@@ -153,6 +192,6 @@ def result_file(
         contextlib.ExitStack() as at_end,
     ):
         at_end.callback(lock.unlink, missing_ok=True)
-        results = ResultFile(path, layouts[path.suffix.lower()], photos, overwrite)
+        results = ResultFile(path, layout, photos, overwrite)
         at_end.callback(results.save)
         yield results

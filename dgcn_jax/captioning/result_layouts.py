@@ -3,7 +3,9 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from dgcn_jax.captioning.description import Description
@@ -12,6 +14,7 @@ from dgcn_jax.records import ImageId
 from dgcn_jax.storage.files import csv_text
 
 _NOT_OURS = "it is not laid out as `dgcn caption` writes it"
+_GUARD = re.compile(r"'(?=\s*[=+\-@])")
 
 
 class Row(NamedTuple):
@@ -45,6 +48,11 @@ def row_name(image_id: object) -> str:
     return str(image_id).lstrip("'").encode(errors="backslashreplace").decode()
 
 
+def _with_mark(cells: dict[Any, Any], usual: object, mark: Mark) -> dict[Any, Any]:
+    """In the cell that has a mark, whatever its column is now called, or else in the `usual`."""
+    return cells | {next((key for key in cells if find_mark([cells[key]]).text), usual): str(mark)}
+
+
 class JsonLines:
     id_key = "image"
 
@@ -71,6 +79,15 @@ class JsonLines:
     def line(self, record: dict[str, Any], old: Row | None = None) -> str:
         """With the fields that a person added to the `old` row."""
         return json.dumps((json.loads(old.raw) if old else {}) | record, ensure_ascii=False) + "\n"
+
+    def record(self, row: Row) -> dict[str, Any]:
+        return dict(json.loads(row.raw))
+
+    def reviewed(self, row: Row, caption: str) -> Row:
+        """With the caption that a person settled on. All else in the row stays."""
+        mark = row.mark.reviewed()
+        record = _with_mark(self.record(row), MARK_FIELD, mark) | {"caption": caption}
+        return Row(self.line(record), row.name, caption, mark)
 
     def text(self, lines: Sequence[str]) -> str:
         return "".join(lines)
@@ -138,13 +155,40 @@ class Csv:
         ours = dict.fromkeys((n for n in self._columns if n.startswith("alternative_")), "")
         ours |= record | {f"alternative_{n}": x for n, x in enumerate(record["alternatives"], 1)}
         guarded = dict(zip(ours, self._cells(csv_text([ours.values()]), ","), strict=True))
-        cells = self._cells(old.raw, self._separator) if old else []
-        cells += [""] * (len(self._columns) - len(cells))
+        cells = self._padded(old.raw if old else "")
         for place, name in enumerate(self._columns):
             cells[place] = guarded.get(name, cells[place])
+        return self._joined(cells)
+
+    def record(self, row: Row) -> dict[str, Any]:
+        """As JSON Lines has it, but that numbers are text."""
+        cells = (cell[1:] if _GUARD.match(cell) else cell for cell in self._padded(row.raw))
+        record = dict(zip(self._columns, cells, strict=False))
+        others = [record[name] for name in record if name.startswith("alternative_")]
+        return {**record, "alternatives": others}
+
+    def reviewed(self, row: Row, caption: str) -> Row:
+        """With the caption that a person settled on. All else in the row stays."""
+        mark, place = row.mark.reviewed(), self._columns.index
+        cells = _with_mark(dict(enumerate(self._padded(row.raw))), place(MARK_FIELD), mark)
+        (cells[place("caption")],) = self._cells(csv_text([[caption]]), ",")
+        return Row(self._joined(cells.values()), row.name, cells[place("caption")], mark)
+
+    def _padded(self, raw: str) -> list[str]:
+        cells = self._cells(raw, self._separator)
+        return cells + [""] * (len(self._columns) - len(cells))
+
+    def _joined(self, cells: Iterable[str]) -> str:
         line = io.StringIO()
         csv.writer(line, delimiter=self._separator, lineterminator=self._end).writerow(cells)
         return line.getvalue()
 
     def text(self, lines: Sequence[str]) -> str:
         return "".join([self._head, *lines])
+
+
+def layout_of(path: Path, count: int = 1) -> JsonLines | Csv | None:
+    """By the file's suffix. `count` is of each image's captions."""
+    layouts: dict[str, JsonLines | Csv]
+    layouts = {".csv": Csv(count), ".jsonl": JsonLines(), ".json": CocoList()}
+    return layouts.get(path.suffix.lower())

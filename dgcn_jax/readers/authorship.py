@@ -46,6 +46,10 @@ class Mark(NamedTuple):
     def of(self, written: str | Path) -> "Mark":
         return self._replace(text=fingerprint(written))
 
+    def reviewed(self) -> "Mark":
+        """It fits no text, and still says which photo the caption is of."""
+        return self._replace(text="reviewed")
+
     def fits(self, written: str | Path) -> bool:
         return bool(self.text) and self.text == fingerprint(written)
 
@@ -68,9 +72,10 @@ def only_checked(
     skipped += [Skipped(UNCHECKED, str(one.id), one.captions[0]) for one in images if one.unchecked]
     if not (checked := [image for image in images if not image.unchecked]):
         raise DgcnError(
-            f"All {len(images):,} captions are a model's, and nobody has checked them. Correct "
-            f"those that are wrong. To accept one, clear its cell in the column '{MARK_FIELD}', "
-            f"or add an empty line to its sidecar.{advice}"
+            f"All {len(images):,} captions are a model's, and nobody has checked them. Check "
+            "some with `dgcn review`, or edit those that are wrong. To accept one in an editor, "
+            f"clear its cell in the column '{MARK_FIELD}', or add an empty line to its sidecar."
+            f"{advice}"
         )
     return checked
 

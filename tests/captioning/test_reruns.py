@@ -13,6 +13,7 @@ from dgcn_jax import Caption, Description, DgcnError
 from dgcn_jax.captioning import result_files
 from dgcn_jax.captioning.job import CaptionJob, Request
 from dgcn_jax.captioning.loop import PhotoReader
+from dgcn_jax.captioning.new_images import new_photos
 from dgcn_jax.cli import caption
 from dgcn_jax.evaluation.scoring import read_references
 from dgcn_jax.readers.authorship import LEDGER
@@ -276,3 +277,24 @@ def test_a_ledger_that_was_cut_loses_only_its_last_line():
     Path("photos/c.txt").unlink()
     assert run("photos") == ["çay pot"]
     assert len(run("photos", model=Model("two"))) == 3
+
+
+@SUFFIXES
+def test_a_persons_captions_are_handed_on(suffix):
+    run(to := f"out{suffix}")
+    correct(to, "one dog", "'=my dog" if suffix == ".csv" else "=my dog")
+    correct(to, "one cat", "")
+    photos = new_photos([Path("photos")], None, "")
+    for overwrite, expected in {False: ["=my dog", "", None], True: [None] * 3}.items():
+        with result_files.result_file(Path(to), 1, photos, overwrite) as file:
+            assert list(map(file.checked, photos)) == expected
+
+
+def test_what_an_editor_saves_during_a_rewrite_stays():
+    (path := Path("out.csv")).write_text("old")
+
+    def change(content):
+        path.write_text("theirs")
+        return content.decode() + " and ours"
+
+    assert result_files.rewrite(path, change) == path.read_bytes() == b"theirs and ours"

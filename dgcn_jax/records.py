@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,45 @@ class PhaseId:
 
 
 @dataclasses.dataclass(frozen=True)
+class Facts:
+    """What is known of a photo beside its pixels. False if that is nothing."""
+
+    title: str = ""
+    place: str = ""
+    people: Sequence[str] = ()
+    """Held as a tuple, like `keywords`. One string is one name."""
+    keywords: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("title", "place"):
+            object.__setattr__(self, name, _one_line(getattr(self, name)))
+        for name in ("people", "keywords"):
+            given = getattr(self, name) or ()
+            items = map(_one_line, [given] if isinstance(given, str) else given)
+            object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, items))))
+
+    def __bool__(self) -> bool:
+        return bool(self.title or self.place or self.people or self.keywords)
+
+    def lines(self) -> list[tuple[str, str]]:
+        """A label and a value for each fact that is known."""
+        people, keywords = (
+            ("; " if "," in "".join(items) else ", ").join(items)
+            for items in (self.people, self.keywords)
+        )
+        known = {"Title": self.title, "Place": self.place, "People": people, "Keywords": keywords}
+        return [(label, value) for label, value in known.items() if value]
+
+
+def _one_line(text: str | None) -> str:
+    valid = str(text or "").replace("\0", " ").encode(errors="replace").decode()
+    return unicodedata.normalize("NFC", " ".join(valid.split()))
+
+
+NO_FACTS = Facts()
+
+
+@dataclasses.dataclass(frozen=True)
 class Regions:
     """One image as a set of regions, without padding."""
 
@@ -44,6 +84,7 @@ class Regions:
     """A class name for each region, where a detector gave them."""
     embedding: np.ndarray | None = None
     """[width]: the whole image as a unit vector, where the extractor gives one."""
+    facts: Facts = NO_FACTS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +119,7 @@ class CaptionedImage:
     """The records that it shares with other photos, which it stays with when a split is drawn."""
     unchecked: bool = False
     """Its captions are a model's, and nobody has checked them. It is never held out."""
+    facts: Facts = NO_FACTS
 
 
 @dataclasses.dataclass(frozen=True)

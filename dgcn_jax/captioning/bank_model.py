@@ -49,6 +49,7 @@ class BankCaptioner:
     """It writes nothing new, so the user's rules pick among the sentences."""
 
     needs_features = True
+    reads_facts = False
 
     def __init__(self, folder: Path) -> None:
         self.features_from = Source.from_json(read_model_header(folder)["source"])

@@ -29,6 +29,10 @@ class Describer(Protocol):
     def options(self) -> object:
         """All else that decides a caption. Its `repr` goes into the marks."""
 
+    @property
+    def reads_facts(self) -> bool:
+        """Whether `Regions.facts` bear on its captions."""
+
     def extractor(self, weights: Path | None) -> ExtractorSpec: ...
 
     def check(self, regions: Regions) -> Regions: ...

@@ -23,7 +23,7 @@ from dgcn_jax.data.photo_store import COPIES, is_intact
 from dgcn_jax.data.shards import ShardReader, ShardWriter, Stored, unwritable
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import CaptionedImage, ImageId, Regions
+from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, ImageId, Regions
 from dgcn_jax.retrieval.neighbours import Index
 from dgcn_jax.retrieval.sentences import Sentences
 from dgcn_jax.storage import upgrade
@@ -49,6 +49,15 @@ class Example:
     """The record in the feature shards."""
     photo: str = ""
     """The path of the photo's copy below the data set, if it keeps one."""
+    facts: Facts = NO_FACTS
+
+    @classmethod
+    def from_json(cls, row: dict[str, Any]) -> "Example":
+        return cls(**row | {"facts": Facts(**row["facts"]) if "facts" in row else NO_FACTS})
+
+    def to_json(self) -> dict[str, Any]:
+        """An image without facts has no such key, which would change the data's fingerprint."""
+        return {k: v for k, v in dataclasses.asdict(self).items() if k != "facts" or self.facts}
 
 
 def _read_header(folder: Path) -> dict[str, Any]:
@@ -125,10 +134,11 @@ class DatasetWriter:
                 stored.size or image.size or stored.extent or (1, 1),
                 stored.row,
                 (photos or {}).get(stored.key, ""),
+                image.facts,
             )
             for image, stored in images
         ]
-        table = [dataclasses.asdict(example) for example in examples]
+        table = [example.to_json() for example in examples]
         features: list[object] = [
             self._origin,
             *((stored.key, stored.stamp) for _, stored in images),
@@ -228,7 +238,8 @@ class Dataset:
         self.has_boxes: bool = header["has_boxes"]
         self.fingerprint: str = header["fingerprint"]
         tables = {name: folder / "tables" / file for name, file in header["tables"].items()}
-        self.examples = [Example(**row) for row in read_table(tables["images"], CHECKSUM in header)]
+        images = read_table(tables["images"], CHECKSUM in header)
+        self.examples = list(map(Example.from_json, images))
         self._arrays, _ = read_checked(tables["neighbours"])
         checksums = read_table(tables["checksums"]) if "checksums" in tables else {}
         rows = dict(zip((e.row for e in self.examples), checksums.get("records", ()), strict=False))
@@ -308,7 +319,9 @@ class Dataset:
         boxes = stored.boxes if self.has_boxes else None
         embedding = self._arrays["embedding"][index] if self.source.embeds else None
         size = example.size[0], example.size[1]
-        return dataclasses.replace(stored, boxes=boxes, size=size, embedding=embedding)
+        return dataclasses.replace(
+            stored, boxes=boxes, size=size, embedding=embedding, facts=example.facts
+        )
 
     def read(self, indices: Sequence[int] | np.ndarray, slots: int) -> Images:
         """Many images at once, as the first of `slots`, and still without their neighbours."""

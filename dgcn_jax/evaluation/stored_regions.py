@@ -50,7 +50,7 @@ def extract_again(source: Source, dataset: Dataset, folder: Path) -> Dataset:
         writer.commit(
             [
                 (
-                    CaptionedImage(e.id, tuple(e.captions), split=e.split),
+                    CaptionedImage(e.id, tuple(e.captions), split=e.split, facts=e.facts),
                     writer.shards.stored[e.key],
                 )
                 for e in examples

@@ -74,7 +74,7 @@ def _parts(
     if not text or text.isspace():
         raise DgcnError(f"{path} is empty.")
     if _MARKUP.match(text):
-        raise DgcnError(f"{path} is XML or HTML. Export the captions as CSV or JSON.")
+        raise DgcnError(f"{path} is XML or HTML. Export the {options.purpose} as CSV or JSON.")
     if _JSON.match(text) and not _JSON_LINES.match(text):
         document = parse_json(text, path)
         return json_layouts.coco_parts(document, path, options) or _with_splits(
@@ -93,6 +93,8 @@ def _parts(
     if not options.needs_images:
         is_table = bool({".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes})
         return [sentence_table(lines, str(path), options, is_table)]
+    if options.purpose == "facts":
+        raise DgcnError(f"{path} is no table with a header such as `image,people,place`.")
     raise DgcnError(
         f"{path} is in no caption format that dgcn reads: it is not JSON, its lines are not a "
         "name and a caption, and it has no header such as `image,caption`."
@@ -140,12 +142,20 @@ def _listed(tables: list[Table]) -> str:
 
 
 def _described(table: Table, fields: Fields) -> str:
-    used = [fields.image, *fields.captions, fields.split, fields.alias, (MARK_FIELD,)]
+    used = [
+        fields.image,
+        *fields.captions,
+        fields.split,
+        fields.alias,
+        *fields.facts,
+        (MARK_FIELD,),
+    ]
     roles: dict[str, Sequence[Column | None]] = {
         "images from": [fields.image],
         "captions from": fields.captions,
         "splits from": [fields.split],
         "other ids from": [fields.alias],
+        "facts from": list(fields.facts),
         "not used:": [] if table.identify else [c for c in table.sample if c not in used],
     }
     names = {role: [repr(".".join(c)) for c in roles[role] if c] for role in roles}

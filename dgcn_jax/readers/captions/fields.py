@@ -6,7 +6,7 @@ Cells decide which columns could, and names choose among those. Any other doubt 
 import functools
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import regex
@@ -33,6 +33,18 @@ CAPTION = (
     r"(?!seo|meta)\w{1,12}(caption|description)s?\d*|(sentences|text)(tokens|text|raw)"
     r"|(caption|text|description)s?(?!ids?$|len|no$)[a-z]{2,3}",
 )
+# The parts of a place go from the smallest to the largest.
+_FACTS = (
+    ("title", r"title|headline|objectname"),
+    ("place", r"(place|(sub)?location)(name)?|venue|where"),
+    ("place", r"city|town"),
+    ("place", r"state(province)?|province(state)?"),
+    ("place", r"country(name)?"),
+    ("people", r"(people|persons?)(inimage|shown|names?)?|who|names?"),
+    ("keywords", r"keywords?|tags|subjects?"),
+)
+_FACT_PREFIX = r"(xmp|iptc|xmpdc|dc|image|photo|location|facts)?"
+_VAGUE_FACT = rf"{_FACT_PREFIX}(names?|state|subjects?)\d*"
 _SPLIT = ("split", "set|subset|partition")
 # Two characters of an unspaced script count as a word.
 _WORD = regex.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+", regex.V1)
@@ -47,11 +59,16 @@ class Fields(NamedTuple):
     split: Column | None
     alias: Column | None
     """Another id of the image."""
+    facts: dict[Column, str]
+    """With the fact that each holds."""
 
 
 def choose_fields(table: Table, options: CaptionOptions, on_hand: Iterable[str]) -> Fields:
     """`on_hand` are the user's photos, if the job has any."""
     columns = list(table.sample)
+    if options.purpose == "facts":
+        photo = _image(table, options, on_hand)
+        return Fields(photo, [], None, None, fact_columns(set(columns) - {photo}, options))
     splits = _given(table, options, "split") or named(columns, _SPLIT)
     splits = [] if options.split_column == "" or table.identify else splits
     if len(splits) > 1:
@@ -67,7 +84,19 @@ def choose_fields(table: Table, options: CaptionOptions, on_hand: Iterable[str])
         raise _question(table, options, "image", [])
     ids = [c for c in named(columns, [_IMAGE_ID]) + named(columns, IMAGE) if c != image]
     ids = [c for c in ids if image and not _holds_photos(table.sample[c])]
-    return Fields(image, captions, next(iter(splits), None), next(iter(ids), None))
+    free = [c for c in columns if c != image and c not in captions and table.sample[c]]
+    facts = fact_columns(free, options) if options.purpose == "captions" else {}
+    return Fields(image, captions, next(iter(splits), None), next(iter(ids), None), facts)
+
+
+def fact_columns(columns: Collection[Column], options: CaptionOptions) -> dict[Column, str]:
+    """Beside captions, a `name` or a `state` may be anything. Among facts, it is one."""
+    return {
+        column: fact
+        for fact, pattern in _FACTS
+        for column in sorted(named(columns, [rf"{_FACT_PREFIX}({pattern})\d*"]))
+        if options.purpose == "facts" or not named([column], [_VAGUE_FACT])
+    }
 
 
 def fit(table: Table, options: CaptionOptions) -> int:
@@ -84,7 +113,8 @@ def fit(table: Table, options: CaptionOptions) -> int:
 def names_fit(names: Iterable[str], options: CaptionOptions) -> int:
     """As `fit`, by the columns' names alone."""
     columns = [(name,) for name in names]
-    if not (called(columns, options.caption_column) or named(columns, CAPTION)):
+    has_facts = options.purpose == "facts" and fact_columns(columns, options)
+    if not (has_facts or called(columns, options.caption_column) or named(columns, CAPTION)):
         return 0
     if called(columns, options.image_column) or named(columns, CLEARLY_IMAGE):
         return 2
@@ -262,10 +292,10 @@ def _question(table: Table, options: CaptionOptions, role: str, rivals: list[Col
         problem = f"the {role} could be in " + " or ".join(repr(".".join(c)) for c in rivals[:10])
     elif (name := getattr(options, f"{role}_column")) and not called(table.sample, name):
         problem = f"there is no column {name!r}"
-    lines = [
-        f"{table.origin}: {problem}. Name one with `{options.keyword(f'{role}_column')}`. "
-        "These are the columns, with a cell of each:"
-    ]
+    fix = f"Name one with `{options.keyword(f'{role}_column')}`"
+    if options.purpose == "facts":
+        fix = "Call one 'image', and fill it with the photos' names"
+    lines = [f"{table.origin}: {problem}. {fix}. These are the columns, with a cell of each:"]
     for column, cells in table.sample.items():
         cell = next((f"{cell[0]!r:.80}" for cell in cells.values()), "(blank)")
         lines.append(f"  {'.'.join(column)!r:.80}: {cell}")

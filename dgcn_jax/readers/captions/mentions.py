@@ -10,14 +10,15 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.authorship import NO_MARK, find_mark
 from dgcn_jax.readers.captions.fields import Fields, plain
 from dgcn_jax.readers.captions.tables import CaptionOptions, Column, Mention, Row, Table, is_blank
-from dgcn_jax.readers.names import photo_paths, split_named, whole_number
-from dgcn_jax.records import CaptionedImage, Skipped
+from dgcn_jax.readers.names import is_photo, is_url, photo_paths, split_named, whole_number
+from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, Skipped
 
 MAX_RECORD_PHOTOS = 100
 # Spreadsheets write TRUE in the user's language.
 _YES = {"true", "1", "1.0", "yes", "y", "t", "x", "wahr", "vrai", "verdadero", "vero", "waar"}
 _MARK = re.compile(r"(?:is|was)?(?:pre)?(rejected|canned|cancelled)")
 _STATUS = re.compile(r"(review|caption)?status")
+_COORDINATES = re.compile(r"[\W\d_NSEW]*|.*\d(\.\d{3}|°| deg).*")
 
 
 class _Written(NamedTuple):
@@ -28,7 +29,8 @@ class _Written(NamedTuple):
 
 def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[Mention | Skipped]:
     for origin, record in _records(table, fields):
-        written = _captions((origin, record), fields, options)
+        written = _captions((origin, record), fields, options) if fields.captions else []
+        facts = _facts(record, fields.facts) if fields.facts else NO_FACTS
         if table.identify:
             images = [table.identify((origin, record))]
         elif not (images := _images((origin, record), fields, options, table.split)):
@@ -45,7 +47,9 @@ def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[
             texts = tuple(one.text for one in own if not one.mark)
             checked = tuple(text for text in texts if not ours.fits(text))
             unchecked = bool(texts) and not checked
-            image = dataclasses.replace(image, captions=checked or texts, unchecked=unchecked)
+            image = dataclasses.replace(
+                image, captions=checked or texts, unchecked=unchecked, facts=facts
+            )
             yield Mention(origin, image)
 
 
@@ -65,6 +69,25 @@ def _filled(record: dict[str, Any], column: Column | None) -> list[Any]:
     return (
         [one.text for one in _written(record, column) if not is_blank(one.text)] if column else []
     )
+
+
+def _facts(record: dict[str, Any], columns: dict[Column, str]) -> Facts:
+    """A file's name is no fact, and nor are coordinates."""
+    cells: dict[str, list[str]] = {"title": [], "place": [], "people": [], "keywords": []}
+    for column, fact in columns.items():
+        texts = (str(value).strip() for value in _filled(record, column))
+        cells[fact] += [text for text in texts if not (is_photo(text) or is_url(text))]
+    places = [part for part in cells["place"] if not _COORDINATES.fullmatch(part)]
+    people, keywords = (
+        [item for cell in cells[fact] for item in _items(cell)] for fact in ("people", "keywords")
+    )
+    return Facts(next(iter(cells["title"]), ""), ", ".join(dict.fromkeys(places)), people, keywords)
+
+
+def _items(cell: str) -> list[str]:
+    """Commas part them only where nothing else does, as not in `Okafor, Jane; Lee, Tom`."""
+    items = re.split(r"[;|\n]", cell)
+    return items if items[1:] else cell.split(",")
 
 
 def _records(table: Table, fields: Fields) -> Iterator[Row]:

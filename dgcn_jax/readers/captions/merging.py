@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.tables import Mention
-from dgcn_jax.records import CaptionedImage, ImageId, Skipped
+from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, ImageId, Skipped
 
 MAX_CAPTION_CHARACTERS = 10_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -106,6 +106,19 @@ def _update(known: _Gathered, mention: Mention) -> None:
         size=old.size or new.size,
         aliases=tuple(dict.fromkeys(old.aliases + new.aliases)),
         groups=old.groups + new.groups,
+        facts=joined_facts([old.facts, new.facts]),
+    )
+
+
+def joined_facts(rows: Iterable[Facts]) -> Facts:
+    """Of one photo's rows: the first title and place, and all people and keywords."""
+    if not (known := list(filter(None, rows))):
+        return NO_FACTS
+    return Facts(
+        next((one.title for one in known if one.title), ""),
+        next((one.place for one in known if one.place), ""),
+        [name for one in known for name in one.people],
+        [word for one in known for word in one.keywords],
     )
 
 

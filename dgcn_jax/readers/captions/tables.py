@@ -36,7 +36,7 @@ class CaptionOptions:
     """The JSON keys, sheets or kinds of sidecar to read."""
     photo_lists: str | None = None
     """Whether a record's captions are "shared" by its photos, or "paired" with them."""
-    purpose: Literal["captions", "results", "sentences"] = "captions"
+    purpose: Literal["captions", "results", "sentences", "facts"] = "captions"
 
     @property
     def needs_images(self) -> bool:

@@ -40,6 +40,8 @@ class Images(NamedTuple):
     """For search alone. Training does without it."""
     retrieved_mean: Float[Tensor, "images feature"] | None = None
     """The mean of the image's nearest sentences, for a model that learned from sentences."""
+    facts: Int[Tensor, "images tokens"] | None = None
+    """What is known of each image, and then PAD, for a pretrained decoder."""
 
 
 def empty_images(slots: int, regions: int, width: int) -> Images:

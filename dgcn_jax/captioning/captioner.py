@@ -14,6 +14,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.decoding.generator import Generator, Inputs
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.reranking import Choice, Reranker
+from dgcn_jax.decoding.rules import Rules
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.pretrained.smolvlm.base import Base
@@ -23,6 +24,7 @@ from dgcn_jax.runtime.mesh import compute_type
 from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage.checksums import json_digest
+from dgcn_jax.text.facts import fact_room
 
 Key = TypeVar("Key")
 
@@ -82,8 +84,9 @@ class RegionCaptioner:
                     "The model's weights do not fit its config and vocabulary. "
                     "Copy its folder whole."
                 )
+        rules = Rules.of(self.options, model.vocabulary, model.limit, model.capitals)
         self._reranker = Reranker(
-            self.generator, model.vocabulary, model.limit, self.options, model.frequencies
+            self.generator, model.vocabulary, *rules, self.options, model.frequencies
         )
         self._params = [
             self.generator.place(one.params, n, self.options.prompt) for n, one in enumerate(models)
@@ -135,6 +138,10 @@ class RegionCaptioner:
 
     def extractor(self, weights: Path | None) -> ExtractorSpec:
         return self.model.extractor(weights)
+
+    @property
+    def reads_facts(self) -> bool:
+        return bool(self.model.base)
 
     @property
     def needs_features(self) -> bool:
@@ -207,7 +214,9 @@ class RegionCaptioner:
         images, inputs, graphs = list(map(self.check, images)), [], []
         most = max(len(image.features) for image in images)
         for model, params in zip(self.models, self._params, strict=True):
-            lookup = Lookup(model.config, model.bank, len(model.vocabulary))
+            facts = (image.facts for image in images if model.base)
+            room = fact_room(model.vocabulary, facts)
+            lookup = Lookup(model.config, model.bank, model.vocabulary, room)
             nodes = np.stack(list(map(lookup.node, images)))
             rows = model.bank.nearest(nodes, lookup.neighbours)
             # Whole multiples of the training size keep the shapes, and so the compilations, few.

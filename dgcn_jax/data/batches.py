@@ -12,10 +12,12 @@ from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.data.plan import deal
 from dgcn_jax.data.shards import pooled
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.records import Regions
+from dgcn_jax.records import Facts, Regions
 from dgcn_jax.retrieval.bank import Bank, Rows, Vectors
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import Mesh
+from dgcn_jax.text.facts import fact_tokens
+from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import START, Images, PackedCaptions, Retrieved, empty_images
 
 T = TypeVar("T")
@@ -27,7 +29,9 @@ class Lookup:
 
     config: ModelConfig
     bank: Bank
-    vocab_size: int
+    tokenizer: Tokenizer
+    fact_room: int = 0
+    """In tokens. With none, facts are left out."""
 
     @property
     def neighbours(self) -> int:
@@ -44,14 +48,19 @@ class Lookup:
         """`rows` are each image's nearest in the bank. Only a `search` needs their captions."""
         width, nodes = images[0].features.shape[1], np.stack(list(map(self.node, images)))
         embeddings = np.array([one.embedding for one in images]) if self.bank.sentences else nodes
-        return self.completed(
-            _stack(images, slots, regions, width), nodes, embeddings, rows, search
-        )
+        batch, facts = _stack(images, slots, regions, width), [one.facts for one in images]
+        return self.completed(batch, nodes, embeddings, rows, facts, search)
 
     def completed(
-        self, batch: Images, nodes: Vectors, embeddings: Vectors, rows: Rows, search: bool
+        self,
+        batch: Images,
+        nodes: Vectors,
+        embeddings: Vectors,
+        rows: Rows,
+        facts: Sequence[Facts],
+        search: bool,
     ) -> Images:
-        """Adds all that comes from the bank. Sentences are found by the `embeddings`."""
+        """Adds all but the regions. Sentences are found by the `embeddings`."""
         config, width, slots = self.config, self.bank.vectors.shape[1], len(batch.mask)
         # A reviewer's bank may have fewer than K images, which are then repeated.
         neighbours = np.zeros((len(rows), config.neighbours_used, width), np.float16)
@@ -65,9 +74,11 @@ class Lookup:
             batch = batch._replace(retrieved_mean=_padded(sentences.retrieved_mean(*near), slots))
         if config.image_embedding:
             batch = batch._replace(embedding=_padded(nodes, slots))
+        if self.fact_room:
+            batch = batch._replace(facts=fact_tokens(self.tokenizer, facts, slots, self.fact_room))
         if search and config.word_neighbours_used:
             found = self.bank.retrieve(
-                nodes, rows[:, : config.word_neighbours], self.vocab_size, near
+                nodes, rows[:, : config.word_neighbours], len(self.tokenizer), near
             )
             padded = (_padded(np.asarray(part), slots) for part in found)
             batch = batch._replace(retrieved=Retrieved(*padded))
@@ -108,7 +119,8 @@ class StoredImages:
     def completed(self, batch: Images, indices: Int[np.ndarray, " images"], search: bool) -> Images:
         kinds = self.lookup.config.image_embedding, True
         nodes, embeddings = (self.dataset.nodes(kind)[0][indices] for kind in kinds)
-        return self.lookup.completed(batch, nodes, embeddings, self.nearest[indices], search)
+        facts = [self.dataset.examples[index].facts for index in indices]
+        return self.lookup.completed(batch, nodes, embeddings, self.nearest[indices], facts, search)
 
     def batches(
         self, indices: Int[np.ndarray, " images"], mesh: Mesh, most: int

@@ -71,7 +71,8 @@ class Generator:
                 own = model.decoder.start(memory, beams, length)
                 quoted = images.retrieved
                 members.append(with_neighbour_words(*own, quoted) if quoted else own)
-            return with_rules(*ensemble(members), rules, length) if rules else ensemble(members)
+            both = ensemble(members)
+            return with_rules(*both, rules, length, inputs[0][1].facts) if rules else both
 
         return start
 

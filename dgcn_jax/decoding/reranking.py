@@ -11,7 +11,6 @@ from dgcn_jax.decoding.consensus import Frequencies, confidence_of
 from dgcn_jax.decoding.generator import Candidate, Generator, Inputs, used_slots
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.rules import Rules
-from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import END, Tokens
 
@@ -32,13 +31,14 @@ class Reranker:
         self,
         generator: Generator,
         tokenizer: Tokenizer,
-        limit: Limit,
+        rules: Rules | None,
+        length: int,
         options: SearchOptions,
         frequencies: Frequencies,
     ) -> None:
         self._generator, self._tokenizer = generator, tokenizer
         self._options, self._frequencies = options, frequencies
-        self._rules, self._length = Rules.of(options, tokenizer, limit)
+        self._rules, self._length = rules, length
 
     def __call__(self, inputs: Inputs, count: int) -> Iterator[list[Choice]]:
         """For each image, its caption and then other candidates, of which `count` are wanted."""

@@ -1,5 +1,6 @@
-"""Rules on length, a prefix, bans, repeats and plain sentences, around any step function."""
+"""Rules on length, a prefix, bans, repeats, names and plain sentences, around any step function."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -13,6 +14,7 @@ from dgcn_jax.decoding.search import IMPOSSIBLE
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.smolvlm.plain_caption import answer_limit, full_stops, openings
 from dgcn_jax.text.banned import DEAD, Automaton, automaton, matcher
+from dgcn_jax.text.facts import capitals
 from dgcn_jax.text.lengths import MOST_TOKENS, Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import END, PAD, UNKNOWN, SearchState, Step, Tensor
@@ -37,10 +39,16 @@ class Rules(NamedTuple):
     """For one plain sentence: the tokens that may begin it, and those that end it."""
     cut_at: int | None
     """The answer to a prompt is cut off at this word, since no search could plan so far ahead."""
+    names: Bool[Tensor, " ids"] | None
+    """Tokens that begin a name, and that a caption may use only if its image's facts have them."""
 
     @classmethod
     def of(
-        cls, options: SearchOptions, tokenizer: Tokenizer, limit: Limit
+        cls,
+        options: SearchOptions,
+        tokenizer: Tokenizer,
+        limit: Limit,
+        plain_capitals: Sequence[int] | None = None,
     ) -> tuple[Self | None, int]:
         """Also gives the most tokens of a caption, with END."""
         limit = answer_limit(options.max_words) if options.prompt else limit
@@ -72,6 +80,9 @@ class Rules(NamedTuple):
         if tokenizer.kind == "smolvlm":  # It would go on, with dashes in place of spaces.
             past_limit = past_limit | ~(joins | full_stops(tokenizer))
             past_limit[END] = False
+        names = None
+        if plain_capitals is not None and not options.prompt:
+            names = capitals(tokenizer) & ~np.isin(np.arange(len(tokenizer)), plain_capitals)
         rules = cls(
             tokenizer.starts_word,
             joins,
@@ -83,6 +94,7 @@ class Rules(NamedTuple):
             banned,
             (openings(tokenizer), full_stops(tokenizer)) if options.plain_sentence else None,
             options.max_words if options.max_words and options.prompt else None,
+            names,
         )
         # A rare word of the prefix may take many subwords, which are not the caption's to pay for.
         extra = len(prefix) - int(tokenizer.starts_word[prefix].sum())
@@ -103,14 +115,22 @@ def _repeats(now: _Written, position: Array, starts_word: Array, size: int) -> A
     place, following = jnp.arange(now.tokens.shape[-1]), jnp.roll(now.tokens, -1, axis=-1)
     twice = (place == position - 1) & (now.alike > 0)
     repeats = (place < position) & starts_word[following] & ((now.alike >= size - 1) | twice)
-    none = jnp.zeros(len(starts_word), bool)
-    return jax.vmap(jax.vmap(lambda ids: none.at[ids].set(True)))(
-        jnp.where(repeats, following, PAD)
-    )
+    return _among(jnp.where(repeats, following, PAD), len(starts_word))
+
+
+def _among(
+    tokens: Int[Array, "images beams n"], vocab_size: int
+) -> Bool[Array, "images beams ids"]:
+    none = jnp.zeros(vocab_size, bool)
+    return jax.vmap(jax.vmap(lambda own: none.at[own].set(True)))(tokens)
 
 
 def with_rules(
-    step: Step, state: SearchState, rules: Rules, length: int
+    step: Step,
+    state: SearchState,
+    rules: Rules,
+    length: int,
+    facts: Int[Tensor, "images tokens"] | None = None,
 ) -> tuple[Step, SearchState]:
     """What a rule forbids gives its probability to PAD, which no search takes.
 
@@ -120,6 +140,7 @@ def with_rules(
     shape, place = jax.tree.leaves(state.own)[0].shape[:2], jnp.arange(length)
 
     bans = jax.tree.map(jnp.asarray, rules.banned)
+    known = jnp.full((shape[0], 1, 1), PAD) if facts is None else jnp.asarray(facts)[:, None]
 
     def advance(before: _Written, tokens: Array, position: Array) -> _Written:
         same, starts = (
@@ -148,9 +169,13 @@ def with_rules(
             found |= (lacking > 0) & ((ids == END) | (no_time_to_lose & ~starts_word))
         if rules.sentence is not None:
             opens, stops = map(jnp.asarray, rules.sentence)
-            has_stopped = stops[now.tokens[..., position], None]
+            last, before = (now.tokens[..., position - n, None] for n in (0, 1))
+            in_a_name = (known[..., :-1] == before) & (known[..., 1:] == last)  # As in "St. Ives".
+            has_stopped = stops[last] & ~in_a_name.any(axis=-1, keepdims=True)
             found |= ((position == 0) & ~opens) | (has_stopped & (ids != END))
             found |= stops & (words < (rules.min_words or 0))
+        if rules.names is not None:
+            found |= rules.names & ~_among(known, len(ids))
         if rules.prefix is not None:
             prefix = jnp.asarray(rules.prefix)
             found |= (position == len(prefix)) & rules.joins_word

@@ -32,6 +32,7 @@ from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
+from dgcn_jax.text.facts import plain_capitals
 from dgcn_jax.training.checks import check_against_data
 from dgcn_jax.training.data import TrainingData, base_of
 from dgcn_jax.training.loop import Outcome, run_phase
@@ -180,6 +181,9 @@ class _Phases:
         base, self._source = setup.data.base, setup.data.stored.source
         if base and not setup.config.model.image_embedding:
             self._source = Source("photos", base.spec)
+        examples = (setup.data.dataset.examples[index] for index in setup.data.images)
+        photos = [(one.captions, one.facts) for one in examples if base]
+        self._capitals = plain_capitals(setup.data.vocabulary, photos)
         self.done: list[Result] = []
         self.saved: list[tuple[Path, Result]] = []
 
@@ -250,6 +254,7 @@ class _Phases:
             precision="float32" if config.devices.precision == "float32" else "auto",
             tuned=tuned,
             base=setup.data.base,
+            capitals=self._capitals,
             frequencies=counts if config.model.word_neighbours_used else counts.of_words(),
         )
         progress = outcome.progress

@@ -57,6 +57,8 @@ class TrainedModel:
     """The checkpoint of the fine-tuned ResNet, which takes the place of the source's."""
     base: Base | None = None
     """A pretrained decoder, whose visual tokens take the place of the source's regions."""
+    capitals: list[int] | None = None
+    """For a model that learned to use names and places: the `plain_capitals` of its captions."""
 
     @classmethod
     def untrained(cls, base: Base) -> "TrainedModel":
@@ -138,6 +140,7 @@ class TrainedModel:
             "precision": self.precision,
             "tuned": self.tuned and self.tuned.name,
             "base": self.base and self.features_from.exported().to_json()["extractor"],
+            "capitals": self.capitals,
             "record": self.record and self.record.checksum,
         }
 
@@ -174,6 +177,7 @@ class TrainedModel:
             precision=header["precision"],
             tuned=header["tuned"] and folder.resolve() / header["tuned"],
             base=under,
+            capitals=header.get("capitals"),
         )
 
 

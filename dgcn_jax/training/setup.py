@@ -16,6 +16,7 @@ from dgcn_jax.models.model import WORD_BIAS, Architecture, Sizes
 from dgcn_jax.retrieval.bank import Bank, caption_table
 from dgcn_jax.retrieval.sentences import SentenceBank
 from dgcn_jax.runtime.mesh import Mesh, compute_type
+from dgcn_jax.text.facts import fact_room
 from dgcn_jax.text.lengths import unusual_repeat
 from dgcn_jax.training import warm_start
 from dgcn_jax.training.data import TrainingData
@@ -59,7 +60,8 @@ class Setup:
             caption_table(data.tokens) if model.word_neighbours_used else None,
             sentences,
         )
-        self._lookup = Lookup(model, self.bank, sizes.vocab_size)
+        room = fact_room(data.vocabulary, (one.facts for one in data.dataset.examples if data.base))
+        self._lookup = Lookup(model, self.bank, data.vocabulary, room)
         self._nodes, self._nearest = nodes, np.searchsorted(data.images, nearest)
 
     def stored(self, fold: Int[np.ndarray, " images"] | None = None) -> StoredImages:

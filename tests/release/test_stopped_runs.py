@@ -84,9 +84,12 @@ def test_the_same_command_resumes(dgcn, archive, config, kind, tmp_path, monkeyp
     version = enter(archive, tmp_path, monkeypatch)
     workdir = f"{config}-{kind}"
     began_with, before = settings(workdir), lines(f"{workdir}/metrics.jsonl")
-    printed = dgcn(*command(config, workdir, version)).err
+    # Quoting is no longer the default. It bears on ratings, and so on the stages that follow.
+    quoted = began_with.get("model.word_neighbours", 0) * (kind == "reviewers")
+    asked = [f"--config.model.word_neighbours={quoted}"] * bool(quoted)
+    printed = dgcn(*command(config, workdir, version), *asked).err
     assert f"Resuming {before[-1]['phase']} at step {before[-1]['step']}." in printed
-    assert settings(workdir).items() >= (began_with | {"model.word_neighbours": 0}).items()
+    assert settings(workdir).items() >= (began_with | {"model.word_neighbours": quoted}).items()
     if version == 1:  # The presets have changed since.
         assert printed.count("goes on with the preset values that it began with") == 1
 

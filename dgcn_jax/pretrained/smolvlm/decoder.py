@@ -11,19 +11,30 @@ from jaxtyping import Array, Bool, Float, Int
 from dgcn_jax.models.layers import Frozen, masked_softmax
 from dgcn_jax.pretrained.smolvlm.llama import Hidden, Layers, LlamaConfig, RmsNorm
 from dgcn_jax.pretrained.smolvlm.products import frozen_product
-from dgcn_jax.types import DecoderOutput, Dropout, Memory, PackedCaptions, SearchState, Step, Tensor
+from dgcn_jax.types import (
+    PAD,
+    DecoderOutput,
+    Dropout,
+    Memory,
+    PackedCaptions,
+    SearchState,
+    Step,
+    Tensor,
+)
 
 _IMAGE_MARKS = 2
 """Tokens that a prompt holds and no caption does."""
 
 
-class Steered(NamedTuple):
-    """A `Memory` with a direct way to the words, which learns faster than the visual tokens."""
+class Prompted(NamedTuple):
+    """A `Memory` with what else this decoder takes."""
 
     features: Float[Array, "images regions width"]
     mask: Bool[Array, "images regions"]
-    steer: Float[Array, "images 1 width"]
-    """Added to the last hidden state."""
+    steer: Float[Array, "images 1 width"] | float = 0.0
+    """Added to the last hidden state: a direct way to the words, which learns faster."""
+    facts: Int[Tensor, "images tokens"] | None = None
+    """They stand between the image and the request."""
 
 
 class SmolDecoder(nnx.Module):
@@ -41,12 +52,15 @@ class SmolDecoder(nnx.Module):
     def _prompt(self, memory: Memory) -> tuple[Hidden, Bool[Array, "images tokens"]]:
         """All but its last token, and which are not masked."""
         before, after = (
-            jnp.tile(self.embedding[...][ids], (len(memory.mask), 1, 1))
+            jnp.tile(ids, (len(memory.mask), 1))
             for ids in (self.before_image[...], self.after_image[...][:-1])
         )
-        x = jnp.concatenate([before, memory.features.astype(before.dtype), after], axis=1)
-        edges = (0, 0), (before.shape[1], after.shape[1])
-        return x, jnp.pad(memory.mask, edges, constant_values=True)
+        if (facts := getattr(memory, "facts", None)) is not None:
+            after = jnp.concatenate([after[:, :1], facts, after[:, 1:]], axis=1)
+        table = self.embedding[...]
+        parts = table[before], memory.features.astype(table.dtype), table[after]
+        masks = before != PAD, memory.mask, after != PAD
+        return jnp.concatenate(parts, axis=1), jnp.concatenate(masks, axis=1)
 
     def _embed(self, tokens: Int[Tensor, "images tokens"], position: Int[Tensor, "..."]) -> Hidden:
         return self.embedding[...][jnp.where(position == 0, self.after_image[...][-1], tokens)]

@@ -14,8 +14,8 @@ from dgcn_jax.models.encoders.graphs import ImageGraph, ObjectGraph
 from dgcn_jax.models.encoders.spatial import spatial_labels
 from dgcn_jax.models.linear import Linear, project
 from dgcn_jax.models.model import FeatureScale
-from dgcn_jax.pretrained.smolvlm.decoder import SmolDecoder, Steered
-from dgcn_jax.types import Dropout, Images, Memory, Tensor
+from dgcn_jax.pretrained.smolvlm.decoder import Prompted, SmolDecoder
+from dgcn_jax.types import Dropout, Images, Tensor
 
 _REACH = 1.5
 """In cells: a token hears from the eight around it."""
@@ -90,14 +90,14 @@ class AdaptedModel(nnx.Module):
 
     def encode(
         self, images: Images, drop: Dropout = no_dropout, drop_input: Dropout = no_dropout
-    ) -> Memory | Steered:
+    ) -> Prompted:
         tokens, mask = jnp.asarray(images.features, jnp.float32), jnp.asarray(images.mask)
         if self.objects is not None:
             tokens += self.objects(images, drop, drop_input)
         if self.image is None:
-            return Memory(tokens, mask)
+            return Prompted(tokens, mask, facts=images.facts)
         seen, steer = jnp.split(self.image(images, drop, drop_input), 2, axis=-1)
-        return Steered(tokens + seen, mask, _STEER * steer)
+        return Prompted(tokens + seen, mask, _STEER * steer, images.facts)
 
     def edges(self, images: Images) -> Array | None:
         return None if self.objects is None else _labels(images)

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from dgcn_jax.config.schema import DecodeConfig
+from dgcn_jax.text.facts import capitals
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 
@@ -23,12 +24,7 @@ def answer_limit(max_words: int) -> Limit:
 def openings(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
     """The tokens that a caption may begin with: those that begin any other word with a capital."""
     preambles = {f" {word}".encode() for word in _PREAMBLES.split()}
-    return np.array(
-        [
-            one[:1] == b" " and one[1:2].isupper() and one not in preambles
-            for one in tokenizer.spellings()
-        ]
-    )
+    return capitals(tokenizer) & np.array([one not in preambles for one in tokenizer.spellings()])
 
 
 def full_stops(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:

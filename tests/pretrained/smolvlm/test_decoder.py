@@ -12,6 +12,9 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.layers import Frozen
 from dgcn_jax.pretrained.smolvlm.base import Base
+from dgcn_jax.pretrained.smolvlm.decoder import Prompted
+from dgcn_jax.records import Facts
+from dgcn_jax.text.facts import fact_tokens
 from dgcn_jax.types import END, PAD, START, Memory, PackedCaptions
 from tests.smolvlm_fixtures import SENTENCES, WIDTH, bound
 
@@ -58,6 +61,17 @@ def test_a_packed_caption_has_the_logits_that_it_has_alone(base, decoder):
     for n, caption in enumerate(captions, 1):
         alone = forced(decoder, MEMORY, packed([[caption]] * 3)).logits[:, : len(caption)]
         np.testing.assert_allclose(together[:, text.caption[0] == n], alone, atol=1e-4)
+
+
+def test_facts_are_read_as_the_start_of_the_request_and_none_as_nothing(base, decoder):
+    text = packed([[base.tokenizer.encode(SENTENCES[0])]] * 3)
+    facts = fact_tokens(base.tokenizer, [Facts(people="Åsa"), Facts()], 3, 32)
+    told, plain = (forced(decoder, x, text) for x in (Prompted(*MEMORY, facts=facts), MEMORY))
+    after = np.insert(decoder.after_image[...], 1, facts[0][facts[0] != PAD])
+    asked = forced(bound(decoder, {"after_image": after}), MEMORY, text)
+    np.testing.assert_allclose(told.logits[0], asked.logits[0], atol=1e-4)
+    np.testing.assert_allclose(told.logits[1:], plain.logits[1:], atol=1e-4)
+    assert not np.allclose(told.logits[0], plain.logits[0], atol=1e-2)
 
 
 def test_masked_visual_tokens_are_as_if_left_out(base, decoder):

@@ -12,7 +12,7 @@ LEAST_CAPTIONS, SAME_SHARE, DISTINCT_SHARE = 10, 0.5, 0.05
 """Among at least so many, captions are nearly all alike if one takes more than the first share, or
 if those that differ are fewer than both the second and `LEAST_CAPTIONS`."""
 REPEATING_SHARE, WINDOW = 0.25, 8
-REMEDY = "Add captioned photos, or train with no `config`, which tries a pretrained decoder."
+REMEDY = "Add captioned photos. If you gave a `config`, try the default, which may need fewer."
 
 NAMES = {
     "distinct": "distinct",

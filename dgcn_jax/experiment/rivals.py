@@ -50,7 +50,7 @@ def winner(own: Result, others: Sequence[Result]) -> Result:
         is_unsure = own.model.base and len(ours.examples) < FEW_IMAGES
         return difference.value - ((high - low) / 4 if is_unsure else 0)
 
-    best = max((other for other in others if lead(other) > 0), key=lead, default=own)
+    best = max([own, *others], key=lambda one: 0 if one is own else lead(one))
     if others:
         scores = (f"{x.model.phase} {x.splits['val'].scores.corpus['CIDEr']:.1f}" for x in others)
         log.info(

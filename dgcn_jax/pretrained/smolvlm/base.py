@@ -1,7 +1,6 @@
 """A SmolVLM checkpoint as a model needs it: a tokenizer, shapes and the frozen arrays."""
 
 import dataclasses
-import os.path
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +24,7 @@ from dgcn_jax.pretrained.weights import SMOLVLM, checkpoint_of, pinned
 from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.runtime import bfloat16
 from dgcn_jax.runtime.mesh import Mesh
+from dgcn_jax.storage.files import user_path
 from dgcn_jax.types import Params
 
 NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -56,10 +56,9 @@ class Base:
     @classmethod
     def named(cls, name: str | Path | None = None) -> Self:
         """From a folder, or OWNER/NAME[@COMMIT] on the model hub. Ours has a pinned commit."""
-        folder = os.path.expanduser(name or NAME)  # noqa: PTH111 (pathlib raises on an unknown user)
-        if Path(folder).is_dir():
-            return cls(pinned(ExtractorSpec(SMOLVLM, str(Path(folder).resolve()), 0)))
-        name, _, revision = folder.partition("@")
+        if (folder := user_path(name or NAME)).is_dir():
+            return cls(pinned(ExtractorSpec(SMOLVLM, str(folder.resolve()), 0)))
+        name, _, revision = str(name or NAME).partition("@")
         revision = revision or REVISION * (name.lower() == NAME.lower())
         return cls(pinned(ExtractorSpec(SMOLVLM, name, 0, revision=revision or None)))
 
@@ -115,8 +114,9 @@ class Base:
 
         blanks = nnx.to_flat_state(nnx.state(self.decoder(0, nnx.Rngs()), Frozen))
         shapes = {".".join(map(str, path)): blank.shape for path, blank in blanks}
+        prompt = self.prompt("")
         return {
             name: jax.block_until_ready(place(held(name, read(name, shape))))
             for name, shape in shapes.items()
-            if name not in self.prompt("")
+            if name not in prompt
         }

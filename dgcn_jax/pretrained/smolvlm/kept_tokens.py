@@ -28,7 +28,6 @@ class KeptTokens:
         self._files = {
             row: folder / f"{digest(photo)[:32]}.safetensors" for row, photo in self._photos.items()
         }
-        self.missing = [row for row in self._files if self._tokens(row) is None]
 
     def _tokens(self, row: int) -> np.ndarray | None:
         with contextlib.suppress(DgcnError):
@@ -39,7 +38,7 @@ class KeptTokens:
         """Extracts what is missing, and returns the data set with tokens for its regions."""
         from dgcn_jax.pretrained.extractor import Extractor
 
-        photos = [(str(row), self._photos[row]) for row in self.missing]
+        photos = [(str(row), x) for row, x in self._photos.items() if self._tokens(row) is None]
         stream = Extractor(self._spec).extract(photos) if photos else ()
         for row, found in tqdm(stream, "Visual tokens", len(photos), unit="photo", delay=2):
             if isinstance(found, DgcnError):

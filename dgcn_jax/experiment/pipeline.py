@@ -116,6 +116,8 @@ def prepared(
             raise DgcnError(f"{config.init_from} has learned all that {dataset.folder} holds.")
         if dataset.sentences and not config.sentences.epochs and not base:
             log.info("The data's sentences go unused, since config.sentences.epochs is 0.")
+        if not base and any(one.facts for one in dataset.examples):
+            log.info("The photos' facts go unused, since only a pretrained decoder reads them.")
         setup = Setup(config, own)
         subwords = own.vocabulary.entries if own.vocabulary.kind == "subwords" else None
         record(workdir.path, config, preset, fingerprint, digest, subwords)

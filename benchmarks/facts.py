@@ -1,0 +1,189 @@
+"""Whether a model uses known facts, on Flickr8k's captions with invented names and places.
+
+`make` writes train/ and new/, each with photos/, captions.csv and facts.csv. No first name, surname
+or place of new/ is in train/. `score` judges the captions that a model wrote for new/.
+"""
+
+import argparse
+import json
+import random
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dgcn_jax.readers.captions.reading import read_captions
+from dgcn_jax.readers.facts import read_facts
+from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts
+from dgcn_jax.storage.files import write_csv
+
+PLAIN_SHARE, NO_PLACE_SHARE = 0.25, 0.25
+"""Of all photos, those with no facts; and of those with a name, those with no place."""
+PERSON_SHARE = 0.8
+"""Of the new photos, those that could have a name. In Flickr8k it is two in five."""
+
+
+class Pool(NamedTuple):
+    women: str
+    men: str
+    surnames: str
+    towns: str
+    """Each makes a place alone, or with one of the `_KINDS`."""
+
+
+POOLS = {
+    "train": Pool(
+        "Jane Amara Ingrid Priya Lucia Mei Fatima Hannah Noor Greta Yuki Elena Tessa Zofia Imani",
+        "Tomas Kwame Arjun Diego Henrik Omar Liam Kenji Pavel Marcus Idris Felix Mateo Anders Ravi",
+        "Okafor Lindqvist Moreau Tanaka Novak Haddad Whitlock Petrov Silva Brennan Adeyemi Kowalski"
+        " Farrow Iyer Castellano Dunmore Vogel Nakamura Sorensen Quigley",
+        "Ashcombe Velmora Tarnwick Olsby Brindlemere Kestrow Marlowick Penhallow Duskerry Halvern"
+        " Corrowan Eskdown Farlech Grenholm Lowmarket Nethercott Saltry Thornmere Wexcombe Yarrowby",
+    ),
+    "new": Pool(
+        "Beatriz Chiara Dagny Farida Isolde Keiko Leila Maren Nadia Oona Rosalind Sunita",
+        "Anselm Bartek Cormac Dmitri Emeka Gustavo Hamid Joaquin Lorcan Nikhil Osric Tariq",
+        "Abernathy Bjornstad Chaudhry Delacroix Fontaine Gallagher Hoshino Ivanova Jablonski"
+        " Kariuki Lombardi Mbeki Nyberg Oyelaran Pemberton Rasmussen Szabo Thackeray Villanueva",
+        "Aldersey Birchenau Caldmoor Drovane Elmsreach Fennwick Hollowden Inverlay Jessamy"
+        " Kirrowdale Larkhithe Mossgarth Norvane Ottersby Rookhaven Stavely Tolvik Ulmsted",
+    ),
+}
+_KINDS = ("", "", "", " Bay", " Park", " Heights", " Valley")
+_FEMALE, _MALE = "woman|girl|lady", "man|boy|guy"
+_AGE = "young|little|small|old|older|elderly|teenage|middle-aged"
+_SUBJECT = re.compile(
+    rf"(?:(?:an?|the|one) )?(?:(?:{_AGE}) )*({_FEMALE}|{_MALE}|person|child|kid|toddler)"
+    r" (?!and |'s )(?=\w)",
+    re.IGNORECASE,
+)
+_DANGLING = set("a an the and or of in on at with to by for from is are his her its their".split())  # noqa: SIM905
+_VERB = re.compile(r"\b(is|are|has|have|\w{2,}ing|\w{2,}[^s\W]s)\b")
+_PROPER = re.compile(r"\b(?!(An?|The|Two|Three) )([A-Z][a-z]+|in|at|near|named) [A-Z][a-z]+")
+
+
+def _plain(caption: str) -> str:
+    text = re.sub(r" (?=[,.;!?]|'s\b)", "", caption).rstrip(" .")
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _subjects(captions: Sequence[str]) -> list[re.Match[str]]:
+    """Of the captions that start with one person, if most do."""
+    found = [subject for text in captions if (subject := _SUBJECT.match(_plain(text)))]
+    return found if 2 * len(found) > len(captions) else []
+
+
+def invented(captions: Sequence[str], pool: Pool, rng: random.Random) -> tuple[list[str], Facts]:
+    """A photo that gets a name keeps only the captions that can take it."""
+    captions = list(map(_plain, captions))
+    if rng.random() < PLAIN_SHARE:
+        return captions, NO_FACTS
+    name = ""
+    if subjects := _subjects(captions):
+        women, men = (
+            sum(bool(re.fullmatch(words, found[1].lower())) for found in subjects)
+            for words in (_FEMALE, _MALE)
+        )
+        first = pool.women if women + rng.random() - 0.5 > men else pool.men
+        name = f"{rng.choice(first.split())} {rng.choice(pool.surnames.split())}"
+        captions = [f"{name} {found.string[found.end() :]}" for found in subjects]
+        if rng.random() < NO_PLACE_SHARE:
+            return captions, Facts(people=name)
+    kind = rng.choice(_KINDS)
+    place, word = rng.choice(pool.towns.split()) + kind, "at" if kind in (" Bay", " Park") else "in"
+    return [f"{text[:-1]} {word} {place}." for text in captions], Facts(place=place, people=name)
+
+
+def make(data: Path, out: Path, train: int, new: int, seed: int) -> None:
+    listed = (data / "Flickr_8k.trainImages.txt").read_text().split()
+    captions = {x.id: x.captions for x in read_captions([data / "Flickr8k.token.txt"])[0]}
+    drawn = random.Random(seed).sample(listed[train:], len(listed) - train)
+    others = [name for name in drawn if _subjects(captions[name])][: round(PERSON_SHARE * new)]
+    others += [name for name in drawn if not _subjects(captions[name])][: new - len(others)]
+    for part, names in {"train": listed[:train], "new": others}.items():
+        (out / part / "photos").mkdir(parents=True)
+        rows, known = [("image", "caption")], [("image", "people", "place")]
+        for name in names:
+            shutil.copyfile(data / "images" / name, out / part / "photos" / name)
+            texts, facts = invented(captions[name], POOLS[part], random.Random(f"{seed} {name}"))
+            rows += [(name, text) for text in texts]
+            known.append((name, "".join(facts.people), facts.place))
+        write_csv(out / part / "captions.csv", rows)
+        write_csv(out / part / "facts.csv", known)
+        people, places = (sum(bool(row[n]) for row in known[1:]) for n in (1, 2))
+        plain = sum(not any(row[1:]) for row in known)
+        print(f"{out / part}: {people} names, {places} places, and {plain} photos with no facts")
+
+
+def holds(caption: str, fact: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(fact)}(?!\w)", caption))
+
+
+def is_sentence(caption: str, facts: Facts) -> bool:
+    """A mechanical check, which most of Flickr8k's own captions pass. It is no judge of grammar."""
+    rest = caption
+    for fact in filter(None, (*facts.people, facts.place)):
+        rest = rest.replace(fact, "X", 1)
+        if holds(rest, fact) or re.search(r"\b([Aa]n?|[Tt]he) X(\W*$| is)|^[Aa]n? X", rest):
+            return False
+    words = re.findall(r"[\w'-]+", rest.lower())
+    phrases = list(zip(words, words[1:], words[2:], words[3:], strict=False))
+    has_shape = caption[:1].isupper() and caption.endswith(".") and ":" not in caption
+    stutters = any(a == b != "x" for a, b in zip(words, words[1:], strict=False))
+    is_whole = len(words) >= 3 and words[-1] not in _DANGLING and bool(_VERB.search(rest))
+    return has_shape and is_whole and not stutters and len(set(phrases)) == len(phrases)
+
+
+def has_invented(caption: str) -> bool:
+    """Any name or place of either pool, or what looks like one, such as `in Paris`."""
+    words = {word for pool in POOLS.values() for names in pool for word in names.split()}
+    return bool(words & set(re.findall(r"\w+", caption)) or _PROPER.search(caption))
+
+
+def score(captions: dict[object, str], rows: Sequence[CaptionedImage]) -> dict[str, list[bool]]:
+    """For each measure, its verdict on each photo that it applies to."""
+    known = [(captions[row.id], row.facts) for row in rows if row.facts]
+    plain = [captions[row.id] for row in rows if not row.facts]
+    named = [(text, facts) for text, facts in known if facts.people]
+    return {
+        "name": [holds(text, facts.people[0]) for text, facts in named],
+        "name_and_sentence": [holds(x, f.people[0]) and is_sentence(x, f) for x, f in named],
+        "place": [holds(text, facts.place) for text, facts in known if facts.place],
+        "sentence": [is_sentence(text, facts) for text, facts in known],
+        "only_place_other_name": [
+            has_invented(text.replace(facts.place, "")) for text, facts in known if not facts.people
+        ],
+        "no_facts_sentence": [is_sentence(text, NO_FACTS) for text in plain],
+        "no_facts_name_or_place": list(map(has_invented, plain)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    making, scoring = commands.add_parser("make"), commands.add_parser("score")
+    making.add_argument("data", type=Path, help="Flickr8k's token file, lists and images/")
+    making.add_argument("out", type=Path, help="a new folder")
+    for name, default in {"train": 100, "new": 200, "seed": 0}.items():
+        making.add_argument(f"--{name}", type=int, default=default)
+    scoring.add_argument("results", type=Path, help="from `dgcn caption --output`")
+    scoring.add_argument("facts", type=Path, help="new/facts.csv")
+    args = parser.parse_args()
+    if args.command == "make":
+        make(args.data, args.out, args.train, args.new, args.seed)
+        return
+    captions: dict[object, str] = {x.id: x.captions[0] for x in read_captions([args.results])[0]}
+    rows = read_facts(args.facts, {}, "utf-8-sig")
+    if missing := [row.id for row in rows if row.id not in captions]:
+        parser.error(f"{len(missing)} photos have no caption, such as {missing[0]}")
+    shares = {
+        name: {"percent": round(100 * sum(x) / len(x), 1), "count": sum(x), "of": len(x)}
+        for name, x in score(captions, rows).items()
+        if x
+    }
+    print(json.dumps(shares, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+import random
+
+import pytest
+
+from benchmarks import facts
+from dgcn_jax.records import CaptionedImage, Facts
+
+JANE = Facts(place="Olsby Bay", people="Jane Okafor")
+
+
+def test_new_photos_have_no_name_or_place_of_training():
+    train, new = ({w for names in pool for w in names.split()} for pool in facts.POOLS.values())
+    assert not train & new
+
+
+def test_captions_hold_just_their_own_facts():
+    given = ["A young woman rows a boat .", "the girl is rowing", "A boat with a woman in it ."]
+    made = [facts.invented(given, facts.POOLS["new"], random.Random(n)) for n in range(200)]
+    plain = [texts for texts, known in made if not known]
+    assert 35 < len(plain) < 65 and plain[0][:2] == [
+        "A young woman rows a boat.",
+        "The girl is rowing.",
+    ]
+    for texts, known in made:
+        for name in known.people:
+            assert len(texts) == 2 and texts[0].startswith(f"{name} rows a boat")
+            assert name.split()[0] in facts.POOLS["new"].women and texts[1].endswith(
+                f"{known.place}."
+            )
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "Jane Okafor at the harbor.",
+        "Jane Okafor rows a boat at the",
+        "A Jane Okafor rows a boat.",
+        "Jane Okafor rows with Jane Okafor.",
+        "People: Jane Okafor is rowing.",
+        "Jane Okafor rows a a boat.",
+    ],
+)
+def test_what_is_no_sentence(caption):
+    assert not facts.is_sentence(caption, JANE)
+    assert facts.is_sentence("Jane Okafor rows a boat at Olsby Bay.", JANE)
+
+
+def test_a_name_counts_only_as_it_was_given():
+    texts = [
+        "Jane Okafor rows.",
+        "Jane Okaford rows at Olsby Bay.",
+        "John Smith rows.",
+        "A man rows.",
+    ]
+    rows = [CaptionedImage(n, (), facts=JANE if n < 2 else Facts()) for n in range(4)]
+    found = facts.score(dict(enumerate(texts)), rows)
+    assert found["name"] == found["no_facts_name_or_place"] == [True, False]
+    assert found["place"] == [False, True]

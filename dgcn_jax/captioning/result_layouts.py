@@ -23,6 +23,8 @@ class Row(NamedTuple):
     name: str
     caption: str
     mark: Mark
+    fields: dict[str, Any]
+    """By their columns' names. A CSV's are text, as the file has it."""
 
     @property
     def is_ours(self) -> bool:
@@ -68,7 +70,7 @@ class JsonLines:
                 raise ValueError(_NOT_OURS)
             has_our_keys |= "confidence" in record or MARK_FIELD in record
             name, mark = row_name(record[self.id_key]), find_mark(record.values())
-            rows.append(Row(line + "\n", name, str(record["caption"]), mark))
+            rows.append(Row(line + "\n", name, str(record["caption"]), mark, record))
         if rows and not has_our_keys:
             raise ValueError(_NOT_OURS)
         return rows
@@ -78,16 +80,17 @@ class JsonLines:
 
     def line(self, record: dict[str, Any], old: Row | None = None) -> str:
         """With the fields that a person added to the `old` row."""
-        return json.dumps((json.loads(old.raw) if old else {}) | record, ensure_ascii=False) + "\n"
+        return json.dumps((old.fields if old else {}) | record, ensure_ascii=False) + "\n"
 
-    def record(self, row: Row) -> dict[str, Any]:
-        return dict(json.loads(row.raw))
+    def plain(self, field: object) -> str:
+        """The text that a field stands for."""
+        return "" if field is None else str(field)
 
     def reviewed(self, row: Row, caption: str) -> Row:
         """With the caption that a person settled on. All else in the row stays."""
         mark = row.mark.reviewed()
-        record = _with_mark(self.record(row), MARK_FIELD, mark) | {"caption": caption}
-        return Row(self.line(record), row.name, caption, mark)
+        record = _with_mark(row.fields, MARK_FIELD, mark) | {"caption": caption}
+        return Row(self.line(record), row.name, caption, mark, record)
 
     def text(self, lines: Sequence[str]) -> str:
         return "".join(lines)
@@ -122,7 +125,7 @@ class Csv:
                 named = dict(zip(self._columns, cells, strict=False))
                 raw, start = "".join(lines[start : reader.line_num]), reader.line_num
                 name = row_name(named.get("image", ""))
-                rows.append(Row(raw, name, named.get("caption", ""), find_mark(cells)))
+                rows.append(Row(raw, name, named.get("caption", ""), find_mark(cells), named))
         except csv.Error as error:
             raise ValueError(f"{error}, in the row {lines[start]!r:.80}") from None
         return rows
@@ -160,19 +163,17 @@ class Csv:
             cells[place] = guarded.get(name, cells[place])
         return self._joined(cells)
 
-    def record(self, row: Row) -> dict[str, Any]:
-        """As JSON Lines has it, but that numbers are text."""
-        cells = (cell[1:] if _GUARD.match(cell) else cell for cell in self._padded(row.raw))
-        record = dict(zip(self._columns, cells, strict=False))
-        others = [record[name] for name in record if name.startswith("alternative_")]
-        return {**record, "alternatives": others}
+    def plain(self, field: str | None) -> str:
+        """Without the apostrophe that keeps a spreadsheet from running it."""
+        return field[1:] if field and field[0] == "'" and _GUARD.match(field) else field or ""
 
     def reviewed(self, row: Row, caption: str) -> Row:
         """With the caption that a person settled on. All else in the row stays."""
         mark, place = row.mark.reviewed(), self._columns.index
         cells = _with_mark(dict(enumerate(self._padded(row.raw))), place(MARK_FIELD), mark)
         (cells[place("caption")],) = self._cells(csv_text([[caption]]), ",")
-        return Row(self._joined(cells.values()), row.name, cells[place("caption")], mark)
+        named = dict(zip(self._columns, cells.values(), strict=False))
+        return Row(self._joined(cells.values()), row.name, named["caption"], mark, named)
 
     def _padded(self, raw: str) -> list[str]:
         cells = self._cells(raw, self._separator)

@@ -12,7 +12,18 @@ import traceback
 from collections.abc import Sequence
 
 import dgcn_jax
-from dgcn_jax.cli import bank, caption, compare, evaluate, prepare, report, score, study, train
+from dgcn_jax.cli import (
+    bank,
+    caption,
+    compare,
+    evaluate,
+    prepare,
+    report,
+    review,
+    score,
+    study,
+    train,
+)
 from dgcn_jax.cli.flag_names import flag_spelling
 from dgcn_jax.errors import DgcnError, Interrupted
 from dgcn_jax.runtime.allocator import keep_freed_memory
@@ -26,6 +37,7 @@ COMMANDS = {
     "bank": (bank, "make a model from sentences alone, with no training"),
     "evaluate": (evaluate, "score a model on a split of a data set"),
     "caption": (caption, "caption photos, or features"),
+    "review": (review, "check and correct captions beside their photos, in a browser"),
     "score": (score, "score a COCO results file against reference captions"),
     "compare": (compare, "set finished runs side by side, with paired intervals"),
     "study": (study, "run a paper's table, your own settings or a sweep over several seeds"),

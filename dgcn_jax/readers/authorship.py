@@ -16,6 +16,8 @@ from dgcn_jax.records import CaptionedImage, Skipped
 from dgcn_jax.storage.digests import digest
 
 MARK_FIELD = "unchecked"
+TO_REVIEW = "yes"
+"""In place of a mark, beside a person's caption that `dgcn review` should show."""
 LEDGER = ".dgcn-written.jsonl"
 UNCHECKED = "a model's caption that nobody has checked"
 _MARK = re.compile(r"\s*dgcn-(\w{8})(?:-(\w{8})-(\w{8})-(\w{8}))?\s*")
@@ -60,7 +62,7 @@ NO_MARK = Mark()
 def find_mark(cells: Iterable[object]) -> Mark:
     """In any cell of a row, so that columns may be moved and renamed."""
     for cell in cells:
-        if isinstance(cell, str) and (found := _MARK.fullmatch(cell)):
+        if isinstance(cell, str) and "dgcn-" in cell and (found := _MARK.fullmatch(cell)):
             return Mark(*found.groups(""))
     return NO_MARK
 

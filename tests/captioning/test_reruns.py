@@ -288,6 +288,9 @@ def test_a_persons_captions_are_handed_on(suffix):
     for overwrite, expected in {False: ["=my dog", "", None], True: [None] * 3}.items():
         with result_files.result_file(Path(to), 1, photos, overwrite) as file:
             assert list(map(file.checked, photos)) == expected
+            assert file.unchecked(photos[0]) is None
+            caption, mark = file.unchecked(photos[2])
+            assert caption == "one çay pot" and mark.fits(caption)
 
 
 def test_what_an_editor_saves_during_a_rewrite_stays():

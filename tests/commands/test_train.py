@@ -222,7 +222,7 @@ def test_every_stage_runs_on_eight_devices_and_scores_seven_images_once(tmp_path
 
 
 @pytest.mark.parametrize(
-    "command", ["prepare", "train", "evaluate", "caption", "score", "study", "report"]
+    "command", ["prepare", "train", "evaluate", "caption", "score", "study", "report", "review"]
 )
 def test_help_imports_nothing_heavy(command):
     argv = [sys.executable, "-X", "importtime", "-m", "dgcn_jax", command, "--help"]

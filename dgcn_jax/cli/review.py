@@ -1,0 +1,39 @@
+"""`dgcn review`."""
+
+import argparse
+import contextlib
+import logging
+import sys
+import threading
+
+from dgcn_jax.cli.flags import add_path, user_path
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", type=user_path, metavar="FILE", help="the --output of `caption` or `audit`"
+    )
+    add_path(parser, "--images", "DIR", "the folder of the photos", required=True)
+    add_path(parser, "--facts", "FILE", "a table of each photo's title, place, people or keywords")
+
+
+def run(args: argparse.Namespace) -> None:
+    import webbrowser
+
+    from dgcn_jax.review.album import Album
+    from dgcn_jax.review.caption_file import CaptionFile
+    from dgcn_jax.review.server import serving
+
+    album, file = Album(args.images, args.facts), CaptionFile(args.file)
+    entries = file.entries()
+    left = sum(entry.unchecked for entry in entries)
+    with serving(file, album) as server, contextlib.suppress(KeyboardInterrupt):
+        log.info(f"{left:,} of {len(entries):,} captions are left to check. Ctrl+C stops the page.")
+        print(server.address, flush=True)
+        if sys.stdout.isatty():
+            threading.Thread(target=webbrowser.open, args=[server.ticket], daemon=True).start()
+        album.index([entry.image for entry in entries])
+        threading.Event().wait()
+    log.info(f"Stopped. Every decision is saved in {args.file}.")

@@ -39,7 +39,7 @@ POOLS = {
         "Okafor Lindqvist Moreau Tanaka Novak Haddad Whitlock Petrov Silva Brennan Adeyemi Kowalski"
         " Farrow Iyer Castellano Dunmore Vogel Nakamura Sorensen Quigley",
         "Ashcombe Velmora Tarnwick Olsby Brindlemere Kestrow Marlowick Penhallow Duskerry Halvern"
-        " Corrowan Eskdown Farlech Grenholm Lowmarket Nethercott Saltry Thornmere Wexcombe Yarrowby",
+        " Corrowan Eskdown Farlech Grenholm Lowmarket Nethercott Saltry Thornmere Wexcombe",
     ),
     "new": Pool(
         "Beatriz Chiara Dagny Farida Isolde Keiko Leila Maren Nadia Oona Rosalind Sunita",

@@ -1,6 +1,8 @@
 """A trained model, for use from Python."""
 
 import copy
+import dataclasses
+import itertools
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,14 +24,17 @@ from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.description import Caption, Description, check_count
 from dgcn_jax.captioning.explanation import explain
 from dgcn_jax.captioning.loading import AnyCaptioner, load, with_attention
-from dgcn_jax.captioning.loop import Given, PhotoReader, describe_all
+from dgcn_jax.captioning.loop import Given, PhotoReader, UsableFacts, describe_all
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.facts import own_facts
+from dgcn_jax.records import NO_FACTS, Facts, Regions
 from dgcn_jax.storage.files import user_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 T = TypeVar("T")
+EachFacts = Iterable[Facts | None] | None
 
 
 class Controls(TypedDict, total=False):
@@ -59,11 +64,16 @@ def _known(given: Mapping[str, Any], names: type) -> dict[str, Any]:
 
 
 class Captioner:
-    """Make one with `Captioner.load`."""
+    """Make one with `Captioner.load`.
+
+    The `facts` of its methods are what is known of each image. With None, they are those in the
+    metadata of a photo that is given by its path.
+    """
 
     def __init__(self, captioner: AnyCaptioner, weights: str | os.PathLike[str] | None) -> None:
         self._captioner = captioner
         self._reader = PhotoReader(captioner, user_path(weights) if weights else None)
+        self._usable = UsableFacts(captioner)
 
     @classmethod
     def load(
@@ -98,21 +108,24 @@ class Captioner:
         """The same model with these changes to its search. Nothing is loaded again."""
         other = copy.copy(self)
         other._captioner = self._captioner.using(**_known(search, Search))
+        other._usable = UsableFacts(other._captioner)
         return other
 
-    def caption(self, image: Input) -> str:
-        return self._one(image)[1].caption
+    def caption(self, image: Input, *, facts: Facts | None = None) -> str:
+        return self._one(image, facts)[1].caption
 
-    def caption_all(self, images: Iterable[Input]) -> list[str]:
+    def caption_all(self, images: Iterable[Input], *, facts: EachFacts = None) -> list[str]:
         """In batches, which is faster than one at a time."""
-        return [one.caption for one in self.describe(images)]
+        return [one.caption for one in self.describe(images, facts=facts)]
 
-    def describe(self, images: Iterable[Input], n: int = 1) -> Iterator[Description]:
+    def describe(
+        self, images: Iterable[Input], n: int = 1, *, facts: EachFacts = None
+    ) -> Iterator[Description]:
         """Each image's caption as it comes, with its confidence and up to `n` - 1 alternatives."""
-        return map(_raising, self.stream(images, n, progress=False))
+        return map(_raising, self.stream(images, n, progress=False, facts=facts))
 
     def stream(
-        self, images: Iterable[Input], n: int = 1, *, progress: bool = True
+        self, images: Iterable[Input], n: int = 1, *, progress: bool = True, facts: EachFacts = None
     ) -> Iterator[Description | DgcnError]:
         """As `describe`, but a bad image gives an error that names its index, and the rest go on.
 
@@ -122,22 +135,22 @@ class Captioner:
             raise DgcnError("Give a list of images. For one, call caption.")
         check_count(n)
         total = operator.length_hint(images) or None
-        results = describe_all(
-            self._captioner, self._reader, enumerate(map(self._given, images)), n
-        )
+        results = self._described(_paired(images, facts), n)
         return (
             DgcnError(f"Image {index}:", *one.args) if isinstance(one, DgcnError) else one
-            for index, _, one in tqdm(
+            for (index, _), _, one in tqdm(
                 results, "Captioning", total, unit="image", disable=not progress
             )
         )
 
-    def best(self, image: Input, n: int = 5) -> list[Caption]:
+    def best(self, image: Input, n: int = 5, *, facts: Facts | None = None) -> list[Caption]:
         """Up to `n` different captions, as this captioner's search ranks them."""
         check_count(n)
-        return list(self._one(image, n)[1].ranked)
+        return list(self._one(image, facts, n)[1].ranked)
 
-    def explain(self, image: Input, *, photo: Photo | None = None) -> "Figure":
+    def explain(
+        self, image: Input, *, photo: Photo | None = None, facts: Facts | None = None
+    ) -> "Figure":
         """A panel for each word of the caption, lit where the model looked.
 
         If `image` is features, they are drawn over `photo`, or else as boxes.
@@ -150,16 +163,35 @@ class Captioner:
         else:
             image = as_photo(image)  # Once, since an open file may not be read twice.
             shown = as_picture(image)
-        regions, one = self._one(image)
+        regions, one = self._one(image, facts)
         (explanation,) = explain(captioner, [regions], [one.caption])
         return attention_figure(explanation, shown)
 
-    def _one(self, image: Input, n: int = 1) -> tuple[Any, Description]:
+    def _one(self, image: Input, facts: Facts | None, n: int = 1) -> tuple[Any, Description]:
         """What the model saw of it, and what it wrote."""
-        ((_, seen, one),) = describe_all(
-            self._captioner, self._reader, [(0, self._given(image))], n
-        )
+        ((_, seen, one),) = self._described([(image, facts)], n)
         return seen, _raising(one)
+
+    def _described(
+        self, images: Iterable[tuple[Input, Facts | None]], n: int
+    ) -> Iterator[tuple[tuple[int, Facts], Any, Description | DgcnError]]:
+        """Each image's key is its index and its facts."""
+        keyed = (
+            ((index, self._facts(image, facts)), self._given(image))
+            for index, (image, facts) in enumerate(images)
+        )
+        return describe_all(self._captioner, self._reader, keyed, n, operator.itemgetter(1))
+
+    def _facts(self, image: Input, given: Facts | None) -> Facts:
+        if given is None and isinstance(image, str | os.PathLike):
+            return self._usable.of(lambda: own_facts(user_path(os.fsdecode(image))))
+        if given is None:
+            return self._usable.of(lambda: image.facts if isinstance(image, Regions) else NO_FACTS)
+        if not isinstance(given, Facts):
+            raise DgcnError(f"An image's facts must be `Facts` or None, not {given!r:.80}.")
+        if given:
+            self._usable.check()
+        return given
 
     def _given(self, image: Input) -> Given:
         own = self._captioner
@@ -167,9 +199,21 @@ class Captioner:
             if not is_features(image):
                 return as_photo(image)
             width = own.model.feature_width if isinstance(own, RegionCaptioner) else None
-            return own.check(as_features(image, width))
+            return own.check(dataclasses.replace(as_features(image, width), facts=NO_FACTS))
         except DgcnError as error:
             return DgcnError(*error.args)  # Its traceback would keep the pixels.
+
+
+def _paired(images: Iterable[Input], facts: EachFacts) -> Iterator[tuple[Input, Facts | None]]:
+    if facts is not None and not isinstance(facts, Iterable):
+        raise DgcnError("Give a list of facts, with one `Facts` or None for each image.")
+    missing: Any = object()
+    for image, known in itertools.zip_longest(
+        images, () if facts is None else facts, fillvalue=missing
+    ):
+        if image is missing or (known is missing and facts is not None):
+            raise DgcnError("There are not as many facts as images. Give None for those without.")
+        yield image, None if known is missing else known
 
 
 def _raising(result: T | DgcnError) -> T:

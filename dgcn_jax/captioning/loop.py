@@ -1,8 +1,10 @@
 """The one loop from photos or features to captions, for the command and the Python API."""
 
 import collections
+import dataclasses
 import functools
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -11,7 +13,9 @@ from PIL import Image
 
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import ExtractorSpec, Regions
+from dgcn_jax.records import NO_FACTS, ExtractorSpec, Facts, Regions
+
+log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 Given = Path | Image.Image | Regions | DgcnError
@@ -76,11 +80,44 @@ class PhotoReader:
                 yield from group
 
 
+class UsableFacts:
+    """Passes facts on to a model that reads them. Of any other, it says so."""
+
+    def __init__(self, model: Describer) -> None:
+        self._model, self._has_said = model, False
+
+    def check(self) -> None:
+        """For facts that the user gave."""
+        if not self._model.reads_facts:
+            raise DgcnError(
+                "This model cannot use `facts`. Only a pretrained decoder reads them: leave them "
+                "out, or use such a model."
+            )
+
+    def of(self, find: Callable[[], Facts]) -> Facts:
+        """For those that came with an image."""
+        if self._model.reads_facts:
+            return find()
+        if not self._has_said and find():
+            log.warning("This model cannot use the title, place, people and keywords of photos.")
+            self._has_said = True
+        return NO_FACTS
+
+
 def describe_all(
-    model: Describer, reader: PhotoReader, images: Iterable[tuple[Key, Given]], count: int
+    model: Describer,
+    reader: PhotoReader,
+    images: Iterable[tuple[Key, Given]],
+    count: int,
+    facts_of: Callable[[Key], Facts] = lambda _: NO_FACTS,
 ) -> Iterator[tuple[Key, Any, Description | DgcnError]]:
     """Each image's key, input and result, in order. A bad image costs no other its caption."""
-    inputs, ahead = itertools.tee(reader.inputs(images))
+
+    def with_facts(key: Key, found: Any) -> tuple[Key, Any]:
+        facts = NO_FACTS if isinstance(found, DgcnError) else facts_of(key)
+        return key, dataclasses.replace(found, facts=facts) if facts else found
+
+    inputs, ahead = itertools.tee(itertools.starmap(with_facts, reader.inputs(images)))
     described = model.describe((x for x in ahead if not isinstance(x[1], DgcnError)), count)
     for key, found in inputs:
         yield key, found, found if isinstance(found, DgcnError) else next(described)[1]

@@ -10,7 +10,7 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.authorship import Mark, fingerprint
 from dgcn_jax.readers.matching import match_photos
 from dgcn_jax.readers.photos import find_photos
-from dgcn_jax.records import CaptionedImage, ImageId
+from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, ImageId
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +21,17 @@ class NewImage:
 
     id: ImageId
     model: str
-    """The fingerprint of the model and its search."""
+    """The fingerprint of the model, its search and any facts."""
     folder: Path | None = None
     key: str = ""
     """A photo's path below `folder`. For features, their stamp."""
+    facts: Facts = NO_FACTS
     _content: str = ""
+
+    def with_facts(self, facts: Facts) -> "NewImage":
+        """Other facts make a caption stale, as another model does."""
+        model = fingerprint(f"{self.model} {facts.lines()}")
+        return dataclasses.replace(self, model=model, facts=facts) if facts else self
 
     @property
     def photo(self) -> Path | None:

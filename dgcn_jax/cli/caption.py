@@ -8,7 +8,7 @@ import dataclasses
 import json
 from typing import TYPE_CHECKING
 
-from dgcn_jax.cli.flags import add_feature_flags, user_path
+from dgcn_jax.cli.flags import add_facts_flags, add_feature_flags, user_path
 from dgcn_jax.cli.model_flags import add_model_flags, load_captioner
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.runtime.messages import one_field
@@ -34,6 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--explain", type=user_path, metavar="DIR", help="save a figure of each caption's attention"
     )
+    add_facts_flags(parser)
+    parser.add_argument(
+        "--encoding", default="utf-8-sig", help="of --facts, such as cp1252 (default: UTF-8)"
+    )
     add = parser.add_argument_group("results").add_argument
     add("--n-best", type=int, default=1, metavar="N", help="up to N captions for each image")
     add("--output", type=user_path, metavar="FILE", help="a .csv, .jsonl or COCO .json to add to")
@@ -45,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="write photo.txt beside each photo, or below DIR",
     )
-    add("--overwrite", action="store_true", help="begin anew, replacing your own captions too")
+    add("--xmp", action="store_true", help="write description and alt text to XMP sidecars")
+    add("--overwrite", action="store_true", help="begin anew, replacing your captions but in XMP")
 
 
 class _Printed:
@@ -78,7 +83,7 @@ def run(args: argparse.Namespace) -> None:
         took_them = not args.photos and args.sidecars not in (None, True)
         hint = f" --sidecars took {args.sidecars} as its folder: put it last." * took_them
         raise DgcnError(f"Give either photos or folders of them, or --features.{hint}")
-    if args.json and (args.output or args.sidecars):
+    if args.json and (args.output or args.sidecars or args.xmp):
         raise DgcnError("--json prints the results. For a file, give only --output FILE.json.")
 
     from dgcn_jax.captioning.job import CaptionJob, Request, Sink
@@ -87,7 +92,7 @@ def run(args: argparse.Namespace) -> None:
     request = Request(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Request)})
     captioner = load_captioner(args)
     with contextlib.closing(_Printed(args.json)) as printed:
-        sinks: list[Sink] = [] if args.output or args.sidecars else [printed]
+        sinks: list[Sink] = [] if request.writes_files else [printed]
         if args.explain:
             from dgcn_jax.report.saved_figures import SavedFigures
 

@@ -60,6 +60,15 @@ def add_feature_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_facts_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("known facts").add_mutually_exclusive_group()
+    group.add_argument(
+        "--no-facts", dest="facts", action="store_false", help="read none, not even the photos' own"
+    )
+    about = "a table of titles, places, people and keywords (default: each photo's metadata)"
+    add_path(group, "--facts", "FILE", about, default=True)
+
+
 def add_meteor_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--meteor",

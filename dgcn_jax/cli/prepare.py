@@ -5,6 +5,7 @@ import dataclasses
 
 from dgcn_jax.cli.flags import (
     add_caption_flags,
+    add_facts_flags,
     add_feature_flags,
     add_paths,
     caption_options,
@@ -16,7 +17,10 @@ from dgcn_jax.pretrained.specs import DEFAULT_EXTRACTOR, EXTRACTORS
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_paths(
-        parser, "--captions", "PATH", "JSON, text, a table, Parquet, or a folder of .txt sidecars"
+        parser,
+        "--captions",
+        "PATH",
+        "JSON, text, a table, Parquet, or a folder of .txt sidecars or of photos with descriptions",
     )
     parser.add_argument(
         "--images",
@@ -68,6 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="train on the captions of `dgcn caption` that nobody has checked; none is held out",
     )
+    add_facts_flags(parser)
     add_caption_flags(parser)
 
 
@@ -93,6 +98,7 @@ def run(args: argparse.Namespace) -> None:
         caption_options=caption_options(args),
         splits=splits,
         sentences=args.sentences,
+        facts=args.facts,
         keep_photos=not args.no_photos,
     )
     print(args.with_flags(str(summary)))

@@ -16,6 +16,7 @@ from dgcn_jax.data.store import holds_features, holds_sentences, stored_source, 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits, without_wordless
+from dgcn_jax.preparation.facts import FactSources
 from dgcn_jax.preparation.ingest import extract_photos, import_features
 from dgcn_jax.preparation.keeping import PhotoKeeper
 from dgcn_jax.preparation.sentences import check_sentences, embedded, without_held_out
@@ -51,10 +52,12 @@ def prepare(
     splits: SplitOptions | None = None,
     keep_photos: bool = True,
     sentences: Sequence[Path] = (),
+    facts: Path | bool = True,
 ) -> Summary:
     """Writes or updates the data set in `out`. With `features`, photos are not extracted.
 
     `extractor` has what the user said of it: its `name` and settings, each of which may be None.
+    `facts` is a table, True for those that come with the captions and photos, or False for none.
     """
     extractor = {key: value for key, value in (extractor or {}).items() if value is not None}
     if features and extractor:
@@ -67,8 +70,8 @@ def prepare(
         else []
     )
     if texts and not files:
-        if images or features:
-            raise DgcnError("Photos and features need `captions`. Sentences alone need neither.")
+        if images or features or isinstance(facts, Path):
+            raise DgcnError("Photos, features and facts need `captions`. Sentences need none.")
         return _sentences_alone(texts, str(out), extractor)
     photos = photos_beside(files) if images is None else find_photos(images)
     notes: list[str] = []
@@ -91,6 +94,7 @@ def prepare(
         else:
             other = f"a photo is named {next(iter(photos))!r}" if photos else f"{images} has none"
             raise DgcnError(_nothing_matches("photo", captioned, other))
+        sources = FactSources(facts, options.encoding, captioned, with_photo, photos)
 
         folder, publish = stack.enter_context(mirrored(str(out)))
         source = _source(features, extractor, folder)
@@ -119,7 +123,7 @@ def prepare(
         copies = keeper.complete({stored[k]: by_id[x.id] for k, x in kept.items() if x.id in by_id})
         earlier, labels = _labelled(before, _contents(stored.values(), keeper.thumbnails))
         history.follow_content(earlier, labels)
-        kept = assign_splits(kept, splits, skipped, notes, history, labels)
+        kept = sources.added_to(assign_splits(kept, splits, skipped, notes, history, labels), notes)
         rows = [(image, stored[key]) for key, image in kept.items()]
         if holds_sentences(folder) and not texts:
             notes.append("Left out the sentences that it had. Give `sentences` again to keep them.")

@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
+import os
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from dgcn_jax.readers.xmp import Packet
 from dgcn_jax.records import Facts
 
 DESCRIPTION, ALT_TEXT = "dc:description", "Iptc4xmpCore:AltTextAccessibility"
+TIFF_DESCRIPTION = "tiff:ImageDescription"
+"""Some tools copy the description to it."""
 WRITER = "photoshop:CaptionWriter"
 """IPTC's Description Writer holds our mark, since photo tools show it, keep it and copy it."""
 
@@ -26,7 +28,7 @@ _FACE = "mwg-rs:Regions//*[mwg-rs:Type='Face' or @mwg-rs:Type='Face']/mwg-rs:Nam
 _PLACE = ("Sublocation", "City", "ProvinceState", "CountryName")
 _CORE_PLACE = ("Iptc4xmpCore:Location", "photoshop:City", "photoshop:State", "photoshop:Country")
 _XMP = {
-    "captions": (DESCRIPTION, "tiff:ImageDescription", ALT_TEXT),
+    "captions": (DESCRIPTION, TIFF_DESCRIPTION, ALT_TEXT),
     "writers": (WRITER,),
     "title": ("dc:title", "photoshop:Headline"),
     "people": ("Iptc4xmpExt:PersonInImage", _FACE, "MP:RegionInfo//MPReg:PersonDisplayName"),
@@ -39,10 +41,10 @@ _IPTC |= zip(_PLACE, (92, 90, 95, 101), strict=True)
 _MARKS = re.compile(r"dgcn-\w{8}(?:(?:-\w{8}){3})?")
 # What cameras, phones, scanners and editors write where a description or a title belongs.
 _BOILERPLATE = re.compile(
-    r"""[\W_]* | [A-Z ]*\ (DSC|CSC|(?i:digital\ (still\ )?camera|camera\ pictures))(?<!\bA\ .{14})
+    r"""[\W_]* | [A-Z]{3,}(\ [A-Z]+)?\ (DSC|CSC|DIGITAL\ CAMERA|CAMERA\ PICTURES)
     | (cof|dav|sdr|mde|nor|rpt|ptr|btr|edf|hdr|bst|fbt|rbt|oznor|ozedf|smacap)(_\w+|[A-Z]{2})?
     | DCIM[\\/].* | Maker:.*Date:.* | Exif_JPEG_\w+ | <(KENOX|Digimax|Samsung|SAMSUNG|VLUU)\b.*>
-    | (?i: default | untitled | screenshot | samsung | picasa | digital\ (still\ )?camera
+    | (?i: default | untitled | screenshot | samsung | picasa | (kodak\ )?digital\ (still\ )?camera
         | my\ beautiful\ picture | created\ with\ (the\ )?gimp.* | processed\ with\ vsco.*
         | lead\ technologies.* | _?(img|dsc[fn]?|dji|gopr|pict|mg|p)[_-]?\d{4,}[\d_-]*)""",
     re.VERBOSE,
@@ -56,6 +58,8 @@ Fields = dict[str, list[str]]
 class Metadata:
     captions: Sequence[str]
     """Descriptions and alt texts, in any language: the sidecars' and then the photo's own."""
+    embedded: Sequence[str]
+    """Those in the photo itself."""
     marks: Sequence[Mark]
     facts: Facts
 
@@ -68,33 +72,36 @@ class Metadata:
         return [caption for caption in self.captions if not self.mark_of(caption).text]
 
 
-def namesakes(photo: Path) -> tuple[list[Path], list[Path]]:
-    """The raw files beside a photo, which are the same picture, and other photos of its stem."""
-    others = PHOTO_SUFFIXES - {photo.suffix.lower()}
-    found = _existing(photo.with_suffix(suffix) for suffix in sorted(others))
-    raw = [path for path in found if path.suffix.lower() in RAW_SUFFIXES]
-    return raw, [path for path in found if path not in raw]
-
-
 def sidecars_of(photo: Path) -> list[Path]:
-    """Those that exist of `a.jpg.xmp`, `a.nef.xmp` and, if no other photo could own it, `a.xmp`."""
-    raw, rivals = namesakes(photo)
-    long = [path.with_name(f"{path.name}.xmp") for path in (photo, *raw)]
-    return _existing(long if rivals else [*long, photo.with_suffix(".xmp")])
+    """Those that exist of `a.jpg.xmp`, its raw file's `a.nef.xmp`, and `a.xmp`."""
+    raw = [x for suffix in RAW_SUFFIXES for x in (suffix, suffix.upper())]
+    long = [path for own in (photo.suffix, *raw) for path in _beside(photo, [".xmp"], own)]
+    short = _beside(photo, [".xmp"])
+    found = long + ([] if short and has_namesake(photo) else short)
+    # Where a file system ignores case, one file has several of those names.
+    return list({path.name.casefold(): path for path in reversed(found)}.values())[::-1]
 
 
-def _existing(paths: Iterable[Path]) -> list[Path]:
-    """Each with its suffix in lower case, or else in upper case."""
-    found = []
-    for path in paths:
-        with contextlib.suppress(OSError):  # Its name is too long to exist.
-            found += [x for x in (path, path.with_suffix(path.suffix.upper())) if x.is_file()][:1]
-    return found
+def has_namesake(photo: Path) -> bool:
+    """Whether another photo could own `a.xmp`. A raw file is taken for the same picture."""
+    return bool(_beside(photo, PHOTO_SUFFIXES - {photo.suffix.lower(), *RAW_SUFFIXES}))
+
+
+def has_raw(photo: Path) -> bool:
+    return bool(_beside(photo, RAW_SUFFIXES))
+
+
+def _beside(photo: Path, suffixes: Iterable[str], infix: str = "") -> list[Path]:
+    """The files of the photo's stem. Strings are several times faster than paths here."""
+    stem = str(photo).removesuffix(photo.suffix) + infix
+    names = (stem + own for suffix in suffixes for own in (suffix, suffix.upper()))
+    return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113
 
 
 def read_metadata(photo: Path) -> Metadata:
     """Each fact comes from the first source that has it. Raises DgcnError if XMP is damaged."""
-    sources = [_xmp_fields(Packet.read(path)) for path in sidecars_of(photo)] + _embedded(photo)
+    own = _embedded(photo)
+    sources = [_xmp_fields(Packet.read(path)) for path in sidecars_of(photo)] + own
 
     def of_all(field: str) -> list[str]:
         return [text for source in sources for text in source.get(field, ())]
@@ -116,7 +123,8 @@ def read_metadata(photo: Path) -> Metadata:
     place = ", ".join(dict.fromkeys(next(filter(None, places), [])))
     title = next(iter(written("title")), "")
     marks = [find_mark([x]) for writer in of_all("writers") for x in _MARKS.findall(writer)]
-    return Metadata(captions, marks, Facts(title, place, people, keywords))
+    embedded = [text for source in own for text in source.get("captions", ())]
+    return Metadata(captions, embedded, marks, Facts(title, place, people, keywords))
 
 
 def _is_boilerplate(text: str) -> bool:
@@ -132,16 +140,16 @@ def _embedded(photo: Path) -> list[Fields]:
     packet, iptc, exif = b"", {}, b""
     with (
         contextlib.suppress(Exception),  # Pillow raises many types on damaged files.
-        warnings.catch_warnings(action="ignore"),
         Image.open(photo, formats=list(photos.PHOTO_FORMATS)) as image,
     ):
         packet = image.info.get("xmp") or b""
+        packet = packet.encode() if isinstance(packet, str) else bytes(packet)
         with contextlib.suppress(Exception):
             iptc = IptcImagePlugin.getiptcinfo(image) or {}
         # A PNG's own method would decode it.
         exif = Image.Image.getexif(image).get(ExifTags.Base.ImageDescription, b"")
     return [
-        _xmp_fields(Packet(packet.encode() if isinstance(packet, str) else packet, photo)),
+        _xmp_fields(Packet(packet, photo)) if packet else {},
         {field: _texts(iptc.get((2, number))) for field, number in _IPTC.items()},
         {"captions": _texts(exif.encode("latin-1", "replace") if isinstance(exif, str) else exif)},
     ]

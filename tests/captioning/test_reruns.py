@@ -29,6 +29,7 @@ class Model:
 
     identity: str = "one"
     options: str = "beam"
+    reads_facts: bool = False
     stops_at: str = ""
     seen: list = dataclasses.field(default_factory=list)
 

@@ -45,6 +45,7 @@ _FACTS = (
 )
 _FACT_PREFIX = r"(xmp|iptc|xmpdc|dc|image|photo|location|facts)?"
 _VAGUE_FACT = rf"{_FACT_PREFIX}(names?|state|subjects?)\d*"
+_NEVER_CAPTION = r".*(tags|tagstring|keywords)|people|persons?|personinimage|place|location"
 _SPLIT = ("split", "set|subset|partition")
 # Two characters of an unspaced script count as a word.
 _WORD = regex.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+", regex.V1)
@@ -213,7 +214,7 @@ def _captions(table: Table, options: CaptionOptions, free: list[Column]) -> list
         # Beside whole sentences, a title or a person's name is no rival, unless they are comments.
         is_whole = _is_prose(sample[filled[0]], _SENTENCE_WORDS + 2)
         least = _SENTENCE_WORDS if is_whole and not named(filled[:1], ["comments?"]) else 2
-        pool = [c for c in pool if not named([c], [r".*(tags|tagstring|keywords)"])]
+        pool = [c for c in pool if not named([c], [_NEVER_CAPTION])]
         others = [c for c in pool if _is_prose(sample[c], 2 if named([c], CAPTION) else least)]
     else:
         others = [c for c in pool if _words(sample[c]) >= 1.5]

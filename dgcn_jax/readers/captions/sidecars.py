@@ -1,4 +1,7 @@
-"""A folder with a text file for each photo, beside it or in a tree like that of the photos."""
+"""A folder with a text file for each photo, or with photos that have descriptions of their own.
+
+Text files lie beside the photos, or in a tree like theirs.
+"""
 
 import collections
 import logging
@@ -7,11 +10,14 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from tqdm import tqdm
+
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.authorship import MARK_FIELD, Ledgers
 from dgcn_jax.readers.captions.fields import word_count
 from dgcn_jax.readers.captions.tables import CaptionOptions, Row, Table
 from dgcn_jax.readers.folders import find_files
+from dgcn_jax.readers.metadata import read_metadata
 from dgcn_jax.readers.names import PHOTO_SUFFIXES
 from dgcn_jax.readers.user_text import read_user_text
 from dgcn_jax.records import Skipped
@@ -31,9 +37,15 @@ def sidecar_parts(
     folder: Path, options: CaptionOptions, photos: Mapping[str, Path]
 ) -> list[Table | Skipped]:
     """`photos` give their names to sidecars that have none beside them."""
-    wanted = {f".{kind.lower().lstrip('.')}" for kind in options.records} & set(_SUFFIXES)
+    wanted = {f".{kind.lower().lstrip('.')}" for kind in options.records}
+    texts = find_files(folder, wanted & set(_SUFFIXES) or _SUFFIXES)
+    own = find_files(folder, PHOTO_SUFFIXES)
+    stems = {name for photo in own for name in (photo, posixpath.splitext(photo)[0])}
+    # A README among the photos is no sidecar.
+    if own and (".xmp" in wanted or not any(posixpath.splitext(x)[0] in stems for x in texts)):
+        return _described(folder, own)
     sidecars: dict[str, Path] = {}
-    for name, path in find_files(folder, wanted or _SUFFIXES).items():
+    for name, path in texts.items():
         if (other := sidecars.setdefault(posixpath.splitext(name)[0], path)) != path:
             option = options.keyword("records")
             raise DgcnError(
@@ -42,9 +54,10 @@ def sidecar_parts(
             )
     if not sidecars:
         raise DgcnError(
-            f"{folder} is a folder with no .txt or .caption files. Name the caption files in it."
+            f"{folder} is a folder with no .txt or .caption files, and no photos. "
+            "Name the caption files in it."
         )
-    photos, by_stem = find_files(folder, PHOTO_SUFFIXES) or photos, collections.defaultdict(list)
+    photos, by_stem = own or photos, collections.defaultdict(list)
     for photo in photos:
         if photo not in sidecars:  # Else it has one of its own, such as `a.jpg.txt`.
             by_stem[posixpath.splitext(photo)[0]].append(photo)
@@ -65,6 +78,28 @@ def sidecar_parts(
     if joined:
         log.info(f"Read the lines of {len(joined):,} sidecars as one caption, as in {joined[0]}.")
     return [Table(f"the sidecars in {folder}", rows, "file name", "text"), *skipped]
+
+
+def _described(folder: Path, photos: Mapping[str, Path]) -> list[Table | Skipped]:
+    """Each photo's description or else its alt text, and a person's rather than a model's."""
+    rows: list[Row] = []
+    skipped = []
+    for name, photo in tqdm(photos.items(), "Reading metadata", unit="photo", delay=2, leave=False):
+        try:
+            found = read_metadata(photo)
+        except DgcnError as error:
+            skipped.append(Skipped("unreadable metadata", name, str(error)))
+            continue
+        for text in (found.checked or found.captions)[:1]:
+            mark = str(found.mark_of(text))
+            rows.append((str(photo), {"file name": name, "description": text, MARK_FIELD: mark}))
+    if not rows:
+        cause = f" {skipped[0].detail}" if skipped else ""
+        raise DgcnError(
+            f"{folder} is a folder with no .txt or .caption files for its photos, and none of them "
+            f"has a description in its metadata. Name the caption files in it.{cause}"
+        )
+    return [Table(f"the metadata in {folder}", rows, "file name", "description"), *skipped]
 
 
 def _joint(lines: list[str], has_gaps: bool) -> str:

@@ -1,0 +1,100 @@
+"""Facts from `prepare` through training to captions. None of them may be in an exported model."""
+
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+import dgcn_jax
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.evaluation.stored_regions import regions_for
+from dgcn_jax.readers.xmp import Packet
+from dgcn_jax.records import Facts
+from tests.smolvlm_fixtures import SENTENCES
+from tests.tiny import SEED
+
+
+def stored(folder):
+    return {example.key: example.facts for example in Dataset(folder).examples if example.facts}
+
+
+def sidecar(path, **properties):
+    packet = Packet(b"", path)
+    for name, text in properties.items():
+        packet.set(f"dc:{name}", text, has_languages=True)
+    path.write_bytes(bytes(packet))
+
+
+def test_facts_are_edited_like_captions(dgcn, sample, tmp_path):
+    data, table = tmp_path / "data", tmp_path / "facts.csv"
+    dgcn(*sample.prepare(data))
+    plain, shards = Dataset(data).fingerprint, {*data.glob("features/*")}
+    assert "facts" not in next(data.glob("tables/images-*")).read_text()
+    table.write_text('image,people,title\n101.jpg,Jane,"A bird runs, fast"\n102,,Launch\n')
+    said = dgcn(*sample.prepare(data), "--facts", table).out
+    assert "2 of 12 images have facts" in said
+    assert stored(data) == {"101": Facts(people="Jane"), "102": Facts("Launch")}
+    dataset = Dataset(data)
+    assert next(regions_for(dataset.source, dataset, [0]))[1].facts == Facts(people="Jane")
+    assert dataset.fingerprint != plain and {*data.glob("features/*")} == shards
+    dgcn(*sample.prepare(data))
+    assert Dataset(data).fingerprint == plain
+
+
+def test_a_row_of_facts_comes_before_the_captions_columns_and_those_before_metadata(
+    dgcn, sample, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for n in range(101, 105):
+        Image.new("RGB", (100, 100), n).save(f"{n}.jpg")
+        sidecar(tmp_path / f"{n}.xmp", title="Own", description=f"Dog {n} runs.")
+    rows = "101.jpg,A dog,Oslo\n102.jpg,A cat,Oslo\n103.jpg,A hen,\n104.jpg,A cow,\n"
+    (tmp_path / "captions.csv").write_text("image,caption,place\n" + rows)
+    (tmp_path / "facts.csv").write_text("image,people\n101.jpg,Jane\n104.jpg,\n")
+    prepare = "prepare", "--features", sample.tsv, "--out", "data", "--captions"
+    said = dgcn(*prepare, "captions.csv", "--images", ".", "--facts", "facts.csv").out
+    assert "facts from 'place'" in said
+    wanted = {"101": Facts(people="Jane"), "102": Facts(place="Oslo"), "103": Facts("Own")}
+    assert stored(tmp_path / "data") == wanted
+    dgcn(*prepare, "captions.csv", "--images", ".", "--no-facts")
+    assert not stored(tmp_path / "data")
+    dgcn(*prepare, ".")
+    example = Dataset(tmp_path / "data").examples[0]
+    assert (example.captions, example.facts) == (["Dog 101 runs."], Facts("Own"))
+
+
+@pytest.mark.slow
+def test_no_fact_is_in_the_model_or_the_runs_files(
+    dgcn, tiny, tiny_smolvlm, picture, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (photos := tmp_path / "photos").mkdir()
+    for n in range(12):
+        picture(90, 60, n).save(photos / f"{n}.jpg")
+        sidecar(
+            photos / f"{n}.xmp", description=SENTENCES[n % 2], title="Zanzibar", subject="Quokka"
+        )
+    data, run = tmp_path / "data", tmp_path / "run"
+    how = {"weights": tiny["siglip"], "input_size": 60, "val_fraction": 0.25, "test_fraction": 0}
+    dgcn_jax.prepare(photos, data, **how)
+    assert set(stored(data).values()) == {Facts("Zanzibar", keywords="Quokka")}
+    fields = {"seed": SEED, "log.meteor": False, "train.shapes": 1, "model.width": 16}
+    dgcn_jax.train(
+        data=data, workdir=run, overrides=fields | {"base": tiny_smolvlm, "train.epochs": 1}
+    )
+    written = [file for file in run.rglob("*") if file.is_file()]
+    assert {"weights.safetensors", "README.md", "report.html"} <= {file.name for file in written}
+    for file in written:
+        assert b"Zanzibar" not in file.read_bytes() and b"Quokka" not in file.read_bytes(), file
+
+    shutil.copy(photos / "0.jpg", tmp_path / "plain.jpg")
+    caption = (
+        "caption",
+        photos / "0.jpg",
+        tmp_path / "plain.jpg",
+        f"--base={tiny_smolvlm}",
+        "--json",
+    )
+    told, plain = json.loads(dgcn(*caption).out)
+    assert told["confidence"] != plain["confidence"]

@@ -38,7 +38,7 @@ class ResultFile:
             self._before.setdefault(row.name, []).append(row)
         if self._cut:
             log.warning(f"The last line of {path} is cut short, and is redone: {self._cut:.400}")
-        self._current: set[str] = set()
+        self._current: set[Row] = set()
         """What `overwrite` leaves: just what it would write again. So a stopped run goes on."""
         self._new: dict[str, dict[str, Any]] = {}
         self._clears, self._began, self._saving = overwrite, time.monotonic(), 0.0
@@ -77,7 +77,7 @@ class ResultFile:
         rows = self._before.get(row_name(self._id(image)), [])
         done = [row for row in rows if image.is_done_by(row.mark, row.is_ours, self._overwrite)]
         if self._overwrite:
-            self._current.update(row.raw for row in done)
+            self._current.update(done)
             return bool(done) and self._clears
         return bool(rows) and done == rows and not _may_be_cut(rows[-1])
 
@@ -85,13 +85,13 @@ class ResultFile:
         """A person's caption, which is empty if they dropped it. None if they gave no verdict."""
         rows = [] if self._overwrite else self._before.get(row_name(self._id(image)), [])
         theirs = [row for row in rows if not (row.is_ours or _may_be_cut(row))]
-        captions = [self._layout.plain(row.fields.get("caption")).strip() for row in theirs]
+        captions = [str(self._layout.record(row)["caption"] or "").strip() for row in theirs]
         return max(captions, key=bool, default=None)
 
     def unchecked(self, image: NewImage) -> tuple[str, Mark] | None:
         """The model's caption with its mark, if the file has one."""
         rows = [row for row in self._before.get(row_name(self._id(image)), []) if row.is_ours]
-        return (self._layout.plain(rows[0].caption), rows[0].mark) if rows else None
+        return (str(self._layout.record(rows[0])["caption"]), rows[0].mark) if rows else None
 
     def add(self, image: NewImage, one: Description, model_input: object = None) -> None:
         image_id = self._id(image)
@@ -111,7 +111,7 @@ class ResultFile:
     def _with_new(self, content: bytes) -> str:
         rows = self._read(content)
         if self._clears:
-            rows = [row for row in rows if row.raw in self._current] or self._layout.read("")
+            rows = [row for row in rows if row in self._current] or self._layout.read("")
         return self._layout.text(self._merged(rows))
 
     def _merged(self, rows: list[Row]) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dgcn_jax.captioning.description import Description
-from dgcn_jax.readers.authorship import MARK_FIELD, NO_MARK, Mark, find_mark
+from dgcn_jax.readers.authorship import MARK_FIELD, NO_MARK, TO_REVIEW, Mark, find_mark
 from dgcn_jax.records import ImageId
 from dgcn_jax.storage.files import csv_text
 
@@ -23,12 +23,20 @@ class Row(NamedTuple):
     name: str
     caption: str
     mark: Mark
-    fields: dict[str, Any]
-    """By their columns' names. A CSV's are text, as the file has it."""
+    score: str
+    """A model's confidence or an audit's score, as the file spells it."""
+    is_flagged: bool
+    """Whether it is a person's caption that awaits review."""
 
     @property
     def is_ours(self) -> bool:
         return self.mark.fits(self.caption)
+
+
+def _row(raw: str, image_id: object, fields: dict[str, Any], mark: Mark) -> Row:
+    score = str(fields.get("confidence", fields.get("score")))
+    is_flagged = not mark.text and str(fields.get(MARK_FIELD)).strip().lower() == TO_REVIEW
+    return Row(raw, row_name(image_id), str(fields.get("caption", "")), mark, score, is_flagged)
 
 
 def as_record(
@@ -69,8 +77,7 @@ class JsonLines:
             if not (isinstance(record, dict) and record.keys() >= {self.id_key, "caption"}):
                 raise ValueError(_NOT_OURS)
             has_our_keys |= "confidence" in record or MARK_FIELD in record
-            name, mark = row_name(record[self.id_key]), find_mark(record.values())
-            rows.append(Row(line + "\n", name, str(record["caption"]), mark, record))
+            rows.append(_row(line + "\n", record[self.id_key], record, find_mark(record.values())))
         if rows and not has_our_keys:
             raise ValueError(_NOT_OURS)
         return rows
@@ -80,17 +87,16 @@ class JsonLines:
 
     def line(self, record: dict[str, Any], old: Row | None = None) -> str:
         """With the fields that a person added to the `old` row."""
-        return json.dumps((old.fields if old else {}) | record, ensure_ascii=False) + "\n"
+        return json.dumps((json.loads(old.raw) if old else {}) | record, ensure_ascii=False) + "\n"
 
-    def plain(self, field: object) -> str:
-        """The text that a field stands for."""
-        return "" if field is None else str(field)
+    def record(self, row: Row) -> dict[str, Any]:
+        return dict(json.loads(row.raw))
 
     def reviewed(self, row: Row, caption: str) -> Row:
         """With the caption that a person settled on. All else in the row stays."""
         mark = row.mark.reviewed()
-        record = _with_mark(row.fields, MARK_FIELD, mark) | {"caption": caption}
-        return Row(self.line(record), row.name, caption, mark, record)
+        record = _with_mark(self.record(row), MARK_FIELD, mark) | {"caption": caption}
+        return _row(self.line(record), row.name, record, mark)
 
     def text(self, lines: Sequence[str]) -> str:
         return "".join(lines)
@@ -124,8 +130,7 @@ class Csv:
             for cells in reader:
                 named = dict(zip(self._columns, cells, strict=False))
                 raw, start = "".join(lines[start : reader.line_num]), reader.line_num
-                name = row_name(named.get("image", ""))
-                rows.append(Row(raw, name, named.get("caption", ""), find_mark(cells), named))
+                rows.append(_row(raw, named.get("image", ""), named, find_mark(cells)))
         except csv.Error as error:
             raise ValueError(f"{error}, in the row {lines[start]!r:.80}") from None
         return rows
@@ -163,9 +168,12 @@ class Csv:
             cells[place] = guarded.get(name, cells[place])
         return self._joined(cells)
 
-    def plain(self, field: str | None) -> str:
-        """Without the apostrophe that keeps a spreadsheet from running it."""
-        return field[1:] if field and field[0] == "'" and _GUARD.match(field) else field or ""
+    def record(self, row: Row) -> dict[str, Any]:
+        """As JSON Lines has it, but that numbers are text."""
+        cells = (cell[1:] if _GUARD.match(cell) else cell for cell in self._padded(row.raw))
+        record = dict(zip(self._columns, cells, strict=False))
+        others = [record[name] for name in record if name.startswith("alternative_")]
+        return {**record, "alternatives": others}
 
     def reviewed(self, row: Row, caption: str) -> Row:
         """With the caption that a person settled on. All else in the row stays."""
@@ -173,7 +181,7 @@ class Csv:
         cells = _with_mark(dict(enumerate(self._padded(row.raw))), place(MARK_FIELD), mark)
         (cells[place("caption")],) = self._cells(csv_text([[caption]]), ",")
         named = dict(zip(self._columns, cells.values(), strict=False))
-        return Row(self._joined(cells.values()), row.name, named["caption"], mark, named)
+        return _row(self._joined(cells.values()), row.name, named, mark)
 
     def _padded(self, raw: str) -> list[str]:
         cells = self._cells(raw, self._separator)

@@ -27,13 +27,12 @@ def run(args: argparse.Namespace) -> None:
     from dgcn_jax.review.server import serving
 
     album, file = Album(args.images, args.facts), CaptionFile(args.file)
-    entries = file.entries()
-    left = sum(entry.unchecked for entry in entries)
+    queue = file.queue()
     with serving(file, album) as server, contextlib.suppress(KeyboardInterrupt):
-        log.info(f"{left:,} of {len(entries):,} captions are left to check. Ctrl+C stops the page.")
+        log.info(f"{sum(queue):,} of {len(queue):,} captions are left to check. Ctrl+C stops.")
         print(server.address, flush=True)
         if sys.stdout.isatty():
             threading.Thread(target=webbrowser.open, args=[server.ticket], daemon=True).start()
-        album.index([entry.image for entry in entries])
+        album.index(file.names())
         threading.Event().wait()
     log.info(f"Stopped. Every decision is saved in {args.file}.")

@@ -8,10 +8,7 @@ from typing import NamedTuple
 from dgcn_jax.captioning.result_files import rewrite
 from dgcn_jax.captioning.result_layouts import Row, layout_of, row_name
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.authorship import MARK_FIELD, TO_REVIEW
 from dgcn_jax.readers.captions.merging import MAX_CAPTION_CHARACTERS
-
-_OFFERED = ("alternative_", "suggestion")
 
 
 class Entry(NamedTuple):
@@ -28,6 +25,10 @@ class Entry(NamedTuple):
 class Outdated(DgcnError):
     """The row that a decision is about is no longer in the file."""
 
+    def __init__(self, message: str, now: Entry | None) -> None:
+        super().__init__(message)
+        self.now = now
+
 
 class CaptionFile:
     """Follows what other programs do to the file. Any thread may call it."""
@@ -41,21 +42,32 @@ class CaptionFile:
         self._content: bytes | None = None
         """What `_rows` were read from. Parsing takes far longer than comparing."""
         self._rows: list[Row] = []
-        self._entries: list[Entry] | None = None
-        self.images: frozenset[str] = frozenset()
-        """Those of the last `entries`."""
-        if not self.entries():
+        self._queue: list[Row] = []
+        self._unchecked: list[bool] | None = None
+        """Of the queue's rows. None once the file has changed."""
+        self.images: set[str] = set()
+        """Those of the entries that were given out."""
+        if not self.queue():
             raise DgcnError(f"There are no captions in {path}.")
 
-    def entries(self) -> list[Entry]:
-        """The most doubtful first, checked or not."""
+    def queue(self) -> list[bool]:
+        """Lines the rows up, the most doubtful first, and gives whether each is unchecked."""
         with self._lock:
             self._follow(self._path.read_bytes())
-            if self._entries is None:
-                named = [self._entry(row) for row in self._rows if row.name.strip()]
-                self._entries = sorted(named, key=lambda e: (e.score is None, e.score))
-                self.images = frozenset(entry.image for entry in named)
-            return self._entries
+            if self._unchecked is None:
+                self._queue = sorted((row for row in self._rows if row.name.strip()), key=_score)
+                self._unchecked = list(map(_is_unchecked, self._queue))
+            return self._unchecked
+
+    def names(self) -> list[str]:
+        return [row.name for row in self._queue]
+
+    def entry(self, place: int) -> Entry:
+        """A row keeps its place until the next `queue`, whatever is added to the file."""
+        with self._lock:
+            if not 0 <= place < len(self._queue):
+                raise DgcnError(f"{self._path.name} has changed. Load this page again.")
+            return self._entry(self._queue[place])
 
     def decide(self, image: str, shown: str, caption: str) -> Entry:
         """Saves `caption` as checked, in the row of `image` that says `shown`. "" drops it."""
@@ -75,7 +87,7 @@ class CaptionFile:
 
         with self._lock:
             self._content = rewrite(self._path, decided)
-            self._rows, self._entries = rows, None
+            self._rows, self._unchecked = rows, None
             return self._entry(rows[place])
 
     def _place(self, image: str, shown: str) -> int:
@@ -83,13 +95,15 @@ class CaptionFile:
         name = row_name(image)
         own = {n: self._entry(row) for n, row in enumerate(self._rows) if row.name == name}
         if not (same := [n for n in own if (own[n].image, own[n].caption) == (image, shown)]):
-            raise Outdated(f"Another program has changed this row of {self._path.name}.")
+            known = {row.caption for row in self._queue if row.name == name}
+            now = next((own[n] for n in own if self._rows[n].caption not in known), None)
+            raise Outdated(f"Another program has changed this row of {self._path.name}.", now)
         return max(same, key=lambda n: own[n].unchecked)
 
     def _follow(self, content: bytes) -> None:
         if content == self._content:
             return
-        self._content = self._entries = None
+        self._content = self._unchecked = None
         try:
             self._rows = self._layout.read(content.decode("utf-8-sig"))
         except (ValueError, TypeError, RecursionError) as error:
@@ -98,23 +112,27 @@ class CaptionFile:
         self._content = content
 
     def _entry(self, row: Row) -> Entry:
-        fields, plain = row.fields, self._layout.plain
-        listed = fields.get("alternatives")
-        if not isinstance(listed, list):
-            listed = [fields[name] for name in fields if name.startswith(_OFFERED)]
+        record, score = self._layout.record(row), _score(row)
+        image, others = str(record[self._layout.id_key]), record.get("alternatives")
+        offered = [*(others if isinstance(others, list) else ()), record.get("suggestion")]
+        self.images.add(image)
         return Entry(
-            plain(fields[self._layout.id_key]),
-            plain(fields.get("caption")),
-            row.is_ours or plain(fields.get(MARK_FIELD)).strip().lower() == TO_REVIEW,
-            _number(fields.get("confidence", fields.get("score"))),
-            [plain(text) for text in listed if text],
+            image,
+            str(record["caption"] or ""),
+            _is_unchecked(row),
+            score if score < math.inf else None,
+            [str(text) for text in offered if text],
         )
 
 
-def _number(cell: object) -> float | None:
-    """A spreadsheet may have saved it with a decimal comma."""
+def _is_unchecked(row: Row) -> bool:
+    return row.is_flagged or row.is_ours
+
+
+def _score(row: Row) -> float:
+    """Infinite if it has none. A spreadsheet may have saved it with a decimal comma."""
     try:
-        number = float(str(cell).replace(",", "."))
+        number = float(row.score.replace(",", "."))
     except ValueError:
-        return None
-    return number if math.isfinite(number) else None
+        return math.inf
+    return number if math.isfinite(number) else math.inf

@@ -3,12 +3,14 @@ const $ = (id) => document.getElementById(id);
 const field = $("caption");
 const count = (number) => number.toLocaleString("en");
 
-let rows = [];
+let queue = []; // Whether the row in each place is unchecked.
+const rows = new Map(); // By their places, those that were fetched.
 let place = 0;
-let trail = []; // The places that Back returns to.
+let row; // The one in that place.
+const trail = []; // The places that Back returns to.
 let shown = ""; // The row's caption as the field spells it.
 let draft = ""; // What the field held before an alternative replaced it.
-let fetched = new Map(); // The photos and facts of this row and the next.
+let fetched = new Map(); // By their places, the photos and facts of this row and the next.
 let busy = false;
 let isTouch = false; // After a tap, focus on the field would raise a keyboard over the photo.
 
@@ -20,7 +22,7 @@ async function ask(path, options) {
   const reply = await fetch(path, options).catch(() => {
     throw new Error("dgcn review has stopped. Start it again, and open its new address.");
   });
-  if (!reply.ok) throw Object.assign(new Error(await reply.text()), { status: reply.status });
+  if (!reply.ok) throw Object.assign(new Error(), await reply.json());
   return reply;
 }
 
@@ -28,10 +30,9 @@ function asRow([image, caption, unchecked, score, alternatives]) {
   return { image, caption, unchecked, score, alternatives };
 }
 
-async function loadRows() {
-  const entries = await (await ask("entries")).json();
-  if (!entries.length) throw new Error("The file now has no captions.");
-  [rows, trail] = [entries.map(asRow), []];
+async function rowAt(n) {
+  if (!rows.has(n)) rows.set(n, asRow(await (await ask(`entry/${n}`)).json()));
+  return rows.get(n);
 }
 
 async function photoOf(image, query) {
@@ -47,18 +48,17 @@ async function photoOf(image, query) {
   }
 }
 
-function partsOf({ image }) {
+async function partsAt(n) {
+  const { image } = await rowAt(n);
   const query = new URLSearchParams({ image });
-  return fetched.get(image) ?? {
-    photo: photoOf(image, query),
-    facts: ask(`facts?${query}`).then((reply) => reply.json()).catch(() => []),
-  };
+  const facts = ask(`facts?${query}`).then((reply) => reply.json()).catch(() => []);
+  return { photo: await photoOf(image, query), facts };
 }
 
 // The first unchecked row from `start` on, else the first of all, else -1.
 function unchecked(start) {
-  const found = rows.findIndex((row, n) => n >= start && row.unchecked);
-  return found < 0 && start > 0 ? unchecked(0) : found;
+  const found = queue.indexOf(true, start);
+  return found < 0 ? queue.indexOf(true) : found;
 }
 
 function write(text) {
@@ -73,20 +73,19 @@ function nameAction() {
 }
 
 function take(text) {
-  if (!rows[place].alternatives.includes(field.value)) draft = field.value;
+  if (!row.alternatives.includes(field.value)) draft = field.value;
   write(text ?? draft);
   $("spoken").textContent = field.value;
 }
 
 // Changes nothing until the photo is ready, so that no caption stands beside another's photo.
 async function show(next, news = "") {
-  const row = rows[next];
-  const parts = partsOf(row);
-  $("photo").replaceChildren(await parts.photo);
-  place = next;
-  const left = rows.filter((one) => one.unchecked).length;
+  const parts = (await fetched.get(next)) ?? (await partsAt(next));
+  [place, row] = [next, rows.get(next)];
+  $("photo").replaceChildren(parts.photo);
+  const left = queue.filter(Boolean).length;
   const state = row.unchecked ? "Unchecked" : row.caption ? "Checked" : "Dropped";
-  const standing = `${state}, ${count(place + 1)} of ${count(rows.length)}`;
+  const standing = `${state}, ${count(place + 1)} of ${count(queue.length)}`;
   $("progress").textContent = left ? `${count(left)} left to check` : "Every caption is checked";
   $("name").textContent = row.image;
   $("standing").textContent = standing + (row.score === null ? "" : `, score ${row.score}`);
@@ -104,29 +103,30 @@ async function show(next, news = "") {
   $("facts").replaceChildren();
   parts.facts.then((facts) => {
     const terms = facts.flatMap(([label, value]) => [element("dt", label), element("dd", value)]);
-    if (rows[place] === row) $("facts").replaceChildren(...terms);
+    if (place === next) $("facts").replaceChildren(...terms);
   });
 
-  const coming = rows[unchecked(place + 1)] ?? row;
-  fetched = new Map([[row.image, parts]]);
-  if (coming.image !== row.image) fetched.set(coming.image, partsOf(coming));
+  const coming = unchecked(place + 1);
+  fetched = new Map([[place, parts]]);
+  if (coming >= 0 && coming !== place) fetched.set(coming, partsAt(coming).catch(() => null));
 }
 
 // What a decision replaces stays on offer, so that it can be undone.
-function offer(row, text) {
+function offer(text) {
   if (text && !row.alternatives.includes(text)) row.alternatives.unshift(text);
   row.alternatives = row.alternatives.filter((other) => other !== row.caption);
 }
 
 async function decide(caption) {
-  const row = rows[place];
   const before = row.caption;
   const body = JSON.stringify({ image: row.image, shown: before, caption });
   try {
     const saved = asRow(await (await ask("decision", { method: "POST", body })).json());
-    offer(Object.assign(row, { caption: saved.caption, unchecked: false }), before);
+    row.caption = saved.caption;
+    row.unchecked = queue[place] = false;
+    offer(before);
   } catch (error) {
-    if (error.status === 409) await showChanged(row.image, caption);
+    if (error.now) await showChanged(asRow(error.now), caption);
     throw new Error(`Not saved. ${error.message}`);
   }
   const verb = !row.caption ? "Dropped" : row.caption === before ? "Accepted" : "Corrected";
@@ -135,28 +135,25 @@ async function decide(caption) {
   await show(next < 0 ? place : next, `${verb} the caption of ${row.image}.`);
 }
 
-async function showChanged(image, unsaved) {
-  const known = new Set(rows.filter((row) => row.image === image).map((row) => row.caption));
-  await loadRows();
-  const changed = rows.findIndex((row) => row.image === image && !known.has(row.caption));
-  if (changed < 0) return show(Math.max(unchecked(0), 0), `The row of ${image} is gone.`);
-  offer(rows[changed], unsaved);
-  await show(changed, "This is what the file now says. Yours is the first alternative.");
+function showChanged(now, unsaved) {
+  queue[place] = Object.assign(row, now).unchecked;
+  offer(unsaved);
+  return show(place, "This is what the file now says. Yours is among the alternatives.");
 }
 
 // An edit that is left unsaved also stays on offer.
 function leave(next) {
-  if (field.value !== shown) offer(rows[place], field.value);
+  if (field.value !== shown) offer(field.value);
   return show(next);
 }
 
 const actions = {
-  accept: () => decide(field.value === shown ? rows[place].caption : field.value),
+  accept: () => decide(field.value === shown ? row.caption : field.value),
   drop: () => decide(""),
   back: () => leave(trail.pop() ?? Math.max(place - 1, 0)),
   skip: () => {
     trail.push(place);
-    return leave((place + 1) % rows.length);
+    return leave((place + 1) % queue.length);
   },
 };
 
@@ -173,7 +170,7 @@ async function run(action) {
 }
 
 function actionOf(event) {
-  const { alternatives } = rows[place];
+  const { alternatives } = row;
   const inField = event.target === field;
   const isAtEnd = inField && field.selectionStart === field.value.length;
   const hasSelection = field.selectionStart < field.selectionEnd;
@@ -188,7 +185,7 @@ function actionOf(event) {
 }
 
 await run(async () => {
-  await loadRows();
+  queue = await (await ask("queue")).json();
   await show(Math.max(unchecked(0), 0));
   field.oninput = nameAction;
   for (const [id, action] of Object.entries(actions)) $(id).onclick = () => run(action);

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import secrets
 import socketserver
 import threading
@@ -40,12 +41,12 @@ class _Reply(NamedTuple):
     location: str = ""
 
 
-def _json(value: object) -> _Reply:
-    return _Reply(json.dumps(value).encode(), "application/json")
+def _json(value: object, status: HTTPStatus = HTTPStatus.OK) -> _Reply:
+    return _Reply(json.dumps(value).encode(), "application/json", status)
 
 
 def _refusal(status: HTTPStatus, cause: object) -> _Reply:
-    return _Reply(str(cause).encode(errors="backslashreplace"), status=status)
+    return _json({"message": str(cause)}, status)
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -56,7 +57,7 @@ class Server(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.file, self.album = file, album
         self.secret, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
-        self.tickets = {ticket: self.secret}
+        self.tickets = {ticket: True}
         origin = f"http://127.0.0.1:{self.server_address[1]}"
         self.address = f"{origin}/{self.secret}/"
         self.ticket = f"{origin}/{ticket}/"
@@ -84,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             reply = self._admit(respond)
         except Outdated as error:
-            reply = _refusal(HTTPStatus.CONFLICT, error)
+            reply = _json({"message": str(error), "now": error.now}, HTTPStatus.CONFLICT)
         except (DgcnError, OSError) as error:
             reply = _refusal(HTTPStatus.UNPROCESSABLE_ENTITY, error)
         self.send_response(reply.status)
@@ -114,8 +115,10 @@ class _Handler(BaseHTTPRequestHandler):
         if name in _FILES:
             file, kind = _FILES[name]
             return _Reply((resources.files("dgcn_jax.review") / file).read_bytes(), kind)
-        if name == "entries":
-            return _json(self.server.file.entries())
+        if name == "queue":
+            return _json(self.server.file.queue())
+        if place := re.fullmatch(r"entry/([0-9]{1,12})", name):
+            return _json(self.server.file.entry(int(place[1])))
         if name == "photo" and image in self.server.file.images:
             return _Reply(self.server.album.picture(image), "image/jpeg")
         if name == "facts" and image in self.server.file.images:

@@ -39,8 +39,14 @@ def prepared(path):
     return {image.id: image.captions for image in images}
 
 
+def queued(file):
+    entries = [file.entry(place) for place in range(len(file.queue()))]
+    assert [entry.unchecked for entry in entries] == file.queue()
+    return entries
+
+
 def left(path):
-    return [entry[:2] for entry in CaptionFile(path).entries() if entry.unchecked]
+    return [entry[:2] for entry in queued(CaptionFile(path)) if entry.unchecked]
 
 
 @SUFFIXES
@@ -48,7 +54,7 @@ def test_prepare_takes_just_what_was_checked_and_captioning_keeps_it(tmp_path, p
     make_photos(photos, ["d.jpg"])
     captions = CAPTIONS | {"d.jpg": ("A bird.", 0.7, ())}
     write_captions(path := tmp_path / f"out{suffix}", photos, captions)
-    entries = (file := CaptionFile(path)).entries()
+    entries = queued(file := CaptionFile(path))
     assert [entry.score for entry in entries] == [0.1, 0.5, 0.7, 0.9]
     assert entries[0].alternatives == ["A kitten sits.", "=A cat rests."]
     file.decide("a.jpg", "A dog runs.", "A dog runs.")
@@ -70,8 +76,8 @@ def test_a_checked_row_is_not_taken_for_another_photo_of_its_name(tmp_path, path
 def test_an_audit_resumes_and_loses_only_what_was_dropped(tmp_path):
     (path := tmp_path / "audit.csv").write_text(AUDIT)
     file = CaptionFile(path)
-    assert [entry.score for entry in file.entries()] == [-2.5, -1, -1, -0.5, None]
-    assert file.entries()[0].alternatives == ["A dog runs."]
+    assert [entry.score for entry in queued(file)] == [-2.5, -1, -1, -0.5, None]
+    assert file.entry(0).alternatives == ["A dog runs."]
     file.decide("a.jpg", "A tram in town.", "")
     file.decide("a.jpg", "A dog.", "A dog.")
     assert left(path) == [("a.jpg", "A dog."), ("b.png", "A cat sits.")]
@@ -106,9 +112,9 @@ def test_an_edit_made_elsewhere_is_never_overwritten(path):
     file = CaptionFile(path)
     header, *rows = path.read_text().replace("A dog runs.", "My dog.").splitlines(keepends=True)
     path.write_text(edited := header + "".join(reversed(rows)))
-    with pytest.raises(Outdated):
+    with pytest.raises(Outdated) as refusal:
         file.decide("a.jpg", "A dog runs.", "A hound.")
-    assert path.read_text() == edited
+    assert (path.read_text(), refusal.value.now.caption) == (edited, "My dog.")
     file.decide("b.png", "A cat sits.", "Tom.")
     assert [row["caption"] for row in table(path)] == ["A boat, moored.", "Tom.", "My dog."]
 

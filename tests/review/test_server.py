@@ -34,6 +34,7 @@ def folder(tmp_path):
 def test_a_kill_loses_no_decision_and_jax_is_not_imported(folder, capfd):
     command = "review", folder / "out.csv", "--images", folder / "photos"
     with started(*command, python=["-X", "importtime"]) as (process, address):
+        assert json.loads(ask(f"{address}entry/2").body)[:2] == ["a.jpg", "A dog runs."]
         assert ask(f"{address}photo?image=a.jpg").status == 200
         assert ask(f"{address}facts?image=a.jpg").body == b"[]"
         assert ask(f"{address}decision", DECISION).status == 200
@@ -53,7 +54,7 @@ def test_only_its_own_page_is_answered(folder):
     with serving(CaptionFile(folder / "out.csv"), Album(folder / "photos")) as server:
         address, root = server.address, server.address.replace(f"{server.secret}/", "")
         assert server.socket.getsockname()[0] == "127.0.0.1"
-        for path, body in {"": None, "entries": None, "decision": DECISION}.items():
+        for path, body in {"": None, "entry/0": None, "decision": DECISION}.items():
             for wrong in (root, f"{root}{server.secret[:-1]}/"):
                 refused = ask(wrong + path, body)
                 assert refused.status == 403 and server.secret not in str(refused.headers)
@@ -83,6 +84,8 @@ def test_it_serves_the_listed_photos_upright_and_no_other_file(tmp_path):
     (tmp_path / "out.json").write_text(json.dumps(records))
     with serving(CaptionFile(tmp_path / "out.json"), album := Album(photos)) as server:
         album.index(upright)
+        listed = [json.loads(ask(f"{server.address}entry/{n}").body)[0] for n in range(len(names))]
+        assert listed == list(map(str, names))
 
         def photo(name):
             return ask(f"{server.address}photo?image={quote(name)}")

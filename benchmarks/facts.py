@@ -18,6 +18,8 @@ from dgcn_jax.readers.facts import read_facts
 from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts
 from dgcn_jax.storage.files import write_csv
 
+LISTED = 1000
+"""All photos are among this many first ones of the training list."""
 PLAIN_SHARE, NO_PLACE_SHARE = 0.25, 0.25
 """Of all photos, those with no facts; and of those with a name, those with no place."""
 PERSON_SHARE = 0.8
@@ -96,7 +98,7 @@ def invented(captions: Sequence[str], pool: Pool, rng: random.Random) -> tuple[l
 
 
 def make(data: Path, out: Path, train: int, new: int, seed: int) -> None:
-    listed = (data / "Flickr_8k.trainImages.txt").read_text().split()
+    listed = (data / "Flickr_8k.trainImages.txt").read_text().split()[:LISTED]
     captions = {x.id: x.captions for x in read_captions([data / "Flickr8k.token.txt"])[0]}
     drawn = random.Random(seed).sample(listed[train:], len(listed) - train)
     others = [name for name in drawn if _subjects(captions[name])][: round(PERSON_SHARE * new)]

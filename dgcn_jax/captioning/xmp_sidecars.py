@@ -39,7 +39,7 @@ class XmpSidecars:
 
     def __init__(self) -> None:
         self._ledgers, self._has_short_names = Ledgers(), functools.cache(_has_short_names)
-        self._written = 0
+        self._written, self._theirs = 0, 0
         self._differing: list[Path] = []
 
     def has(self, image: NewImage) -> bool:
@@ -68,6 +68,7 @@ class XmpSidecars:
         theirs = [old for old in found.checked if old not in copies]
         if theirs or (copies and mark.text):
             self._follow_correction(photo, found)
+            self._theirs += bool(mark.text)
             if text and not mark.text and not any(map(NO_MARK.of(text).fits, theirs)):
                 self._differing.append(photo)
             return
@@ -133,7 +134,8 @@ class XmpSidecars:
         return photo.with_name(f"{photo.name}.xmp")
 
     def report(self) -> None:
-        log.info(f"Wrote {self._written:,} XMP sidecars.")
+        left = f" Left {self._theirs:,} photos that have a person's caption." * bool(self._theirs)
+        log.info(f"Wrote {self._written:,} XMP sidecars.{left}")
         if self._differing:
             log.warning(
                 f"{len(self._differing):,} photos have a person's caption in their metadata, and "

@@ -50,7 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write photo.txt beside each photo, or below DIR",
     )
     add("--xmp", action="store_true", help="write description and alt text to XMP sidecars")
-    add("--overwrite", action="store_true", help="begin anew, replacing your captions but in XMP")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="begin anew, replacing your own captions too, except in XMP",
+    )
 
 
 class _Printed:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import logging
+import posixpath
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
 from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import match_photos, name_of
 from dgcn_jax.readers.metadata import read_metadata
+from dgcn_jax.readers.names import is_url
 from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, ImageId
 
 log = logging.getLogger(__name__)
@@ -40,8 +42,8 @@ def own_facts(photo: Path) -> Facts:
 def listed_facts(table: Path, photos: Mapping[str, Path], encoding: str) -> dict[str, Facts]:
     """Of those `photos` that have a row."""
     rows = read_facts(table, photos, encoding)
-    matched, skipped = match_photos(rows, photos)
-    if not matched:
+    matched, skipped = match_photos(_without_elsewhere(rows, photos), photos)
+    if not matched and len(photos) != 1:
         raise DgcnError(
             f"No row of {table} is of these photos. It names {name_of(rows[0])!r}, and a photo is "
             f"named {next(iter(photos), '')!r}."
@@ -51,6 +53,24 @@ def listed_facts(table: Path, photos: Mapping[str, Path], encoding: str) -> dict
         log.warning(f"Left out {len(doubtful):,} rows of {table}: {first.item}, {first.reason}.")
     log.info(f"{table} has a row for {len(matched):,} of {len(photos):,} photos.")
     return {key: row.facts for key, row in matched.items()}
+
+
+def _without_elsewhere(
+    rows: list[CaptionedImage], photos: Mapping[str, Path]
+) -> list[CaptionedImage]:
+    """If the table names the folder `day1` that was given, its `day2/a.jpg` is not our `a.jpg`."""
+    names = [name_of(row) for row in rows]
+    folders = [
+        "" if name in photos or is_url(name) else posixpath.dirname(name).lstrip("/").casefold()
+        for name in names
+    ]
+    if not any(folders):
+        return rows
+    ours = [folder.resolve().parts[1:] for folder in {photo.parent for photo in photos.values()}]
+    tails = {"/".join(parts[n:]).casefold() for parts in ours for n in range(len(parts))}
+    if tails.isdisjoint(folders):
+        return rows
+    return [row for row, folder in zip(rows, folders, strict=True) if not folder or folder in tails]
 
 
 def read_facts(table: Path, photos: Mapping[str, Path], encoding: str) -> list[CaptionedImage]:

@@ -95,7 +95,7 @@ def _beside(photo: Path, suffixes: Iterable[str], infix: str = "") -> list[Path]
     """The files of the photo's stem. Strings are several times faster than paths here."""
     stem = str(photo).removesuffix(photo.suffix) + infix
     names = (stem + own for suffix in suffixes for own in (suffix, suffix.upper()))
-    return [Path(name) for name in names if os.path.isfile(name)]  # noqa: PTH113
+    return [Path(name) for name in names if os.path.lexists(name)]
 
 
 def read_metadata(photo: Path) -> Metadata:
@@ -137,13 +137,14 @@ def _xmp_fields(packet: Packet) -> Fields:
 
 def _embedded(photo: Path) -> list[Fields]:
     """No pixels are decoded. A photo that cannot be opened is reported when it is read as one."""
-    packet, iptc, exif = b"", {}, b""
+    packet, iptc, exif, png = b"", {}, b"", ""
     with (
         contextlib.suppress(Exception),  # Pillow raises many types on damaged files.
         Image.open(photo, formats=list(photos.PHOTO_FORMATS)) as image,
     ):
         packet = image.info.get("xmp") or b""
         packet = packet.encode() if isinstance(packet, str) else bytes(packet)
+        png = str(image.info.get("Description", "")).strip()
         with contextlib.suppress(Exception):
             iptc = IptcImagePlugin.getiptcinfo(image) or {}
         # A PNG's own method would decode it.
@@ -152,6 +153,7 @@ def _embedded(photo: Path) -> list[Fields]:
         _xmp_fields(Packet(packet, photo)) if packet else {},
         {field: _texts(iptc.get((2, number))) for field, number in _IPTC.items()},
         {"captions": _texts(exif.encode("latin-1", "replace") if isinstance(exif, str) else exif)},
+        {"captions": [png]} if png else {},
     ]
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from dgcn_jax.readers.captions.reading import read_captions
 from dgcn_jax.readers.metadata import ALT_TEXT, DESCRIPTION, TIFF_DESCRIPTION, WRITER
 from dgcn_jax.readers.xmp import Packet
 from dgcn_jax.records import Facts, Regions
-from tests.exiftool import FACES, needs_exiftool, tags, write_tags
+from tests.exiftool import FACES, exiftool, needs_exiftool, tags, write_tags
 from tests.tiny import tsv_row
 
 A, B, TABLE = Path("photos/a.jpg.xmp"), Path("photos/b.jpg.xmp"), Path("out.csv")
@@ -122,7 +123,8 @@ def test_our_text_stays_ours_when_another_tool_copies_it():
     edit(B, TIFF_DESCRIPTION, "one b")
     assert run("two") == ["two a", "two b"] and run("three") == ["three a", "three b"]
     assert read_back() == {"a.jpg": ("three a", True), "b.jpg": ("three b", True)}
-    write_tags("-tagsfromfile", B, "-XMP:all", "photos/b.jpg")
+    page = (Path(__file__).parents[2] / "docs/reference/metadata.md").read_text()
+    exiftool(*re.search("^exiftool (.*)", page, re.MULTILINE)[1].split())
     B.unlink()
     assert read_back()["b.jpg"] == ("three b", True)
 
@@ -178,7 +180,8 @@ def test_a_damaged_sidecar_is_left_alone_and_the_others_are_written(caplog):
     A.write_text("<x:xmpmeta>Our boat")
     assert run() == ["one b"] and A.read_text() == "<x:xmpmeta>Our boat"
     assert "Skipped a.jpg: The XMP of photos/a.jpg.xmp is damaged" in caplog.text
-    B.write_text("{}")
+    B.unlink()
+    B.symlink_to("elsewhere")
     with pytest.raises(DgcnError, match="Nothing could be captioned"):
         run()
 

@@ -40,6 +40,16 @@ def test_tables_as_people_save_them(file, content):
     assert read(file(content)) == WANTED
 
 
+def test_a_namesake_in_another_folder_does_not_get_the_facts(file):
+    table = file("image,people\nday1/a.jpg,Jane\nday2/a.jpg,Tom\nday2/b.jpg,Ann\n")
+    photos = {name: Path("day1", name) for name in ("a.jpg", "b.jpg")}
+    assert list(map(facts_finder(photos, table), photos)) == [Facts(people="Jane"), Facts()]
+
+
+def test_one_photo_needs_no_row(file):
+    assert not facts_finder({"b.jpg": Path("b.jpg")}, file("image,people\na.jpg,Jane\n"))("b.jpg")
+
+
 def test_a_workbook(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes on the archive", "Ask Ann"])

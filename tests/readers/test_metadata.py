@@ -1,7 +1,7 @@
 import time
 
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
@@ -50,6 +50,12 @@ def test_a_sidecar_comes_first_and_older_iptc_fills_in(photo):
     )
     write_tags("-Title=New", "-PersonInImage=Okafor, Jane", path.with_suffix(".xmp"))
     assert read_metadata(path).facts == Facts("New", "Köln", "Okafor, Jane", ["é", "b"])
+
+
+def test_a_pngs_own_description(tmp_path):
+    (text := PngImagePlugin.PngInfo()).add_text("Description", "A chart.")
+    Image.new("L", (1, 1)).save(tmp_path / "a.png", pnginfo=text)
+    assert read_metadata(tmp_path / "a.png").checked == ["A chart."]
 
 
 def test_properties_are_known_by_namespace_in_any_form_and_only_at_the_top(photo, file):

@@ -73,7 +73,10 @@ class JsonLines:
         """Raises ValueError, with the cause."""
         rows, has_our_keys = [], False
         for line in self._lines(text):
-            record = json.loads(line)
+            try:
+                record = json.loads(line)
+            except json.JSONDecodeError as error:
+                raise ValueError(f"{error.msg}, in the line {line!r:.80}") from None
             if not (isinstance(record, dict) and record.keys() >= {self.id_key, "caption"}):
                 raise ValueError(_NOT_OURS)
             has_our_keys |= "confidence" in record or MARK_FIELD in record
@@ -172,7 +175,7 @@ class Csv:
         """As JSON Lines has it, but that numbers are text."""
         cells = (cell[1:] if _GUARD.match(cell) else cell for cell in self._padded(row.raw))
         record = dict(zip(self._columns, cells, strict=False))
-        others = [record[name] for name in record if name.startswith("alternative_")]
+        others = [record[name] for name in record if re.fullmatch(r"alternative[ _]?\d+", name)]
         return {**record, "alternatives": others}
 
     def reviewed(self, row: Row, caption: str) -> Row:

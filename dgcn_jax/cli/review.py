@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_path(parser, "--images", "DIR", "the folder of the photos", required=True)
     add_path(parser, "--facts", "FILE", "a table of each photo's title, place, people or keywords")
+    parser.add_argument(
+        "--encoding", default="utf-8-sig", help="of --facts, such as cp1252 (default: UTF-8)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -26,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     from dgcn_jax.review.caption_file import CaptionFile
     from dgcn_jax.review.server import serving
 
-    album, file = Album(args.images, args.facts), CaptionFile(args.file)
+    album, file = Album(args.images, args.facts, args.encoding), CaptionFile(args.file)
     queue = file.queue()
     with serving(file, album) as server, contextlib.suppress(KeyboardInterrupt):
         log.info(f"{sum(queue):,} of {len(queue):,} captions are left to check. Ctrl+C stops.")

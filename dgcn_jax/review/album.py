@@ -1,7 +1,6 @@
 """The photos that a reviewed file names, as a browser can show them, and their facts."""
 
 import io
-import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,11 +18,13 @@ SIDE = 1600
 class Album:
     """A large folder takes seconds to `index`. A photo that is named exactly needs no index."""
 
-    def __init__(self, folder: Path, table: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path, table: Path | None = None, encoding: str = "utf-8-sig"
+    ) -> None:
         """`table` has facts. A photo with no row in it has those of its own metadata."""
         if not folder.is_dir():
             raise DgcnError(f"`images` takes the folder of the photos, and {folder} is none.")
-        self._folder, self._table = folder, table
+        self._folder, self._table, self._encoding = folder, table, encoding
         self._find = photo_finder(())
         self._facts: dict[str, Facts] = {}
         self._indexed = threading.Event()
@@ -39,7 +40,7 @@ class Album:
                 f"photo is named {next(iter(photos))!r}. Give the right folder as `images`."
             )
         if self._table:
-            self._facts = listed_facts(self._table, photos, "utf-8-sig")
+            self._facts = listed_facts(self._table, photos, self._encoding)
         self._indexed.set()
 
     def picture(self, name: str) -> bytes:
@@ -59,7 +60,7 @@ class Album:
         """The path below the folder of the photo that `prepare` would pair with `name`."""
         key = photo_path(name)
         is_below = not any(part[:1] in ("", ".") for part in key.split("/"))
-        if is_below and is_photo(key) and os.path.isfile(self._folder / key):  # noqa: PTH113 (pathlib raises on a long name)
+        if is_below and is_photo(key) and (self._folder / key).is_file():
             return key
         self._indexed.wait()
         if len(found := self._find(key)) == 1:

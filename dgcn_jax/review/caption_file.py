@@ -121,7 +121,7 @@ class CaptionFile:
             str(record["caption"] or ""),
             _is_unchecked(row),
             score if score < math.inf else None,
-            [str(text) for text in offered if text],
+            [str(text).strip() for text in offered if text],
         )
 
 

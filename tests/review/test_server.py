@@ -106,6 +106,7 @@ def test_it_serves_the_listed_photos_upright_and_no_other_file(tmp_path):
         ("photos --images out.csv", "--images takes the folder"),
         ("photos --images photos", "not the .csv"),
         ("mine.csv --images photos", "not laid out as"),
+        ("cut.jsonl --images photos", "in the line '{cut'"),
         ("out.csv --images others", "a photo is named 'z.jpg'"),
         ("out.csv --images photos --facts none.csv", "none.csv does not exist"),
     ],
@@ -114,4 +115,5 @@ def test_a_mistake_is_named(dgcn, folder, monkeypatch, arguments, cause):
     monkeypatch.chdir(folder)
     make_photos(folder / "others", ["z.jpg"])
     (folder / "mine.csv").write_text("image,caption\na.jpg,A dog.\n")
+    (folder / "cut.jsonl").write_text('{"image": "a.jpg", "caption": "A dog."}\n{cut')
     assert cause in dgcn("review", *arguments.split(), fails=True).err

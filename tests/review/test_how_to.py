@@ -1,0 +1,76 @@
+"""The commands and the table of docs/how-to/archive.md, on tiny random checkpoints."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.readers.metadata import read_metadata
+from tests.review.reviewing import chromium, shows, started, table
+from tests.smolvlm_fixtures import SENTENCES
+from tests.tiny import SEED
+
+PAGE = Path(__file__).parents[2] / "docs/how-to/archive.md"
+NAMES = ["1987/harbour.jpg", "1987/market.jpg", *(f"1988/{n}.jpg" for n in range(14))]
+CORRECTED = 10
+
+
+def block(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+
+
+def reviewed(command):
+    """Corrects the least sure, accepts one, drops one, and kills the server."""
+    decisions = {}
+    with started(*command) as (_, address), chromium() as browser:
+        page = browser.new_page()
+        page.goto(address)
+        for n, key in enumerate(["Enter"] * (CORRECTED + 1) + ["Shift+Delete"]):
+            shows(page, "#progress", f"{len(NAMES) - n} left")
+            if (name := page.inner_text("#name")) == NAMES[0]:
+                shows(page, "#facts", "Jane Okafor")
+            if n < CORRECTED:
+                page.fill("textarea", SENTENCES[0])
+            decisions[name] = page.input_value("textarea") if key == "Enter" else ""
+            page.keyboard.press(key)
+        shows(page, "#progress", f"{len(NAMES) - len(decisions)} left")
+    return decisions
+
+
+@pytest.mark.slow
+def test_the_page_runs(dgcn, tiny, tiny_smolvlm, picture, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    photos = {name: Path("photos", name) for name in NAMES}
+    for n, photo in enumerate(photos.values()):
+        photo.parent.mkdir(parents=True, exist_ok=True)
+        Image.blend(Image.new("RGB", (90, 60), "green"), picture(90, 60, n), 0.5).save(photo)
+    originals = {photo: photo.read_bytes() for photo in photos.values()}
+    Path("facts.csv").write_text(block("csv"))
+    commands = (shlex.split(line.removeprefix("dgcn ")) for line in block("sh").splitlines())
+    draft, review, prepare, train, finish = commands
+    base = f"--base={tiny_smolvlm}"
+
+    dgcn(*draft, base)
+    drafts = table(Path("captions.csv"))
+    decisions = reviewed(review)
+    confidence = {row["image"]: float(row["confidence"]) for row in drafts}
+    assert [confidence[name] for name in decisions] == sorted(confidence.values())[: len(decisions)]
+
+    dgcn(*prepare, f"--weights={tiny['siglip']}", "--input-size=60")
+    examples = Dataset(Path("data/archive")).examples
+    assert {example.id for example in examples} == {name for name in decisions if decisions[name]}
+    fields = f"base={tiny_smolvlm} seed={SEED} train.learning_rate=0.03 train.epochs=12"
+    dgcn(*train, *(f"--config.{field}" for field in f"{fields} log.meteor=False".split()))
+    dgcn(*finish, base)
+
+    captions = {row["image"]: row["caption"] for row in table(Path("captions.csv"))}
+    assert captions == dict.fromkeys(NAMES, SENTENCES[0]) | decisions
+    for name, photo in photos.items():
+        found, text = read_metadata(photo), " ".join(captions[name].split())
+        assert [" ".join(one.split()) for one in found.captions] == [text] * bool(text)
+        assert bool(found.checked) == bool(decisions.get(name))
+        assert photo.read_bytes() == originals[photo]

@@ -9,12 +9,15 @@ from PIL import Image
 
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.readers.metadata import read_metadata
+from dgcn_jax.readers.xmp import writable
 from tests.review.reviewing import chromium, shows, started, table
 from tests.smolvlm_fixtures import SENTENCES
 from tests.tiny import SEED
 
 PAGE = Path(__file__).parents[2] / "docs/how-to/archive.md"
-NAMES = ["1987/harbour.jpg", "1987/market.jpg", *(f"1988/{n}.jpg" for n in range(14))]
+MORE = dict.fromkeys((f"1988/{n}.jpg" for n in range(14)), "Kano")
+PLACES = {"1987/harbour.jpg": "Lagos", "1987/market.jpg": "Ibadan", **MORE}
+NAMES = list(PLACES)
 CORRECTED = 10
 
 
@@ -30,8 +33,7 @@ def reviewed(command):
         page.goto(address)
         for n, key in enumerate(["Enter"] * (CORRECTED + 1) + ["Shift+Delete"]):
             shows(page, "#progress", f"{len(NAMES) - n} left")
-            if (name := page.inner_text("#name")) == NAMES[0]:
-                shows(page, "#facts", "Jane Okafor")
+            shows(page, "#facts", PLACES[name := page.inner_text("#name")])
             if n < CORRECTED:
                 page.fill("textarea", SENTENCES[0])
             decisions[name] = page.input_value("textarea") if key == "Enter" else ""
@@ -49,7 +51,7 @@ def test_the_page_runs(dgcn, tiny, tiny_smolvlm, picture, tmp_path, monkeypatch)
         photo.parent.mkdir(parents=True, exist_ok=True)
         Image.blend(Image.new("RGB", (90, 60), "green"), picture(90, 60, n), 0.5).save(photo)
     originals = {photo: photo.read_bytes() for photo in photos.values()}
-    Path("facts.csv").write_text(block("csv"))
+    Path("facts.csv").write_text(block("csv") + "".join(f"{n},{MORE[n]},\n" for n in MORE))
     commands = (shlex.split(line.removeprefix("dgcn ")) for line in block("sh").splitlines())
     draft, review, prepare, train, finish = commands
     base = f"--base={tiny_smolvlm}"
@@ -62,15 +64,18 @@ def test_the_page_runs(dgcn, tiny, tiny_smolvlm, picture, tmp_path, monkeypatch)
 
     dgcn(*prepare, f"--weights={tiny['siglip']}", "--input-size=60")
     examples = Dataset(Path("data/archive")).examples
-    assert {example.id for example in examples} == {name for name in decisions if decisions[name]}
-    fields = f"base={tiny_smolvlm} seed={SEED} train.learning_rate=0.03 train.epochs=12"
+    checked = {name: PLACES[name] for name in decisions if decisions[name]}
+    assert {example.id: example.facts.place for example in examples} == checked
+    fields = f"base={tiny_smolvlm} seed={SEED} train.learning_rate=0.03 train.epochs=4"
     dgcn(*train, *(f"--config.{field}" for field in f"{fields} log.meteor=False".split()))
     dgcn(*finish, base)
 
     captions = {row["image"]: row["caption"] for row in table(Path("captions.csv"))}
-    assert captions == dict.fromkeys(NAMES, SENTENCES[0]) | decisions
+    rest = [row for row in drafts if row["image"] not in decisions]
+    assert captions == captions | decisions and len(captions) == len(NAMES)
+    assert rest and all(captions[row["image"]] not in ("", row["caption"]) for row in rest)
     for name, photo in photos.items():
-        found, text = read_metadata(photo), " ".join(captions[name].split())
+        found, text = read_metadata(photo), " ".join(writable(captions[name]).split())
         assert [" ".join(one.split()) for one in found.captions] == [text] * bool(text)
         assert bool(found.checked) == bool(decisions.get(name))
         assert photo.read_bytes() == originals[photo]

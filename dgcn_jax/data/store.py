@@ -53,7 +53,9 @@ class Example:
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> "Example":
-        return cls(**row | {"facts": Facts(**row["facts"]) if "facts" in row else NO_FACTS})
+        if "facts" in row:
+            row = row | {"facts": Facts(**row["facts"])}
+        return cls(**row)
 
     def to_json(self) -> dict[str, Any]:
         """An image without facts has no such key, which would change the data's fingerprint."""

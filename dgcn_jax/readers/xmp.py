@@ -44,7 +44,7 @@ class Packet:
         except etree.XMLSyntaxError as error:
             raise DgcnError(f"The XMP of {origin} is damaged: {error.msg:.200}.") from None
         self._tree, self._declares = root.getroottree(), content.startswith(b"<?xml")
-        self._rdf = next(root.iter(f"{_RDF}RDF"), None)
+        self._rdf: etree._Element = next(root.iter(f"{_RDF}RDF"), None)
         if self._tree.docinfo.doctype or self._rdf is None:
             raise DgcnError(f"The XMP of {origin} is not valid: it has a DOCTYPE, or no rdf:RDF.")
 
@@ -76,10 +76,10 @@ class Packet:
     def set(self, name: str, text: str, has_languages: bool = False) -> None:
         """Replaces a property or, with no `text`, removes it."""
         for found in self._find(name):
-            if isinstance(found, str):
-                del found.getparent().attrib[found.attrname]
-            else:
+            if etree.iselement(found):
                 found.getparent().remove(found)
+            else:
+                del found.getparent().attrib[found.attrname]
         if not text:
             return
         if (parent := self._rdf.find(f"{_RDF}Description")) is None:

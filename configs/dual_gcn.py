@@ -39,7 +39,7 @@ SCENES = {
 SMALL = {
     "fit_to_data": True,
     "sentences": {"epochs": 8},
-    "data": {"words": "subwords", "min_word_count": 0, "max_words": 0},
+    "data": {"words": "subwords", "min_word_count": 0, "max_words": 0, "drop_wrong": True},
     "model": {
         "width": 192,
         "heads": 4,
@@ -65,7 +65,7 @@ SMALL = {
         "unigram_bias": True,
         "min_epoch_steps": 60,
     },
-    "curriculum": {"schedule": "none", "passes": 1, "review_epochs": 2, "review_batch_images": 8},
+    "curriculum": {"schedule": "none", "passes": 1, "review_epochs": 12, "review_batch_images": 8},
     "self_critical": {
         "epochs": 8,
         "decay_epochs": 8.0,
@@ -80,7 +80,7 @@ SMALL = {
 PRETRAINED = {
     "fit_to_data": True,
     "rivals": True,
-    "data": {"max_words": 0},
+    "data": {"max_words": 0, "drop_wrong": True},
     "model": {"decoder": "smolvlm", "width": 256, "residual_graphs": True},
     "train": {
         "batch_images": 4,

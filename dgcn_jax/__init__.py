@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import Regions
+from dgcn_jax.records import Facts, Regions
 from dgcn_jax.runtime.telemetry import disable_telemetry
 
 if TYPE_CHECKING:
     from dgcn_jax.api.captioner import Captioner
-    from dgcn_jax.api.steps import compare, evaluate, prepare, score, train
+    from dgcn_jax.api.steps import audit, compare, evaluate, prepare, score, train
     from dgcn_jax.captioning.description import Caption, Description
     from dgcn_jax.data.scenes import make_scene
     from dgcn_jax.experiment.tables import Comparison
@@ -23,7 +23,9 @@ __all__ = [
     "Comparison",
     "Description",
     "DgcnError",
+    "Facts",
     "Regions",
+    "audit",
     "compare",
     "evaluate",
     "make_scene",

@@ -88,6 +88,23 @@ def prepare(
     return str(summary)
 
 
+def audit(
+    data: Location,
+    output: Location,
+    *,
+    reviewers: Literal["pretrained", "small"] | None = None,
+    base: Location | None = None,
+) -> list[dict[str, Any]]:
+    """Writes a data set's pairs to the CSV file `output`, the worst first, and returns the rows.
+
+    The arguments are the flags of `dgcn audit`. The same call resumes an audit that was stopped.
+    """
+    from dgcn_jax.auditing import job
+
+    show_messages()
+    return job.audit(location(data), user_path(output), reviewers, location(base) if base else None)
+
+
 def train(
     config: Location | None = None,
     *,

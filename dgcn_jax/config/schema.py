@@ -44,6 +44,7 @@ class DataConfig:
     min_word_count: int = _number(5, 0)
     words: str = _choice("all", "alphabetic", "subwords")
     max_words: int = _number(20, 0, 513)
+    drop_wrong: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,7 +141,7 @@ class CurriculumConfig:
     folds: int = _number(8, 2)
     passes: int = _number(4, 1)
     within_epochs: bool = False
-    counted_by: str = _choice("steps", "captions")
+    counted_by: str = _choice("captions", "steps")
     shuffled: bool = False
     metric: str = _choice("bleu1+bleu4", "bleu1")
     review_epochs: int = _number(5, 1)

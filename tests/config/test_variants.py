@@ -84,7 +84,7 @@ def test_every_encoder_works_with_every_decoder_in_every_stage(scenes, encoder, 
 
 def test_a_curriculum_within_the_epochs_takes_the_steps_of_a_run_without_one(grids):
     setup, added = variant(grids, "dual_gcn", "Dual-GCN+CL")
-    within = dataclasses.replace(setup.config.curriculum, within_epochs=True)
+    within = dataclasses.replace(setup.config.curriculum, within_epochs=True, counted_by="steps")
     setup.config = dataclasses.replace(setup.config, curriculum=within)
     phases = [supervised_phase(setup, d) for d in (np.arange(len(setup.data.pairs)), None)]
     assert phases[0].spans[-1] == phases[1].spans[-1]
@@ -94,7 +94,7 @@ def test_a_curriculum_within_the_epochs_takes_the_steps_of_a_run_without_one(gri
 
 def test_a_curriculum_counted_by_captions_sees_those_of_a_run_without_one(grids):
     setup, _ = variant(grids, "dual_gcn", "Dual-GCN+CL")
-    fair = dataclasses.replace(setup.config.curriculum, within_epochs=True, counted_by="captions")
+    fair = dataclasses.replace(setup.config.curriculum, within_epochs=True)
     train = dataclasses.replace(setup.config.train, epochs=2, min_epoch_steps=0)
 
     def targets(difficulty, **changes):

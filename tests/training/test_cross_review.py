@@ -9,6 +9,7 @@ from nltk.translate.bleu_score import SmoothingFunction
 from nltk.translate.bleu_score import sentence_bleu as nltk_bleu
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.metrics.bleu import bleu_by_reference
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.loop import run_phase
@@ -19,6 +20,7 @@ from dgcn_jax.training.phases.cross_review import (
     difficulties,
     reviewers_phase,
 )
+from dgcn_jax.training.phases.rating import constant_error
 from tests.tiny import assert_trees_close
 
 
@@ -111,12 +113,17 @@ def test_an_interrupted_review_resumes_in_groups_with_the_same_result(
     assert [json.loads(line)["phase"] for line in lines] == ["reviewers-2-2", "reviewers-3-3"]
 
 
-def test_flat_difficulties_are_warned_of(setup, tmp_path, monkeypatch):
-    warnings = []
+@pytest.mark.parametrize(("lead", "count"), [(-0.01, 1), (0.01, 0)])
+def test_reviewers_must_beat_one_constant_caption(setup, tmp_path, monkeypatch, lead, count):
+    warnings, words = [], setup.data.words
     monkeypatch.setattr(cross_review.log, "warning", warnings.append)
-    write_arrays(tmp_path / REVIEWS, {"errors": np.ones((3, len(setup.data.pairs)), np.float32)})
+    by_hand = [np.mean(bleu_by_reference([one], [words])) for one in words]
+    assert 1 - max(by_hand) <= constant_error(setup) < 1 - np.median(by_hand)
+    spread = np.linspace(-0.1, 0.1, len(words), dtype=np.float32)
+    errors = np.tile(spread + constant_error(setup) - lead, (3, 1))
+    write_arrays(tmp_path / REVIEWS, {"errors": errors})
     difficulties(setup, Workdir(tmp_path))
-    assert "have not learned" in warnings[0]
+    assert sum("have not learned" in warning for warning in warnings) == count
 
 
 def test_rating_reads_each_image_once_for_all_reviewers(setup, monkeypatch):

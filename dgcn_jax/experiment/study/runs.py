@@ -27,7 +27,7 @@ class Runs:
         begun = min(folder.glob("r*/*/seed-*/config.json"), default=folder / "config.json")
         dataset = users_data(settings)
         self._settings, self._folder = settled(settings, str(begun.parent), dataset), folder
-        # Rows with and without the curriculum then take the same number of steps.
+        # Rows with and without the curriculum then see the same number of captions.
         self._settings.values.curriculum.within_epochs = True
         self.base = self._settings.config()
         self.dataset = dataset or scenes(self.base, folder)

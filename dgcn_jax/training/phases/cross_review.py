@@ -22,7 +22,7 @@ from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.loop import run_phase
 from dgcn_jax.training.metric_writer import Callback
 from dgcn_jax.training.phase import Phase, Span
-from dgcn_jax.training.phases.rating import review, seen_by
+from dgcn_jax.training.phases.rating import constant_error, review, seen_by
 from dgcn_jax.training.setup import FOLDS, REVIEW, Setup
 from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
 
@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 
 REVIEWS = "checkpoints/reviews.safetensors"
 WARMUP_SHARE = 0.15
-FLAT_SPREAD = 0.01
 
 
 def assign_folds(setup: Setup) -> Int[np.ndarray, " pairs"]:
@@ -109,10 +108,15 @@ def difficulties(
     write_csv(
         workdir.path / "difficulty.csv", [("image_id", "fold", "difficulty", "caption"), *rows]
     )
-    log.info(f"Difficulty: mean {difficulty.mean():.3f}, spread {difficulty.std():.3f}.")
-    if difficulty.std() < FLAT_SPREAD:
+    constant = constant_error(setup)
+    log.info(
+        f"Difficulty: mean {difficulty.mean():.3f}, spread {difficulty.std():.3f}. "
+        f"One caption for all images would give {constant:.3f}."
+    )
+    if difficulty.mean() >= constant:
         log.warning(
-            "The difficulties are nearly constant: the reviewers have not learned, so the "
-            "curriculum's order means little. Raise `config.curriculum.review_epochs`."
+            "The reviewers do no better than one constant caption: they have not learned, so the "
+            "curriculum's order means little. Raise `config.curriculum.review_epochs`, or lower "
+            "`config.curriculum.folds`."
         )
     return difficulty

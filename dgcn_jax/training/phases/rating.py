@@ -11,12 +11,15 @@ from tqdm import tqdm
 
 from dgcn_jax.data.batches import StoredImages, prefetch
 from dgcn_jax.metrics.bleu import bleu_by_reference
+from dgcn_jax.metrics.ngrams import ByImage, Words
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.types import PAD, Images, Params
 
 log = logging.getLogger(__name__)
+
+SAMPLE, CONSTANTS = 1000, 30
 
 Folds = Int[np.ndarray, " pairs"]
 
@@ -26,8 +29,13 @@ def seen_by(setup: Setup, folds: Folds, reviewer: int) -> StoredImages:
     return setup.stored(np.searchsorted(setup.data.images, images))
 
 
-def _captions(
-    setup: Setup, folds: Folds, group: Sequence[int], stacked: Params, images: np.ndarray
+def captions_by(
+    setup: Setup,
+    folds: Folds,
+    group: Sequence[int],
+    stacked: Params,
+    images: np.ndarray,
+    beam: int = 1,
 ) -> Int[np.ndarray, "reviewers images length"]:
     """Empty for a reviewer's own fold. A batch is of one fold, and is read once for all others."""
     generator, mesh = setup.generator, setup.generator.mesh
@@ -49,13 +57,28 @@ def _captions(
     found, hidden = [], not log.isEnabledFor(logging.INFO)
     batches = prefetch(read, parts, setup.config.input.workers)
     for batch in tqdm(batches, "Reviewing", len(parts), unit="batch", disable=hidden):
-        found.append({r: generator.best([(weights[r], x)], setup.length) for r, x in batch.items()})
+        found.append(
+            {r: generator.best([(weights[r], x)], setup.length, beam) for r, x in batch.items()}
+        )
         found[-2:-1] = jax.device_get(found[-2:-1])  # One batch late, so the device never waits.
     captions = np.full((len(group), len(images), setup.length), PAD, np.int32)
     for part, written in zip(parts, jax.device_get(found), strict=True):
         for row, tokens in written.items():
             captions[row, part] = tokens[: len(part)]
     return captions
+
+
+def _errors(setup: Setup, candidates: Sequence[Words], references: ByImage) -> np.ndarray:
+    bleu1, bleu4 = bleu_by_reference(candidates, references)
+    return 1 - (bleu1 if setup.config.curriculum.metric == "bleu1" else (bleu1 + bleu4) / 2)
+
+
+def constant_error(setup: Setup) -> float:
+    """The mean difficulty if every image got the same caption, the best of a few."""
+    sample = setup.data.words[:: -(-len(setup.data.words) // SAMPLE)]
+    constants = sample[:: -(-len(sample) // CONSTANTS)]
+    errors = _errors(setup, constants, [sample] * len(constants))
+    return float(errors.reshape(len(constants), -1).mean(axis=1).min())
 
 
 def review(
@@ -74,10 +97,9 @@ def review(
         tokens = np.frombuffer(caption, np.int32)
         return data.vocabulary.ptb_tokens(tokens[tokens != PAD])
 
-    for row, captions in zip(errors, _captions(setup, folds, group, stacked, images), strict=True):
+    written = captions_by(setup, folds, group, stacked, images)
+    for row, captions in zip(errors, written, strict=True):
         candidates = [words(one.tobytes()) for one in captions]
-        bleu1, bleu4 = bleu_by_reference(candidates, references)
-        metric = bleu1 if setup.config.curriculum.metric == "bleu1" else (bleu1 + bleu4) / 2
-        row[starts[0] : ends[-1]] = 1 - metric
+        row[starts[0] : ends[-1]] = _errors(setup, candidates, references)
     errors[folds == np.array(group)[:, None]] = np.nan
     return hosts.joined(errors)

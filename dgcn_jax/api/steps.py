@@ -49,11 +49,13 @@ def prepare(
     test_captions: Location | Sequence[Location] = (),
     seed: int | None = None,
     train_on_unchecked: bool = False,
+    facts: Location | bool = True,
 ) -> str:
     """Writes or updates the data set `out`, and returns its summary.
 
     The arguments are the flags of `dgcn prepare`. Give `images`, a folder of photos, or `features`,
     unless the photos come with the captions. For `sentences` alone, `captions` is [].
+    `facts` is a table, or False for none.
     """
     from dgcn_jax.preparation import prepare as preparation
     from dgcn_jax.preparation.captioned import SplitOptions
@@ -84,6 +86,7 @@ def prepare(
         sentences=_paths(sentences),
         splits=SplitOptions(*held_out, val_fraction, test_fraction, seed, train_on_unchecked),
         keep_photos=not no_photos,
+        facts=facts if isinstance(facts, bool) else user_path(facts),
     )
     return str(summary)
 

@@ -36,6 +36,6 @@ def run(args: argparse.Namespace) -> None:
         print(server.address, flush=True)
         if sys.stdout.isatty():
             threading.Thread(target=webbrowser.open, args=[server.ticket], daemon=True).start()
-        album.index(file.names())
+        album.index(file.names(), patience=1)
         threading.Event().wait()
     log.info(f"Stopped. Every decision is saved in {args.file}.")

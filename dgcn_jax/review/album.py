@@ -27,10 +27,14 @@ class Album:
         self._folder, self._table, self._encoding = folder, table, encoding
         self._find = photo_finder(())
         self._facts: dict[str, Facts] = {}
-        self._indexed = threading.Event()
+        self._may_index, self._indexed = threading.Event(), threading.Event()
 
-    def index(self, names: Sequence[str]) -> None:
-        """Raises if none of `names` is of a photo here, or if the table cannot be read."""
+    def index(self, names: Sequence[str], patience: float = 0) -> None:
+        """Raises if none of `names` is of a photo here, or if the table cannot be read.
+
+        It would slow the first picture, so it waits up to `patience` seconds for that.
+        """
+        self._may_index.wait(patience)
         if not (photos := find_photos(self._folder)):
             raise DgcnError(f"There are no photos in {self._folder}.")
         self._find = photo_finder(tuple(photos))
@@ -48,6 +52,7 @@ class Album:
         photo, jpeg = open_photo(self._folder / self._key(name), SIDE // 2), io.BytesIO()
         photo.thumbnail((SIDE, SIDE))
         photo.save(jpeg, "JPEG", quality=88)
+        self._may_index.set()
         return jpeg.getvalue()
 
     def facts(self, name: str) -> Facts:
@@ -62,6 +67,7 @@ class Album:
         is_below = not any(part[:1] in ("", ".") for part in key.split("/"))
         if is_below and is_photo(key) and (self._folder / key).is_file():
             return key
+        self._may_index.set()
         self._indexed.wait()
         if len(found := self._find(key)) == 1:
             return found[0]

@@ -121,7 +121,7 @@ class CaptionFile:
             str(record["caption"] or ""),
             _is_unchecked(row),
             score if score < math.inf else None,
-            [str(text).strip() for text in offered if text],
+            list(dict.fromkeys(str(text).strip() for text in offered if text)),
         )
 
 

@@ -1,4 +1,4 @@
-// Shows one row at a time. The server keeps no place in the queue, and users' text is never markup.
+// Shows one row at a time. Users' text is only ever set as text, never as markup.
 const $ = (id) => document.getElementById(id);
 const field = $("caption");
 const count = (number) => number.toLocaleString("en");

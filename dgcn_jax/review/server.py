@@ -105,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
             is_secret = secrets.compare_digest(given.encode(), self.server.secret.encode())
             if is_secret and slash:
                 return respond(rest)
-            if is_secret or self.server.tickets.pop(given, None):
+            if is_secret or self.server.tickets.pop(given, False):
                 return _Reply(b"", status=HTTPStatus.SEE_OTHER, location=f"/{self.server.secret}/")
         return _refusal(HTTPStatus.FORBIDDEN, "Open the address that dgcn review printed.")
 

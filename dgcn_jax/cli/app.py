@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 import dgcn_jax
 from dgcn_jax.cli import (
+    audit,
     bank,
     caption,
     compare,
@@ -37,6 +38,7 @@ COMMANDS = {
     "bank": (bank, "make a model from sentences alone, with no training"),
     "evaluate": (evaluate, "score a model on a split of a data set"),
     "caption": (caption, "caption photos, or features"),
+    "audit": (audit, "find the captions of a data set that do not fit their photos"),
     "review": (review, "check and correct captions beside their photos, in a browser"),
     "score": (score, "score a COCO results file against reference captions"),
     "compare": (compare, "set finished runs side by side, with paired intervals"),
@@ -70,7 +72,7 @@ def _how_to_go_on(args: argparse.Namespace) -> str:
     if args.command == "caption" and (args.output or args.sidecars):
         kept = " Even --overwrite keeps what this model has just written." * args.overwrite
         return f"Run it again to go on.{kept}"
-    resumes = args.command in ("prepare", "train", "bank", "study")
+    resumes = args.command in ("prepare", "train", "bank", "study", "audit")
     return "Run the same command again to go on." * resumes
 
 

@@ -17,6 +17,7 @@ from dgcn_jax.pretrained import siglip_8bit
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.pretrained.weights import Checkpoint
+from dgcn_jax.readers.photos import open_photo
 from dgcn_jax.runtime import bfloat16
 
 ROUNDED = {"bfloat16": (5e-2, 1e-2), "8bit": (0.2, 6e-2)}
@@ -38,10 +39,10 @@ def assert_close(what, ours, theirs, most=1e-3):
 
 
 def extracted(spec, photos):
-    """Our regions for all the photos in one stream, each beside its photo."""
+    """Our regions for all the photos in one stream, each beside its photo in sRGB."""
     results = Extractor(spec).extract((str(index), photo) for index, photo in enumerate(photos))
     for photo, (_, regions) in zip(photos, results, strict=True):
-        yield (Image.open(photo) if isinstance(photo, Path) else photo).convert("RGB"), regions
+        yield open_photo(photo) if isinstance(photo, Path) else photo.convert("RGB"), regions
 
 
 def check_grid(spec, photos):

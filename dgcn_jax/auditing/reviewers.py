@@ -9,7 +9,7 @@ from dgcn_jax.config.schema import flat
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.experiment.choosing import _can_spell
+from dgcn_jax.experiment.choosing import can_spell
 from dgcn_jax.experiment.pipeline import prepared
 from dgcn_jax.pretrained.smolvlm.base import Base
 from dgcn_jax.pretrained.smolvlm.kept_tokens import KeptTokens
@@ -41,7 +41,7 @@ def choose_settings(dataset: Dataset, data: str, kind: str | None, base: str | N
     reason = unfit_for_base(dataset, needs_embeddings=False)
     if kind is None:
         affordable = bool(base) or len(dataset.examples) <= MOST_FOR_ADAPTERS
-        is_fit = affordable and not reason and _can_spell(dataset, Base.named(base))
+        is_fit = affordable and not reason and can_spell(dataset, Base.named(base))
         kind = "pretrained" if is_fit else "small"
     if kind == "pretrained" and reason:
         raise DgcnError(f"Adapters cannot review {data}, since {reason}. Give `reviewers=small`.")

@@ -63,7 +63,7 @@ def neighbour_likeness(dataset: Dataset) -> float:
     return scorer.cider([examples[index].captions[0] for index in nearest])
 
 
-def _can_spell(dataset: Dataset, base: Base) -> bool:
+def can_spell(dataset: Dataset, base: Base) -> bool:
     texts = [dataset.examples[index].captions[0] for index in dataset.split("train")[:SAMPLE]]
     tokens = sum(len(base.tokenizer.encode(text)) - 1 for text in texts)
     return len(" ".join(texts)) >= LEAST_CHARACTERS * tokens
@@ -96,7 +96,7 @@ def _affordable(dataset: Dataset, base: str) -> str:
         why = f"A pretrained decoder cannot learn from this data set, since {reason}."
     elif both > MOST_MINUTES or len(dataset.examples) > MOST_TILES:
         why = f"Adapting SmolVLM, with `config={PRETRAINED}`, would take about {both:,}."
-    elif not _can_spell(dataset, Base.named(base)):
+    elif not can_spell(dataset, Base.named(base)):
         why = "The captions are far from English, which is all that SmolVLM knows."
     else:
         log.info(f"Adapting SmolVLM ({PRETRAINED}) takes about {both} minutes.")

@@ -13,6 +13,8 @@ from dgcn_jax.pretrained.siglip_8bit import eight_bit_layers
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.runtime import bfloat16
 
+MANY_TOKENS = 512
+
 
 @functools.partial(jax.jit, static_argnums=1)
 def _rounded(x: Array, dtype: DTypeLike) -> Array:
@@ -37,6 +39,18 @@ class _Linear(nnx.Module):
             preferred_element_type=jnp.float32,
         )
         return product + self.bias[...]
+
+
+def _attention(*parts: Float[Array, "items heads tokens depth"]) -> Array:
+    """Of queries, keys and values. A processor's cache holds a large photo's scores of one head."""
+
+    def attend(query: Array, key: Array, value: Array) -> Array:
+        return jax.nn.softmax(query * query.shape[-1] ** -0.5 @ key.swapaxes(-1, -2)) @ value
+
+    if jax.default_backend() != "cpu" or parts[0].shape[2] <= MANY_TOKENS:
+        return attend(*parts)
+    heads = [part.reshape(-1, *part.shape[2:]) for part in parts]
+    return jax.lax.map(lambda head: attend(*head), heads).reshape(parts[0].shape)
 
 
 class Layer(nnx.Module):
@@ -70,8 +84,7 @@ class Layer(nnx.Module):
             part.reshape(items, len(part) // items, self.heads, -1).swapaxes(1, 2)
             for part in (self.query(normed[wanted]), self.key(normed), self.value(normed))
         )
-        weights = jax.nn.softmax(query * query.shape[-1] ** -0.5 @ key.swapaxes(2, 3))
-        x = x + self.output((weights @ value).swapaxes(1, 2).reshape(x.shape))
+        x = x + self.output(_attention(query, key, value).swapaxes(1, 2).reshape(x.shape))
         return x + self.contract(jax.nn.gelu(self.expand(self.mlp_norm(x)), approximate=True))
 
 

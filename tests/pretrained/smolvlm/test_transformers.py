@@ -7,6 +7,7 @@ from flax import nnx
 
 from dgcn_jax.decoding.search import sample
 from dgcn_jax.models.dropout import no_dropout
+from dgcn_jax.pretrained import siglip
 from dgcn_jax.pretrained.networks import GridNetwork
 from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION, Base
 from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, tile
@@ -86,6 +87,14 @@ def test_a_tile_has_the_processors_pixels(tiny_smolvlm, picture, size):
     theirs = processor([picture(*size)]).pixel_values[0][0]
     np.testing.assert_array_equal(view.pixels, theirs.transpose(1, 2, 0))
     assert (view.size, view.area) == (size, (0, 0, *size))
+
+
+def test_attention_a_head_at_a_time_gives_the_same_tokens(tiny_smolvlm, picture, monkeypatch):
+    checkpoint, photo = Checkpoint(str(tiny_smolvlm)), picture(90, 61)
+    at_once = visual_tokens(checkpoint, photo)
+    monkeypatch.setattr(siglip, "MANY_TOKENS", 0)
+    jax.clear_caches()
+    np.testing.assert_allclose(visual_tokens(checkpoint, photo), at_once, atol=1e-5)
 
 
 def test_the_bfloat16_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):

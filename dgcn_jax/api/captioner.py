@@ -111,6 +111,14 @@ class Captioner:
         other._usable = UsableFacts(other._captioner)
         return other
 
+    def warm_up(self) -> Self:
+        """Compiles now what later calls would wait for, with any batch size, prefix or prompt."""
+        if self._captioner.features_from.extractor:
+            self._reader.warm_up()
+        if isinstance(self._captioner, RegionCaptioner):
+            self._captioner.warm_up()
+        return self
+
     def caption(self, image: Input, *, facts: Facts | None = None) -> str:
         return self._one(image, facts)[1].caption
 

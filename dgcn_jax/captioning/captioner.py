@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -188,11 +189,29 @@ class RegionCaptioner:
         check_count(count)
         slots = 0
         for part in chunks(images, self.options.batch_images):
-            slots = slots or self.generator.mesh.slots(len(part))
+            slots = slots or self._slots(len(part))
             inputs, _, nodes = self._batch([found for _, found in part], slots)
             choices, unfamiliar = self._reranker(inputs, count), self.model.bank.unfamiliar(nodes)
             for (key, _), ranked, is_far in zip(part, choices, unfamiliar, strict=True):
                 yield key, self._description(ranked, count, is_far)
+
+    def _slots(self, images: int) -> int:
+        """A power of two, so that batches of any size share a few compiled searches."""
+        most = self.options.batch_images
+        return self.generator.mesh.slots(min(1 << (images - 1).bit_length(), most))
+
+    def warm_up(self) -> None:
+        """Compiles its search for every batch size: as it is, with a prefix, and with a prompt."""
+        model, nodes = self.model, self.model.bank.vectors.shape[1]
+        features, boxes = np.ones((model.regions, model.feature_width)), np.ones((model.regions, 4))
+        blank = Regions(features, boxes, (1, 1), embedding=np.ones(nodes))
+        word = model.vocabulary.text(np.flatnonzero(model.vocabulary.starts_word)[-1:])
+        changes = [{}, {"prefix": word}, *[{"prompt": word}] * bool(model.base)]
+        sizes = {self._slots(n + 1) for n in range(self.options.batch_images)}
+        for one, slots in itertools.product([self.using(**x) for x in changes], sizes):
+            inputs = one.batch([blank], slots)[0]
+            unused = [(own, x._replace(mask=np.zeros_like(x.mask))) for own, x in inputs]
+            list(one._reranker(unused, 1))
 
     def _description(self, ranked: list[Choice], count: int, is_far: bool | None) -> Description:
         tokenizer, known = self.model.vocabulary, self.model.record

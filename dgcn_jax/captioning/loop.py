@@ -58,10 +58,13 @@ class PhotoReader:
         self._spec()
 
     @functools.cached_property
-    def _read(self) -> Callable[[Iterable[tuple[str, Any]]], Iterator[tuple[str, Any]]]:
+    def _extractor(self) -> Any:
         from dgcn_jax.pretrained.extractor import Extractor
 
-        return Extractor(self._spec()).extract
+        return Extractor(self._spec())
+
+    def warm_up(self) -> None:
+        self._extractor.warm_up()
 
     def inputs(self, images: Iterable[tuple[Key, Given]]) -> Iterator[tuple[Key, Any]]:
         """Each image as the model takes it, or a DgcnError, in order."""
@@ -75,7 +78,8 @@ class PhotoReader:
         groups = itertools.groupby(images, lambda pair: isinstance(pair[1], Path | Image.Image))
         for are_photos, group in groups:
             if are_photos:
-                yield from ((keys.popleft(), found) for _, found in self._read(photos(group)))
+                read = self._extractor.extract(photos(group))
+                yield from ((keys.popleft(), found) for _, found in read)
             else:
                 yield from group
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from dgcn_jax.config.schema import DevicesConfig
 from dgcn_jax.decoding.ensemble import ensemble
@@ -81,8 +81,8 @@ class Generator:
     ) -> Found:
         step, state = self._starter(inputs, rules, length)(beam)
         if beam == 1:
-            return sample(step, state, length)
-        return beam_search(step, state, length, penalty, kept)
+            return sample(step, state, length, used=_used(inputs))
+        return beam_search(step, state, length, penalty, kept, _used(inputs))
 
     def _run_pool(
         self,
@@ -99,10 +99,10 @@ class Generator:
 
         def draw(how: tuple[Array, Array]) -> Found:
             key = jax.random.fold_in(jax.random.key(seed), how[0])
-            return sample(step, state, length, jnp.tile(key, slots), how[1])
+            return sample(step, state, length, jnp.tile(key, slots), how[1], used=_used(inputs))
 
         drawn = jax.lax.map(draw, (jnp.arange(len(temperatures)), temperatures))
-        return beam_search(*start(beam), length, 1.0, beam), drawn
+        return beam_search(*start(beam), length, 1.0, beam, _used(inputs)), drawn
 
     def _run_best(self, inputs: Inputs, length: int, beam: int) -> Int[Array, "images length"]:
         """The scores are left out, and so not computed. A last token but END becomes PAD."""
@@ -122,7 +122,7 @@ class Generator:
     ) -> Found:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), streams)
         step, state = self._starter(inputs, rules, length)(count)
-        return sample(step, state, length, keys, temperature, top_p)
+        return sample(step, state, length, keys, temperature, top_p, _used(inputs))
 
     def _inspect(self, params: Params, batch: Batch) -> tuple[Array, Array, Array | None]:
         model = self.architectures[0].bind(params)
@@ -179,6 +179,10 @@ class Generator:
         beams, drawn = jax.device_get(self._pool(self._placed(inputs), rules, length, *how))
         samples = (_candidates(inputs, found) for found in zip(*drawn, strict=True))
         return [_candidates(inputs, beams, 1.0), *samples]
+
+
+def _used(inputs: Inputs) -> Bool[Array, " slots"]:
+    return jnp.any(inputs[0][1].mask, axis=1)
 
 
 def used_slots(inputs: Inputs) -> np.ndarray:

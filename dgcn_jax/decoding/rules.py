@@ -1,5 +1,6 @@
 """Rules on length, a prefix, bans, repeats, names and plain sentences, around any step function."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -20,6 +21,8 @@ from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import END, PAD, UNKNOWN, SearchState, Step, Tensor
 
 _JOINS = regex.compile(r"[\p{L}\p{M}\p{N}]").match
+_SLACK = 8
+"""A prefix is given room in steps of so many subwords, since each length is compiled anew."""
 
 
 class Rules(NamedTuple):
@@ -30,7 +33,8 @@ class Rules(NamedTuple):
     """Tokens that would lengthen the word before them."""
     past_limit: Bool[Tensor, " ids"]
     """Tokens that may not follow the start of the last word."""
-    prefix: Int[Tensor, " tokens"] | None
+    prefix: Int[Tensor, " length"] | None
+    """And then PAD, so that one compiled search serves prefixes of any length."""
     min_words: int | None
     max_words: int | None
     no_repeat: int | None
@@ -75,11 +79,14 @@ class Rules(NamedTuple):
             first = banned.following[0, banned.column[UNKNOWN + 1 :]]
             if ((first == DEAD) | banned.pending[first]).all():
                 raise DgcnError("Every word that the model knows is banned. Ban fewer.")
-        letters = [_JOINS(one.decode(errors="replace")) for one in tokenizer.spellings()]
-        joins, past_limit = np.array(letters, bool) & ~tokenizer.starts_word, tokenizer.starts_word
+        joins, past_limit = _joins(tokenizer), tokenizer.starts_word
         if tokenizer.kind == "smolvlm":  # It would go on, with dashes in place of spaces.
             past_limit = past_limit | ~(joins | full_stops(tokenizer))
             past_limit[END] = False
+        # A rare word of the prefix may take many subwords, which are not the caption's to pay for.
+        extra = len(prefix) - int(tokenizer.starts_word[prefix].sum())
+        if len(prefix):
+            tokens += extra if tokenizer.kind == "words" else (extra // _SLACK + 1) * _SLACK
         names = None
         if plain_capitals is not None and not options.prompt:
             names = capitals(tokenizer) & ~np.isin(np.arange(len(tokenizer)), plain_capitals)
@@ -87,7 +94,7 @@ class Rules(NamedTuple):
             tokenizer.starts_word,
             joins,
             past_limit,
-            prefix if len(prefix) else None,
+            np.pad(prefix, (0, tokens + 1 - len(prefix))) if len(prefix) else None,
             options.min_words or None,
             options.max_words or None,
             options.no_repeat or None,
@@ -96,9 +103,13 @@ class Rules(NamedTuple):
             options.max_words if options.max_words and options.prompt else None,
             names,
         )
-        # A rare word of the prefix may take many subwords, which are not the caption's to pay for.
-        extra = len(prefix) - int(tokenizer.starts_word[prefix].sum())
-        return rules if any(rule is not None for rule in rules[3:]) else None, tokens + extra + 1
+        return rules if any(rule is not None for rule in rules[3:]) else None, tokens + 1
+
+
+@functools.lru_cache(4)
+def _joins(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
+    letters = [_JOINS(one.decode(errors="replace")) for one in tokenizer.spellings()]
+    return np.array(letters, bool) & ~tokenizer.starts_word
 
 
 class _Written(NamedTuple):
@@ -140,6 +151,7 @@ def with_rules(
     shape, place = jax.tree.leaves(state.own)[0].shape[:2], jnp.arange(length)
 
     bans = jax.tree.map(jnp.asarray, rules.banned)
+    given = 0 if rules.prefix is None else jnp.sum(rules.prefix != PAD)
     known = jnp.full((shape[0], 1, 1), PAD) if facts is None else jnp.asarray(facts)[:, None]
 
     def advance(before: _Written, tokens: Array, position: Array) -> _Written:
@@ -177,10 +189,8 @@ def with_rules(
         if rules.names is not None:
             found |= rules.names & ~_among(known, len(ids))
         if rules.prefix is not None:
-            prefix = jnp.asarray(rules.prefix)
-            found |= (position == len(prefix)) & rules.joins_word
-            wanted = prefix[jnp.minimum(position, len(prefix) - 1)]
-            found = jnp.where(position < len(prefix), ids != wanted, found)
+            found |= (position == given) & rules.joins_word
+            found = jnp.where(position < given, ids != jnp.asarray(rules.prefix)[position], found)
         return found
 
     def kept_shares(logits: Array, state: SearchState, now: _Written, position: Array) -> Array:
@@ -204,8 +214,7 @@ def with_rules(
         chances = jax.nn.log_softmax(logits)
         kept = jnp.where(forbidden(written, position), -jnp.inf, chances)
         if bans:
-            is_given = rules.prefix is not None and position < len(rules.prefix)
-            kept += jnp.where(is_given, 0, kept_shares(kept, state, written, position))
+            kept += jnp.where(position < given, 0, kept_shares(kept, state, written, position))
         if rules.cut_at is not None:
             ending = rules.past_limit | (ids == END)
             cut = jax.nn.logsumexp(chances, axis=-1, keepdims=True, where=ending)

@@ -1,6 +1,7 @@
 """Greedy search, sampling and beam search, each one `while_loop` over a step function.
 
-All return tokens that end with END, if the caption ended within the length, and then PAD.
+All return tokens that end with END, if the caption ended within the length, and then PAD. None
+waits for an image that is not `used`, whose result means nothing.
 """
 
 import math
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dgcn_jax.types import END, PAD, START, UNKNOWN, SearchState, Step
 
@@ -69,6 +70,7 @@ def sample(
     key: PRNGKeyArray | None = None,
     temperature: float | Array = 1.0,
     top_p: float | Array | None = None,
+    used: Bool[Array, " images"] | bool = True,
 ) -> tuple[Int[Array, "images beams length"], Float[Array, "images beams"]]:
     """Takes the likeliest token at each step or, given a key, samples one.
 
@@ -97,7 +99,11 @@ def sample(
 
     tokens, ended = jnp.full((*shape, length), PAD), jnp.zeros(shape, bool)
     first = jnp.int32(0), tokens, jnp.zeros(shape), ended, state
-    return jax.lax.while_loop(lambda c: (c[0] < length) & ~c[3].all(), extend, first)[1:3]
+
+    def goes_on(carry: tuple) -> Array:
+        return (carry[0] < length) & (used & ~carry[3].all(axis=1)).any()
+
+    return jax.lax.while_loop(goes_on, extend, first)[1:3]
 
 
 class _Beams(NamedTuple):
@@ -114,7 +120,12 @@ def _take(tree: Any, index: Int[Array, "images ..."]) -> Any:
 
 
 def beam_search(
-    step: Step, state: SearchState, length: int, length_penalty: float = 0.0, kept: int = 1
+    step: Step,
+    state: SearchState,
+    length: int,
+    length_penalty: float = 0.0,
+    kept: int = 1,
+    used: Bool[Array, " images"] | bool = True,
 ) -> tuple[Int[Array, "images kept length"], Float[Array, "images kept"]]:
     """The finished captions with the best log-probability / tokens ** length_penalty, and that.
 
@@ -125,7 +136,7 @@ def beam_search(
 
     def can_improve(now: _Beams) -> Array:
         bound = now.log_probability[:, 0] / length**length_penalty
-        return (now.position < length) & (bound > now.best_score[:, -1]).any()
+        return (now.position < length) & (used & (bound > now.best_score[:, -1])).any()
 
     def extend(now: _Beams) -> _Beams:
         logits, state = step(now.state, _previous(now.tokens, now.position), now.position)

@@ -21,7 +21,7 @@ from dgcn_jax.readers.photos import FULL_SIZE, as_shown, open_photo
 from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.runtime.chunks import chunks
 
-_CPU_BATCH, _ACCELERATOR_BATCH = (8, 2**20), (64, 2**23)
+_CPU_BATCH, _ACCELERATOR_BATCH = (8, 500_000), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""
 _DECODERS = min(32, os.cpu_count() or 1)
 
@@ -87,6 +87,12 @@ class Extractor:
                     self._run(waiting.pop(shape))
             yield from finished(keep=self._window - 1)
         yield from finished(keep=0)
+
+    def warm_up(self) -> None:
+        """Compiles a full batch and a single photo, which are all that a square view needs."""
+        photo = Image.new("RGB", (640, 480))
+        count = self._full_batch(self._view(photo).pixels.shape) + 1
+        list(self.extract([("", photo)] * count))
 
     def _decoded(self, photos: Photos, on_decoded: OnDecoded) -> Iterator[_Job]:
         ahead: deque[Future[_Job]] = deque()

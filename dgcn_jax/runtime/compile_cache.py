@@ -13,8 +13,20 @@ def own_folder() -> str:
 
 
 def keep_compilations() -> None:
-    """Call it before JAX is imported. JAX's own environment variables win."""
-    if "jax" not in sys.modules and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = own_folder()
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MOST_BYTES))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    """Unless the user has chosen a folder. It does not import JAX, so that help need not wait."""
+    jax = sys.modules.get("jax")
+    chosen = jax and jax.config.values["jax_compilation_cache_dir"]
+    if chosen or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    settings = {
+        "jax_compilation_cache_dir": own_folder(),
+        "jax_compilation_cache_max_size": MOST_BYTES,
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }
+    for name, value in settings.items():
+        if name.upper() in os.environ:
+            continue
+        if jax:
+            jax.config.update(name, value)
+        else:
+            os.environ[name.upper()] = str(value)

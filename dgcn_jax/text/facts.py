@@ -1,6 +1,7 @@
 """A photo's known facts as a part of a prompt, and the names that only facts may bring."""
 
 import collections
+import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -41,6 +42,7 @@ def fact_tokens(
     return table
 
 
+@functools.lru_cache(4)
 def capitals(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
     """The tokens that begin a word with a capital, or with a part of a letter that may be one."""
     starts = (one.decode(errors="replace")[:2] for one in tokenizer.spellings())

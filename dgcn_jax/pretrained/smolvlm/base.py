@@ -25,12 +25,14 @@ from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.runtime import bfloat16
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import user_path
-from dgcn_jax.types import Params
+from dgcn_jax.types import PAD, Params
 
 NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
 REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 MODEL_TYPE = "idefics3"
 _TEXT = "model.text_model"
+_PROMPT_STEP = 64
+"""Tokens. A user's prompt is padded, since each length is compiled anew."""
 
 
 class Base:
@@ -77,12 +79,14 @@ class Base:
         key = dtype, mesh.replicated, mesh.config.shard_weights
         if key not in self._placed:
             self._placed[key] = self.weights(dtype, mesh.place, narrow)
-        arrays = self._placed[key] | mesh.replicate(self.prompt(prompt or PROMPT))
+        arrays = self._placed[key] | mesh.replicate(self.prompt(prompt))
         return {f"decoder.{name}": array for name, array in arrays.items()}
 
     def prompt(self, text: str) -> Params:
-        """The decoder's two frozen arrays that are not weights."""
-        before, after = self.tokenizer.prompt(text)
+        """The decoder's two frozen arrays that are not weights. With no `text`, for a caption."""
+        before, after = self.tokenizer.prompt(text or PROMPT)
+        if text:
+            after = np.insert(after, 1, np.full(-len(after) % _PROMPT_STEP, PAD))
         return {"before_image": before, "after_image": after}
 
     def weights(

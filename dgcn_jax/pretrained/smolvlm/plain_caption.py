@@ -1,5 +1,7 @@
 """How a base with no training is led to write one plain sentence."""
 
+import functools
+
 import numpy as np
 from jaxtyping import Bool
 
@@ -21,12 +23,14 @@ def answer_limit(max_words: int) -> Limit:
     return Limit(words, words * 3 // 2 + 2)
 
 
+@functools.lru_cache(4)
 def openings(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
     """The tokens that a caption may begin with: those that begin any other word with a capital."""
     preambles = {f" {word}".encode() for word in _PREAMBLES.split()}
     return capitals(tokenizer) & np.array([one not in preambles for one in tokenizer.spellings()])
 
 
+@functools.lru_cache(4)
 def full_stops(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
     """The tokens that only END may follow."""
     return np.array(

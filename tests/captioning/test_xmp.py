@@ -14,6 +14,7 @@ from PIL import Image
 from dgcn_jax import Caption, Captioner, Description, DgcnError
 from dgcn_jax.captioning.job import CaptionJob, Request
 from dgcn_jax.captioning.loop import PhotoReader
+from dgcn_jax.cli import caption
 from dgcn_jax.readers.captions.reading import read_captions
 from dgcn_jax.readers.metadata import ALT_TEXT, DESCRIPTION, TIFF_DESCRIPTION, WRITER
 from dgcn_jax.readers.xmp import Packet
@@ -269,3 +270,15 @@ def test_a_moved_folder_keeps_its_marks():
     shutil.move("photos", "old")
     shutil.copytree("old", "photos", ignore=shutil.ignore_patterns(".*"))
     assert run() == [] and read_back()["a.jpg"] == ("one a", True)
+
+
+def test_the_command(dgcn, monkeypatch):
+    monkeypatch.setattr(caption, "load_captioner", lambda _: Model())
+    Path("facts.csv").write_bytes("Photo;People\r\na.jpg;Åsa\r\n".encode("cp1252"))
+    command = "caption", "photos", "--xmp", "--facts", "facts.csv"
+    assert "--encoding cp1252" in dgcn(*command, fails=True).err
+    assert dgcn(*command, "--encoding=cp1252").out == "" and texts(A)[0] == "one a Åsa"
+    assert (
+        "overwrite the input" in dgcn(*command, "--output=facts.csv", "--overwrite", fails=True).err
+    )
+    assert "no photos for --xmp" in dgcn("caption", "--features=f", "--xmp", fails=True).err

@@ -25,7 +25,7 @@ from dgcn_jax.cli import (
     study,
     train,
 )
-from dgcn_jax.cli.flag_names import flag_spelling
+from dgcn_jax.cli.flags import flag_spelling
 from dgcn_jax.errors import DgcnError, Interrupted
 from dgcn_jax.runtime.allocator import keep_freed_memory
 from dgcn_jax.runtime.compile_cache import keep_compilations

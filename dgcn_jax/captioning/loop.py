@@ -94,8 +94,8 @@ class UsableFacts:
         """For facts that the user gave."""
         if not self._model.reads_facts:
             raise DgcnError(
-                "This model cannot use `facts`. Only a pretrained decoder reads them: leave them "
-                "out, or use such a model."
+                "This model cannot use `facts`. Leave them out, or use a pretrained decoder: one "
+                "that was trained with facts, or the untrained one with no `prompt`."
             )
 
     def of(self, find: Callable[[], Facts]) -> Facts:

@@ -9,6 +9,7 @@ from dgcn_jax.config.settings import Settings
 from dgcn_jax.experiment.choosing import FROM_SCRATCH
 from dgcn_jax.experiment.results import Result, Run
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.text.facts import uses_names
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.validation import MIN_IMAGES
 
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 SHARED_FIELDS = ("seed", "data.dir", "devices.", "input.", "log.")
 FEW_IMAGES = 50
 """On fewer, adapters are more often the best than CIDEr can show."""
+NAMED = 0.1
+"""If this share of photos has a known name in a caption, a model from scratch would guess names."""
 
 
 def rivals(
@@ -35,7 +38,9 @@ def rivals(
     if data.base and config.rivals:
         yield Result(TrainedModel.untrained(data.base), step=0, steps=0, validation=0)
         shared = {name: x for name, x in flat(config).items() if name.startswith(SHARED_FIELDS)}
-        yield trained(Settings.of(FROM_SCRATCH, shared), "from-scratch")
+        examples = (data.dataset.examples[index] for index in data.images)
+        if sum(uses_names(one.captions, one.facts) for one in examples) < NAMED * len(data.images):
+            yield trained(Settings.of(FROM_SCRATCH, shared), "from-scratch")
     if data.new_sentences:
         yield trained(settings.overriding({"sentences.epochs": 0}), "without-sentences")
 

@@ -58,7 +58,7 @@ class TrainedModel:
     base: Base | None = None
     """A pretrained decoder, whose visual tokens take the place of the source's regions."""
     capitals: list[int] | None = None
-    """For a model that learned to use names and places: the `plain_capitals` of its captions."""
+    """For a model that was trained with facts: the `plain_capitals` of its captions."""
 
     @classmethod
     def untrained(cls, base: Base) -> "TrainedModel":

@@ -49,14 +49,20 @@ def capitals(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
     return np.array([one == " \ufffd" or (one[:1] == " " and one.isupper()) for one in starts])
 
 
+def uses_names(captions: Sequence[str], facts: Facts) -> bool:
+    """Whether a caption has the first word of a known person or place."""
+    firsts = {name.split()[0].rstrip(",") for name in (*facts.people, facts.place) if name}
+    return any(word.strip(".,") in firsts for text in captions for word in text.split())
+
+
 def plain_capitals(
     tokenizer: Tokenizer, photos: Sequence[tuple[Sequence[str], Facts]]
 ) -> list[int] | None:
     """Of `capitals`, those that the captions mostly use where no known name or place has them.
 
-    Any other may then come only from a photo's own facts. None if no photo has a name or place.
+    Any other may then come only from a photo's own facts. None if no photo has any.
     """
-    if not any(facts.people or facts.place for _, facts in photos):
+    if not any(facts for _, facts in photos):
         return None
     votes: collections.Counter[int] = collections.Counter()
     for captions, facts in photos:

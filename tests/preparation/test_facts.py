@@ -89,12 +89,9 @@ def test_no_fact_is_in_the_model_or_the_runs_files(
         assert b"Zanzibar" not in file.read_bytes() and b"Quokka" not in file.read_bytes(), file
 
     shutil.copy(photos / "0.jpg", tmp_path / "plain.jpg")
-    caption = (
-        "caption",
-        photos / "0.jpg",
-        tmp_path / "plain.jpg",
-        f"--base={tiny_smolvlm}",
-        "--json",
-    )
-    told, plain = json.loads(dgcn(*caption).out)
+    both = "caption", photos / "0.jpg", tmp_path / "plain.jpg", "--json"
+    adapted = next(run.glob("model-cross-entropy"), run / "model")
+    told, plain = json.loads(dgcn(*both, f"--model={adapted}").out)
     assert told["confidence"] != plain["confidence"]
+    told, plain = json.loads(dgcn(*both, f"--base={tiny_smolvlm}").out)
+    assert told["confidence"] == pytest.approx(plain["confidence"])

@@ -6,7 +6,7 @@ from dgcn_jax.decoding.rules import Rules, with_rules
 from dgcn_jax.decoding.search import sample
 from dgcn_jax.pretrained.smolvlm.plain_caption import LIMIT, SEARCH
 from dgcn_jax.records import NO_FACTS, Facts
-from dgcn_jax.text.facts import MOST_TOKENS, fact_room, fact_tokens, plain_capitals
+from dgcn_jax.text.facts import MOST_TOKENS, fact_room, fact_tokens, plain_capitals, uses_names
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.types import SearchState
 
@@ -38,7 +38,8 @@ def test_a_name_comes_only_from_the_photos_own_facts():
     plain = plain_capitals(TOKENIZER, PHOTOS)
     assert written("Jane sits.", [JANE, NO_FACTS, IVES], plain) == ["Jane sits.", *["A sits."] * 2]
     assert TOKENIZER.encode("Boats")[0] in plain  # A title holds no names.
-    assert plain_capitals(TOKENIZER, [(["Jane sits."], Facts(keywords="Jane"))]) is None
+    assert plain_capitals(TOKENIZER, [(["Jane sits."], NO_FACTS)]) is None
+    assert [uses_names(*photo) for photo in PHOTOS] == [True, True, False, True]
 
 
 def test_a_full_stop_within_a_name_ends_no_sentence():

@@ -51,7 +51,7 @@ def capitals(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
 
 def uses_names(captions: Sequence[str], facts: Facts) -> bool:
     """Whether a caption has the first word of a known person or place."""
-    firsts = {name.split()[0].rstrip(",") for name in (*facts.people, facts.place) if name}
+    firsts = {name.split()[0].strip(".,") for name in (*facts.people, facts.place) if name}
     return any(word.strip(".,") in firsts for text in captions for word in text.split())
 
 

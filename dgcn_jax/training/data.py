@@ -30,7 +30,7 @@ from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.text.vocabulary import Vocabulary, alphabetic, fitting_min_count, unknown_rate
 from dgcn_jax.training import warm_start
-from dgcn_jax.training.screening import left_out
+from dgcn_jax.training.screening import repair
 from dgcn_jax.types import Tokens
 
 log = logging.getLogger(__name__)
@@ -78,19 +78,19 @@ class TrainingData:
         start: TrainedModel | None,
         subwords: Sequence[str] | None = None,
         base: Base | None = None,
-        dropped: list[int] | None = None,
+        repairs: repair.Repairs | None = None,
     ) -> None:
         """`start` is the model that `config.init_from` names, whose tokens are kept.
 
-        A run that goes on gives the `subwords` that it began with, and the pairs it `dropped`.
+        A run that goes on gives the `subwords` and the `repairs` that it began with.
         """
         self.start, self._in_memory = start, config.input.in_memory
         self.stored = dataset
         """With the regions that `prepare` gave it, whatever `dataset` comes to have."""
-        if dropped is None and config.data.drop_wrong:
-            dropped = hosts.on_leader(lambda: left_out.pairs_to_drop(self.stored))
-        self.dropped = dropped or []
-        dataset = left_out.without(dataset, self.dropped)
+        if repairs is None and config.data.repair:
+            repairs = hosts.on_leader(lambda: repair.find_repairs(self.stored))
+        self.repairs = repairs or {}
+        dataset = repair.repaired(dataset, self.repairs)
         self.images, self.base = dataset.split("train"), base or base_of(config, start)
         if self.base:
             used = [*self.images, *validation_images(dataset, config.train)]

@@ -63,8 +63,6 @@ class Setup:
         room = fact_room(data.vocabulary, (one.facts for one in data.dataset.examples if data.base))
         self._lookup = Lookup(model, self.bank, data.vocabulary, room)
         self._nodes, self._nearest = nodes, np.searchsorted(data.images, nearest)
-        if len(data.images) < len(data.stored.split("train")) and self._lookup.neighbours:
-            self._nearest = self.bank.nearest(nodes, self._lookup.neighbours)
 
     def stored(self, fold: Int[np.ndarray, " images"] | None = None) -> StoredImages:
         """A reviewer gives its `fold`, as rows of the bank, and is shown no other's captions."""

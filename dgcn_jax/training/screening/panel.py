@@ -116,17 +116,25 @@ class Panel:
                 fit[pairs] = np.bincount(written.row, matches, len(pairs)) - baseline[own]
         return fits
 
-    def by_siglip(self) -> Fits | None:
-        """How well the caption picks this photo from the training photos, if SigLIP can tell."""
+    @functools.cached_property
+    def embeddings(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """SigLIP's, of all images and of the captions. Their products are logits."""
         spec = self.dataset.source.extractor
         if not (spec and spec.embeds):
             return None
         try:
-            vectors = sentence_vectors(checkpoint_of(spec), self.captions).astype(np.float32)
+            vectors = sentence_vectors(checkpoint_of(spec), self.captions)
         except DgcnError as error:
-            log.warning(f"Judging the captions without SigLIP's text tower. {error}")
+            log.warning(f"Going on without SigLIP's view of the captions. {error}")
             return None
-        nodes = SIGLIP_SCALE * self.dataset.nodes(by_embedding=True)[0].astype(np.float32)
+        nodes = self.dataset.nodes(by_embedding=True)[0]
+        return SIGLIP_SCALE * nodes.astype(np.float32), vectors.astype(np.float32)
+
+    def by_siglip(self) -> Fits | None:
+        """How well the caption picks this photo from the training photos, if SigLIP can tell."""
+        if self.embeddings is None:
+            return None
+        nodes, vectors = self.embeddings
         fits, rivals = np.zeros(self.photos.shape), nodes[self._training].T
         for pairs in chunks(range(len(vectors)), BLOCK):
             is_own = self.image[pairs, None] == self._training

@@ -58,4 +58,5 @@ def run(
             prepare,
         )  # slow to import, and --help should not wait
 
-        print(prepare(out=flags.out, **inputs))
+        # Some photos have keywords, and a score is comparable only from the pixels alone.
+        print(prepare(out=flags.out, facts=False, **inputs))

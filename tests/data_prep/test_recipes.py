@@ -57,6 +57,7 @@ def cook(tmp_path, monkeypatch, capsys):
         recipe.main(["--raw", str(tmp_path), "--out", str(tmp_path / "data"), *flags])
         assert capsys.readouterr().out == "summary\n"
         assert calls[-1].pop("out") == tmp_path / "data"
+        assert calls[-1].pop("facts") is False
         return calls[-1]
 
     return cook

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dgcn_jax.auditing.reviewers import choose_settings, cross_review
+from dgcn_jax.auditing.reviewers import choose_settings, suggestions
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.authorship import MARK_FIELD, check_ours, claimed
@@ -36,9 +36,6 @@ def audit(
     settings = choose_settings(dataset, data, reviewers, base)
     panel = Panel(dataset, [*dataset.split("val"), *dataset.split("test")])
     judges = {"words": panel.by_words, "SigLIP": panel.by_siglip()}
-    scratch = output.with_name(f".{output.name}.reviewers")
-    judges["likelihood"], suggestions = cross_review(settings, panel, scratch)
-
     found = {name: panel.separation(fits) for name, fits in judges.items() if fits is not None}
     log.info(f"The median pair scores {', '.join(f'{x:.1f} by {n}' for n, x in found.items())}.")
     if max(found.values()) < LEAST_SEPARATION:
@@ -46,6 +43,8 @@ def audit(
             "Most captions fit their photos little better than random ones, so the order means "
             "little. Either most are wrong, or they are too few to learn from."
         )
+    scratch = output.with_name(f".{output.name}.reviewers")
+    suggested = suggestions(settings, dataset, scratch)
     scores, rows = panel.verdict(*judges.values()).score, []
     for pair in np.argsort(scores, kind="stable"):
         example = dataset.examples[panel.image[pair]]
@@ -54,7 +53,7 @@ def audit(
                 "image": example.key,
                 "caption": panel.captions[pair],
                 "score": round(float(scores[pair]), 3),
-                "suggestion": suggestions.get(panel.image[pair], ""),
+                "suggestion": suggested.get(panel.image[pair], ""),
                 "split": example.split,
                 MARK_FIELD: "yes",
             }

@@ -1,10 +1,9 @@
-"""Two captioners under one vmap. Each learns half of the training pairs, and reviews the rest."""
+"""Two captioners under one vmap. Each learns half of the training pairs, and captions the rest."""
 
 from pathlib import Path
 
 import numpy as np
 
-from dgcn_jax.auditing.likelihood import by_likelihood
 from dgcn_jax.config.schema import flat
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.store import Dataset
@@ -12,13 +11,11 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.choosing import can_spell
 from dgcn_jax.experiment.pipeline import prepared
 from dgcn_jax.pretrained.smolvlm.base import Base
-from dgcn_jax.pretrained.smolvlm.kept_tokens import KeptTokens
 from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.training.checks import unfit_for_base
 from dgcn_jax.training.loop import run_phase
-from dgcn_jax.training.phases.cross_review import reviewers_phase
+from dgcn_jax.training.phases.cross_review import assign_folds, reviewers_phase
 from dgcn_jax.training.phases.rating import captions_by
-from dgcn_jax.training.screening.panel import Fits, Panel
 from dgcn_jax.types import PAD
 
 MOST_FOR_ADAPTERS = 300
@@ -29,6 +26,7 @@ SHARED = {
     "model.object_input": "features",
     "model.image_input": "none",
     "train.shapes": 1,
+    "train.validation_images": 1,
     "curriculum.folds": 2,
     "log.checkpoint_minutes": 1.0,
 }
@@ -52,22 +50,18 @@ def choose_settings(dataset: Dataset, data: str, kind: str | None, base: str | N
     return Settings.of(f"dual_gcn:{kind}", {"data.dir": data, **SHARED, **fields})
 
 
-def cross_review(settings: Settings, panel: Panel, scratch: Path) -> tuple[Fits, dict[int, str]]:
-    """Also returns a caption for each training image.
+def suggestions(settings: Settings, dataset: Dataset, scratch: Path) -> dict[int, str]:
+    """A caption for each training image.
 
     A held-out image gets none: a reference in a model's words would flatter models.
     """
-    config, dataset = settings.config(), panel.dataset
+    config = settings.config()
     folder = scratch / json_digest([dataset.fingerprint, flat(config) | {"data.dir": ""}])
     with prepared(config, settings.preset, folder, dataset) as (setup, workdir):
-        data, folds = setup.data, panel.fold % 2
-        if data.base:
-            data.read_from(KeptTokens(dataset, data.base.spec, panel.image.tolist()).complete())
-        own = folds[data.pairs.image]
-        stacked = run_phase(reviewers_phase(setup, own, [0, 1]), workdir, config).params
-        reviewers = [{name: x[row] for name, x in stacked.items()} for row in range(2)]
-        fits = by_likelihood(setup, panel, reviewers, 1 - folds[panel.image])
-        written = captions_by(setup, own, [0, 1], stacked, data.images, config.decode.beam)
-    rows = written[1 - folds[data.images], np.arange(len(data.images))]
+        data, folds = setup.data, assign_folds(setup)
+        stacked = run_phase(reviewers_phase(setup, folds, [0, 1]), workdir, config).params
+        written = captions_by(setup, folds, [0, 1], stacked, data.images, config.decode.beam)
+    others = 1 - folds[np.searchsorted(data.pairs.image, data.images)]
+    rows = written[others, np.arange(len(others))]
     texts = (data.vocabulary.text(row[row != PAD]) for row in rows)
-    return fits, dict(zip(data.images.tolist(), texts, strict=True))
+    return dict(zip(data.images.tolist(), texts, strict=True))

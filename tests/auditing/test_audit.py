@@ -1,7 +1,6 @@
 import csv
 import signal
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,11 +8,7 @@ from PIL import Image
 import dgcn_jax
 from dgcn_jax import DgcnError
 from dgcn_jax.auditing import reviewers
-from dgcn_jax.auditing.likelihood import by_likelihood
-from dgcn_jax.data.batches import pack_text
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.training.cross_entropy import token_loss
 from dgcn_jax.training.phase import Phase
 from dgcn_jax.training.screening import panel as judges
 from tests.auditing.subjects import SUBJECTS, write_subjects
@@ -34,6 +29,7 @@ def tiny_reviewers(monkeypatch):
     monkeypatch.setattr(reviewers, "SHARED", reviewers.SHARED | fields)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("tiny_reviewers")
 def test_a_stopped_audit_resumes_and_puts_the_wrong_pairs_first(tmp_path, monkeypatch):
     data, output = write_subjects(tmp_path / "data", WRONG).folder, tmp_path / "audit.csv"
@@ -78,23 +74,6 @@ def test_what_cannot_be_audited_is_refused(tmp_path, images, name, how, cause):
     data = write_subjects(tmp_path / "data", images=images).folder
     with pytest.raises(DgcnError, match=cause):
         dgcn_jax.audit(data, tmp_path / name, reviewers=how)
-
-
-def test_likelihoods_are_those_of_each_pair_alone(setup):
-    panel, models = judges.Panel(setup.data.stored), [setup.first_params(n) for n in (1, 2)]
-    rated_by = panel.fold[panel.image] % 2
-    fits = by_likelihood(setup, panel, models, rated_by)
-    pair = 7
-    tokens = setup.data.vocabulary.encode(panel.captions[pair])[: setup.length]
-    model, text = setup.architecture.bind(models[rated_by[pair]]), pack_text([[tokens]], 1, 16)
-
-    @jax.jit
-    def loss(images):
-        logits = model.decoder(model.encode(images), text, no_dropout).logits
-        return token_loss(logits, text.targets, 0.0)[0]
-
-    alone = np.array([loss(setup.stored().read(one, 1)) for one in panel.photos[:, pair, None]])
-    np.testing.assert_allclose(fits[:, pair], alone[1:].mean() - alone, atol=1e-4)
 
 
 @pytest.fixture(scope="module")

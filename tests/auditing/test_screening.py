@@ -1,10 +1,12 @@
 import csv
+import dataclasses
 
 import numpy as np
 import pytest
 
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.experiment.pipeline import prepared
+from dgcn_jax.records import Facts
 from dgcn_jax.training.screening import panel as judges
 from dgcn_jax.training.screening import repair
 from dgcn_jax.training.screening.panel import Panel
@@ -68,6 +70,13 @@ def test_wrong_captions_go_to_photos_of_their_subject(noisy, text_tower):
 
 def test_a_text_tower_that_does_not_know_the_language_repairs_nothing(noisy, text_tower):
     text_tower(np.random.default_rng(5).normal(size=LOOKS.shape))
+    assert repair.find_repairs(noisy) == {}
+
+
+def test_captions_with_known_names_are_not_moved(noisy, text_tower, monkeypatch):
+    text_tower(LOOKS)
+    named = dataclasses.replace(noisy.examples[0], facts=Facts(place=SUBJECTS[0]))
+    monkeypatch.setattr(noisy, "examples", [named, *noisy.examples[1:]])
     assert repair.find_repairs(noisy) == {}
 
 

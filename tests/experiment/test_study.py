@@ -35,7 +35,8 @@ def test_a_study_shares_its_work_resumes_and_writes_three_formats(dgcn, tmp_path
     assert float(ordered["CIDEr"]) == pytest.approx(np.mean(cider))
     assert float(ordered["CIDEr sd"]) == pytest.approx(np.std(cider, ddof=1)) != 0
     assert float(ordered["gain"]) == pytest.approx(np.mean(cider) - float(plain["CIDEr"]))
-    assert (plain["steps"], plain["gain"]) == (ordered["steps"], "")
+    assert float(plain["steps"]) < float(ordered["steps"])  # A stage's step has fewer captions.
+    assert plain["gain"] == ""
     assert "reviewers" not in (files[0].parent / "metrics.jsonl").read_text()
     assert "reviewers" in (tmp_path / "reviews/M3/seed-0/metrics.jsonl").read_text()
 

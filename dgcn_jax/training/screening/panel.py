@@ -31,7 +31,7 @@ SIGLIP_SCALE = 120
 RIVALRY = 2 / 3
 """How much it counts against a pair that its caption fits other photos. All of it would suit
 captions that were swapped within the collection, and none those from elsewhere."""
-TRUST = 4
+TRUST = 8
 """A judge weighs by this power of its separation, so that a weak one cannot outvote a good one."""
 BLOCK = 512
 

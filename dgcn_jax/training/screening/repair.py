@@ -14,6 +14,7 @@ import numpy as np
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.runtime.workdir import FINISHED_WORK
 from dgcn_jax.storage.files import Workdir, read_json, write_csv, write_json
+from dgcn_jax.text.facts import uses_names
 from dgcn_jax.training.screening.panel import Panel, Verdict
 
 log = logging.getLogger(__name__)
@@ -38,8 +39,11 @@ def wrong_share(verdict: Verdict) -> float:
 
 def find_repairs(dataset: Dataset) -> Repairs:
     """Only a data set that the quick reviewers suspect pays for SigLIP's text tower."""
-    if len(dataset.split("train")) < LEAST_IMAGES or not dataset.source.embeds:
+    examples = [dataset.examples[index] for index in dataset.split("train")]
+    if len(examples) < LEAST_IMAGES or not dataset.source.embeds:
         return {}
+    if any(uses_names(one.captions, one.facts) for one in examples):
+        return {}  # On another photo, they would teach names that its facts lack.
     panel = Panel(dataset)
     if wrong_share(panel.verdict(panel.by_words)) < LEAST_SHARE:
         return {}

@@ -14,7 +14,7 @@ if not __package__:
 from dgcn_jax.runtime.allocator import keep_freed_memory
 
 USUAL = ("train", "beam", "siglip")
-PARTS = (*USUAL, "self-critical", "input", "reviewers", "graphs", "extractors")
+PARTS = (*USUAL, "pretrained", "self-critical", "input", "reviewers", "graphs", "extractors")
 WORDS = 9_484
 
 
@@ -27,6 +27,9 @@ def main() -> None:
         choices=PARTS,
         default=USUAL,
         help=f"each needs no other (default: {' '.join(USUAL)})",
+    )
+    parser.add_argument(
+        "--data", type=Path, help="for `pretrained`: 100 training and 100 validation photos"
     )
     parser.add_argument("--batch", type=int, help="images (default: 10 on a CPU, 256 on a GPU)")
     parser.add_argument("--rounds", type=int, default=5, help="timed calls of each (default: 5)")
@@ -46,7 +49,9 @@ def main() -> None:
 
     from benchmarks import parts
     from benchmarks.against_peer import Contest
+    from benchmarks.pretrained import PretrainedContest, scenes_as_photos
     from benchmarks.synthetic import write_dataset
+    from dgcn_jax.data.store import Dataset
 
     on_gpu = jax.default_backend() == "gpu"
     batch = args.batch or (256 if on_gpu else 10)
@@ -62,9 +67,16 @@ def main() -> None:
             print(f"{name:<40}{value}", file=sys.stderr if args.json else sys.stdout, flush=True)
 
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = write_dataset(Path(scratch), batch * max(8, -(-640 // batch)), WORDS)
+        dataset = write_dataset(Path(scratch, "made-up"), batch * max(8, -(-640 // batch)), WORDS)
         contest = Contest(dataset, batch, 8 if on_gpu else 4, args.rounds, args.compile_peer)
+
+        def pretrained() -> dict[str, float]:
+            photos = Dataset(args.data) if args.data else scenes_as_photos(Path(scratch))
+            both = PretrainedContest(photos, args.compile_peer)
+            return both.captioning() | both.training()
+
         measure = {
+            "pretrained": pretrained,
             "train": contest.training,
             "beam": contest.beam,
             "self-critical": contest.self_critical,

@@ -1,0 +1,147 @@
+"""SmolVLM in `transformers` and PEFT, with our search and recipe, and spared all that ours is.
+
+A photo is one tile, its beams share one pass over the prompt, its captions share one row, and
+only targets get logits. Ids are ours at both ends.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peft
+import torch
+import transformers
+from PIL import Image
+
+from dgcn_jax.config.schema import Config
+from dgcn_jax.pretrained.smolvlm.base import Base
+from dgcn_jax.pretrained.smolvlm.plain_caption import LIMIT, PROMPT, SEARCH, full_stops, openings
+from dgcn_jax.pretrained.weights import checkpoint_of
+from dgcn_jax.runtime.chunks import chunks
+from dgcn_jax.types import END, PAD, UNKNOWN, Batch
+
+MATRICES = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
+
+
+class PretrainedPeer:
+    def __init__(self, base: Base, device: str, compiled: bool, rounded: bool) -> None:
+        self._base, self._device, self._compiled = base, device, compiled
+        self._dtype = torch.bfloat16 if rounded else torch.float32
+        model = transformers.Idefics3ForConditionalGeneration.from_pretrained(
+            checkpoint_of(base.spec).folder, dtype=self._dtype
+        ).to(device)
+        self._tower, self._connector = model.model.vision_model, model.model.connector
+        with torch.device("meta"):  # A plain language model, whose `generate` takes a cache.
+            self._language = transformers.LlamaForCausalLM(model.config.text_config)
+        self._language.model, self._language.lm_head = model.model.text_model, model.lm_head
+        self._rows = torch.tensor(base.tokenizer.checkpoint_ids, device=device)
+        self._before, self._after = (self._rows[ids] for ids in base.tokenizer.prompt(PROMPT))
+        self._adapted: Any = None
+        for layer in self._tower.encoder.layers if compiled else ():
+            layer.compile(dynamic=False)
+
+    @torch.no_grad()
+    def visual_tokens(self, photos: Sequence[Path]) -> torch.Tensor:
+        side = self._base.spec.input_size
+
+        def tile(path: Path) -> np.ndarray:
+            with Image.open(path) as photo:
+                photo.draft("RGB", (side, side))
+                return np.asarray(photo.convert("RGB").resize((side, side), Image.LANCZOS))
+
+        with ThreadPoolExecutor() as threads:
+            pixels = torch.tensor(np.stack(list(threads.map(tile, photos))), device=self._device)
+        pixels = (pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(self._dtype)
+        parts = pixels.split(1 if self._device == "cpu" else 64)  # One fits a processor's cache.
+        return torch.cat([self._connector(self._tower(x).last_hidden_state) for x in parts])
+
+    def _prompt(self, tokens: torch.Tensor) -> torch.Tensor:
+        """All but its last token."""
+        embed = self._language.model.embed_tokens
+        before, after = (
+            embed(x).expand(len(tokens), -1, -1) for x in (self._before, self._after[:-1])
+        )
+        return torch.cat([before, tokens.to(self._device, self._dtype), after], dim=1)
+
+    @torch.no_grad()
+    def search(self, tokens: torch.Tensor, beam: int = SEARCH.beam) -> list[str]:
+        """Without adapters, it is held to one plain sentence, as ours is."""
+        tokenizer, prompt = self._base.tokenizer, self._prompt(tokens)
+        rows, rules = tokenizer.checkpoint_ids[: len(tokenizer)], {}
+        ends = [rows[END]]
+        if self._adapted is None:
+            ends += list(rows[full_stops(tokenizer)])
+            rules = {"begin_suppress_tokens": rows[~openings(tokenizer)].tolist()}
+        cache = self._language.model(inputs_embeds=prompt, use_cache=True).past_key_values
+        cache.batch_repeat_interleave(beam)
+        given = self._after[-1].expand(len(prompt), prompt.shape[1] + 1)
+        written = self._language.generate(
+            given,
+            attention_mask=torch.ones_like(given),
+            past_key_values=cache,
+            num_beams=beam,
+            max_new_tokens=LIMIT.tokens,
+            length_penalty=SEARCH.length_penalty,
+            early_stopping=True,
+            eos_token_id=list(map(int, ends)),
+            pad_token_id=int(rows[PAD]),
+            **rules,
+        )
+        ours = {row: n for n, row in enumerate(rows.tolist()) if n > UNKNOWN}
+        found = written[:, given.shape[1] :].tolist()
+        return [tokenizer.text(np.array([ours[x] for x in row if x in ours], int)) for row in found]
+
+    def caption(self, photos: Sequence[Path], batch: int) -> list[str]:
+        return [x for part in chunks(photos, batch) for x in self.search(self.visual_tokens(part))]
+
+    def loss(self, batch: Batch, tokens: torch.Tensor) -> torch.Tensor:
+        """`tokens` are the peer's own, for the batch's photos."""
+        width = int((np.asarray(batch.text.targets) != PAD).sum(axis=1).max())
+        inputs, targets, caption, position = (
+            torch.tensor(np.asarray(x)[: len(tokens), :width], device=self._device).long()
+            for x in batch.text
+        )
+        prompt, model = self._prompt(tokens), self._language.model
+        length = prompt.shape[1]
+        words = model.embed_tokens(torch.where(position == 0, self._after[-1], self._rows[inputs]))
+        places = torch.arange(length, device=self._device).expand(len(tokens), -1)
+        owner = torch.nn.functional.pad(caption, (length, 0), value=-1)
+        visible = ((owner[:, None] < 0) | (owner[:, None] == owner[:, :, None])).tril()
+        with torch.autocast(self._device, self._dtype, self._dtype != torch.float32):
+            hidden = model(
+                inputs_embeds=torch.cat([prompt, words], dim=1),
+                attention_mask=visible[:, None],
+                position_ids=torch.cat([places, length + position], dim=1),
+                use_cache=False,
+            ).last_hidden_state[:, length:]
+            logits = self._language.lm_head(hidden[targets != PAD]).float()
+        return torch.nn.functional.cross_entropy(logits, self._rows[targets[targets != PAD]])
+
+    def train(
+        self,
+        batches: Sequence[tuple[Batch, torch.Tensor]],
+        config: Config,
+        rate: Callable[[int], Any],
+    ) -> None:
+        """Each call starts from new adapters."""
+        if self._adapted is None:
+            rank = config.model.adapter_rank
+            settings = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=MATRICES)
+            self._adapted = peft.get_peft_model(self._language, settings)
+            for layer in self._language.model.layers if self._compiled else ():
+                layer.compile(dynamic=True)
+        torch.manual_seed(config.seed)
+        for module in self._adapted.modules():
+            if isinstance(module, peft.tuners.lora.LoraLayer):
+                module.reset_lora_parameters("default", True)
+        weights = [one for one in self._adapted.parameters() if one.requires_grad]
+        optimiser = torch.optim.AdamW(weights, betas=(0.9, 0.98), weight_decay=0, fused=True)
+        for step, batch in enumerate(batches):
+            optimiser.param_groups[0]["lr"] = float(rate(step))
+            self.loss(*batch).backward()
+            torch.nn.utils.clip_grad_norm_(weights, config.train.clip_norm)
+            optimiser.step()
+            optimiser.zero_grad()
+        weights[0].sum().item()  # Waits for a GPU.

@@ -19,6 +19,8 @@ class Tokenizer(Protocol):
 
     def __len__(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
     def encode(self, caption: str) -> Tokens:
         """With END."""
 

@@ -26,6 +26,8 @@ Inputs = Sequence[tuple[Params, Images]]
 """For each model: its weights, and the same images as it takes them."""
 Start = tuple[Step, SearchState]
 Found = tuple[Int[Array, "images captions length"], Float[Array, "images captions"]]
+BASE_HORIZON = 3
+"""Tokens. A base's limit is far above its usual length, and its steps are costly."""
 
 
 class Candidate(NamedTuple):
@@ -38,6 +40,7 @@ class Generator:
     def __init__(self, architectures: Sequence[Architecture], shards_base: bool = False) -> None:
         """Several `architectures` make an ensemble."""
         self.architectures = architectures
+        self._horizon = BASE_HORIZON if architectures[0].base else None
         self.mesh = Mesh(DevicesConfig(shard_weights=shards_base), local=True)
         jit = functools.partial(
             jax.jit, out_shardings=self.mesh.replicated, compiler_options=compiler_options()
@@ -82,7 +85,7 @@ class Generator:
         step, state = self._starter(inputs, rules, length)(beam)
         if beam == 1:
             return sample(step, state, length, used=_used(inputs))
-        return beam_search(step, state, length, penalty, kept, _used(inputs))
+        return beam_search(step, state, length, penalty, kept, _used(inputs), self._horizon)
 
     def _run_pool(
         self,
@@ -102,7 +105,7 @@ class Generator:
             return sample(step, state, length, jnp.tile(key, slots), how[1], used=_used(inputs))
 
         drawn = jax.lax.map(draw, (jnp.arange(len(temperatures)), temperatures))
-        return beam_search(*start(beam), length, 1.0, beam, _used(inputs)), drawn
+        return beam_search(*start(beam), length, 1.0, beam, _used(inputs), self._horizon), drawn
 
     def _run_best(self, inputs: Inputs, length: int, beam: int) -> Int[Array, "images length"]:
         """The scores are left out, and so not computed. A last token but END becomes PAD."""

@@ -126,21 +126,27 @@ def beam_search(
     length_penalty: float = 0.0,
     kept: int = 1,
     used: Bool[Array, " images"] | bool = True,
+    horizon: int | None = None,
 ) -> tuple[Int[Array, "images kept length"], Float[Array, "images kept"]]:
     """The finished captions with the best log-probability / tokens ** length_penalty, and that.
 
     A caption finishes when its END is among the step's best `beams` candidates. The likeliest
     beams that used up the length fill the places that are left, and any still left score -inf.
+    An image is done once no beam could win, even with no more cost for all further tokens, or for
+    `horizon` of them.
     """
     images, beams = jax.tree.leaves(state.own)[0].shape[:2]
 
     def can_improve(now: _Beams) -> Array:
-        bound = now.log_probability[:, 0] / length**length_penalty
-        return (now.position < length) & (used & (bound > now.best_score[:, -1])).any()
+        longest = jnp.minimum(now.position + (horizon or length), length)
+        bound = now.log_probability[:, 0] / longest**length_penalty
+        return used & (bound > now.best_score[:, -1])
 
     def extend(now: _Beams) -> _Beams:
         logits, state = step(now.state, _previous(now.tokens, now.position), now.position)
-        totals = now.log_probability[..., None] + allowed(jax.nn.log_softmax(logits), now.position)
+        # An image that is done takes no more candidates, so that its batch has no say.
+        totals = jnp.where(can_improve(now)[:, None], now.log_probability, -jnp.inf)[..., None]
+        totals += allowed(jax.nn.log_softmax(logits), now.position)
         # At most `beams` candidates end here, so twice as many leave enough that go on.
         total, flat = jax.lax.top_k(totals.reshape(images, -1), 2 * beams)
         parent, token = jnp.divmod(flat, logits.shape[-1])
@@ -171,7 +177,9 @@ def beam_search(
         jnp.full((images, kept, length), PAD),
         jnp.full((images, kept), -jnp.inf),
     )
-    last = jax.lax.while_loop(can_improve, extend, first)
+    last = jax.lax.while_loop(
+        lambda now: (now.position < length) & can_improve(now).any(), extend, first
+    )
     live, order = jax.lax.top_k(last.log_probability, kept)
     live = jnp.where(live > IMPOSSIBLE / 2, live / (length - 1) ** length_penalty, -jnp.inf)
     scores = jnp.concatenate([last.best_score, live], axis=1)

@@ -76,6 +76,19 @@ def test_the_n_best_of_a_wide_beam_are_the_true_n_best_with_their_scores():
         np.testing.assert_allclose(scored, [every[c] for c in best], atol=1e-5)
 
 
+@pytest.mark.parametrize(("horizon", "words"), [(None, [5] * 7), (1, [4])])
+def test_a_horizon_gives_up_on_a_distant_gain_whatever_else_is_in_the_batch(horizon, words):
+    """Word 5 starts unlikely, and then costs nothing. The second image has no other way."""
+
+    def step(state, tokens, position):
+        chances = jnp.zeros((2, TOKENS)).at[0, 4].set(0.4).at[:, 5].set(0.1).at[:, PAD].set(0.5)
+        then = jax.nn.one_hot(jnp.where((tokens == 4) | (position == 7), END, 5), TOKENS)
+        return jnp.log(jnp.where(position == 0, chances[:, None], then) + 1e-20), state
+
+    found, _ = beam_search(step, SearchState(jnp.zeros((2, 2))), 8, 1.0, horizon=horizon)
+    assert [row[row > END].tolist() for row in found[:, 0]] == [words, [5] * 7]
+
+
 def test_greedy_takes_the_likeliest_word_and_equals_a_beam_of_one():
     table = make_table(1)
     for logits, found in zip(table, greedy(table).tolist(), strict=True):

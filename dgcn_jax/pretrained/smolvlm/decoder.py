@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.models.layers import Frozen, masked_softmax
 from dgcn_jax.pretrained.smolvlm.llama import Hidden, Layers, LlamaConfig, RmsNorm
-from dgcn_jax.pretrained.smolvlm.products import frozen_product
+from dgcn_jax.pretrained.smolvlm.products import frozen_product, held_like
 from dgcn_jax.types import (
     PAD,
     DecoderOutput,
@@ -101,11 +101,12 @@ class SmolDecoder(nnx.Module):
         def step(state: SearchState, tokens: Array, position: Array) -> tuple[Array, SearchState]:
             x, visible = self._embed(tokens, position), jnp.concatenate([state.own, itself], axis=2)
             x, new, _ = self.layers(x, first + position, visible, state.shared)
-            place = mask.shape[1] + position * beams
+            new, place = held_like(self.head[...], new), mask.shape[1] + position * beams
             return self._logits(x, memory), SearchState(
                 jax.lax.dynamic_update_slice_in_dim(state.own, itself, place, axis=2),
                 jax.lax.dynamic_update_slice_in_dim(state.shared, new, place, axis=4),
             )
 
         seen = jnp.pad(mask, ((0, 0), room))[:, None].repeat(beams, axis=1)
-        return step, SearchState(seen, jnp.pad(cache, [*[(0, 0)] * 4, room, (0, 0)]))
+        cache = jnp.pad(held_like(self.head[...], cache), [*[(0, 0)] * 4, room, (0, 0)])
+        return step, SearchState(seen, cache)

@@ -13,7 +13,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.models.layers import Frozen, masked_softmax
-from dgcn_jax.pretrained.smolvlm.products import frozen_product, low_rank_product
+from dgcn_jax.pretrained.smolvlm.products import as_numbers, frozen_product, low_rank_product
 
 Hidden = Float[Array, "images tokens width"]
 Cache = Float[Array, "*layers 2 images key_heads tokens depth"]
@@ -109,12 +109,15 @@ class _Attention(nnx.Module):
     ) -> tuple[Hidden, Cache, Float[Array, "images tokens seen"]]:
         queries, keys = (_rotated(self._split(f(x)), *rotation) for f in (self.q_proj, self.k_proj))
         own = jnp.stack([keys, self._split(self.v_proj(x))])[:, :, :, 0]
-        keys, values = (
-            own[n] if past is None else jnp.concatenate([past[n], own[n]], axis=2) for n in (0, 1)
-        )
-        scores = jnp.einsum("ikgtd,iksd->ikgts", queries * self.depth**-0.5, keys)
-        weights = masked_softmax(scores, visible[:, None, None])
-        attended = jnp.einsum("ikgts,iksd->itkgd", weights, values)
+        # Part by part, since joining them would copy the whole cache at every step.
+        parts = [own] if past is None else [past, own]
+        keys, values = ([as_numbers(part[n]).astype(x.dtype) for part in parts] for n in (0, 1))
+        scores = [jnp.einsum("ikgtd,iksd->ikgts", queries * self.depth**-0.5, one) for one in keys]
+        weights = masked_softmax(jnp.concatenate(scores, axis=-1), visible[:, None, None])
+        rows = weights.reshape(len(x), self.key_heads, -1, weights.shape[-1])
+        shares = jnp.split(rows, [one.shape[2] for one in keys[:-1]], axis=-1)
+        attended = sum(share @ one for share, one in zip(shares, values, strict=True))
+        attended = jnp.moveaxis(jnp.reshape(attended, queries.shape), 3, 1)
         return self.o_proj(attended.reshape(*x.shape[:2], -1)), own, weights.mean(axis=(1, 2))
 
 

@@ -14,9 +14,18 @@ def _rows(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1])
 
 
+def held_like(weight: Array, x: Array) -> Array:
+    """As bits too, if the weight is."""
+    is_narrow = weight.dtype == BITS
+    return jax.lax.bitcast_convert_type(x.astype(jnp.bfloat16), BITS) if is_narrow else x
+
+
+def as_numbers(held: Array) -> Array:
+    return jax.lax.bitcast_convert_type(held, jnp.bfloat16) if held.dtype == BITS else held
+
+
 def _product(spec: str, x: Array, weight: Array) -> Array:
-    if weight.dtype == BITS:
-        weight = jax.lax.bitcast_convert_type(weight, jnp.bfloat16)
+    weight = as_numbers(weight)
     y = jnp.einsum(
         spec,
         _rows(x).astype(weight.dtype),

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,7 +24,7 @@ from dgcn_jax.runtime.chunks import chunks
 
 _CPU_BATCH, _ACCELERATOR_BATCH = (8, 500_000), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""
-_DECODERS = min(32, os.cpu_count() or 1)
+_CORES = min(32, os.cpu_count() or 1)
 
 Photos = Iterable[tuple[str, Path | Image.Image]]
 OnDecoded = Callable[[str, Image.Image], None]
@@ -47,6 +48,10 @@ class Extractor:
         self._batch = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
         self._window = 2 * self._batch[0] * self._devices
         """Photos that may be decoded ahead, and that may wait or be under way."""
+        self._workers = None
+        if not compiles:  # Outside JAX, each photo goes alone, on a core of its own.
+            self._workers = ThreadPoolExecutor(_CORES, "extract")
+            self._batch, self._window = (1, 0), max(self._window, 2 * _CORES)
         self._by_photo = NamedSharding(mesh, PartitionSpec("photos"))
         graph, weights = nnx.split(network)
         self._weights = jax.device_put(weights, NamedSharding(mesh, PartitionSpec()))
@@ -96,7 +101,7 @@ class Extractor:
 
     def _decoded(self, photos: Photos, on_decoded: OnDecoded) -> Iterator[_Job]:
         ahead: deque[Future[_Job]] = deque()
-        pool = ThreadPoolExecutor(_DECODERS, "decode")
+        pool = ThreadPoolExecutor(_CORES, "decode")
         try:
             for key, photo in photos:
                 ahead.append(pool.submit(self._decode, key, photo, on_decoded))
@@ -133,10 +138,15 @@ class Extractor:
         for part, batch in zip(chunks(jobs, size), chunks(views, size), strict=True):
             batch += batch[-1:] * (size - len(batch))
             inputs = np.stack([v.pixels for v in batch]), np.array([v.extent for v in batch])
-            found = self._forward(self._weights, *jax.device_put(inputs, self._by_photo))
-            fetch = functools.cache(functools.partial(jax.device_get, found))
+            fetch = self._start(self._weights, *jax.device_put(inputs, self._by_photo))
             for row, job in enumerate(part):
                 job.state = functools.partial(self._regions, fetch, row, batch[row])
+
+    def _start(self, *inputs: Any) -> Callable[[], Found]:
+        """Returns at once, with a way to wait for the result."""
+        if self._workers:
+            return self._workers.submit(lambda: jax.device_get(self._forward(*inputs))).result
+        return functools.cache(functools.partial(jax.device_get, self._forward(*inputs)))
 
     def _regions(self, fetch: Callable[[], Found], row: int, view: View) -> Regions:
         found = fetch()

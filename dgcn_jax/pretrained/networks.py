@@ -18,7 +18,7 @@ from dgcn_jax.pretrained import siglip_8bit, views
 from dgcn_jax.pretrained.detr import Detr, pool_boxes
 from dgcn_jax.pretrained.resnet import Extents, ResNet
 from dgcn_jax.pretrained.siglip import Siglip
-from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, tile
+from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, is_large
 from dgcn_jax.pretrained.specs import RESNET_CROP, Paired
 from dgcn_jax.pretrained.weights import SMOLVLM, Checkpoint, checkpoint_of
 from dgcn_jax.records import ExtractorSpec
@@ -144,9 +144,12 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
 
 
 def _smolvlm(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
-    tokens = VisualTokens(checkpoint, rounds=bfloat16.on_device())
-    how = {"longest": tokens.longest, "side": tokens.input_size, "resample": tokens.resample}
-    return Loaded(GridNetwork(checkpoint, tokens, tokens.grid), functools.partial(tile, **how))
+    eight_bit = siglip_8bit.can_run() and is_large(checkpoint)
+    tokens = VisualTokens(checkpoint, bfloat16.on_device(), eight_bit)
+    # The processor first enlarges a photo to 2,048 pixels, which is slow and changes little.
+    resample = checkpoint.preprocessing["resample"]
+    view = functools.partial(views.squeezed, side=tokens.input_size, resample=resample)
+    return Loaded(GridNetwork(checkpoint, tokens, tokens.grid), view, compiles=not eight_bit)
 
 
 def _paired(regions: Loaded, spec: Paired) -> Loaded:
@@ -159,7 +162,7 @@ def _paired(regions: Loaded, spec: Paired) -> Loaded:
         return dataclasses.replace(upper, pixels=np.concatenate(padded))
 
     network = PairedNetwork(regions.network, embedder.network, spec.input_size)
-    return Loaded(network, view, compiles=embedder.compiles)
+    return Loaded(network, view, compiles=regions.compiles and embedder.compiles)
 
 
 _KINDS = {

@@ -144,6 +144,7 @@ class Siglip(nnx.Module):
     """Normalised pixels to a map of patch features, each followed by the photo's if `pooled`.
 
     If it `embeds`, it has `embed` for that map. If it `rounds`, its layers multiply in bfloat16.
+    In `eight_bit`, a tower of many patches also merges like ones.
     """
 
     def __init__(
@@ -163,7 +164,7 @@ class Siglip(nnx.Module):
         self.kernel, self.offsets = map(nnx.Param, jax.device_put((kernel, offsets)))
         names = [f"{prefix}encoder.layers.{i}" for i in range(config.get("num_hidden_layers", 12))]
         self.layers = (
-            eight_bit_layers(checkpoint, names, heads, epsilon)
+            eight_bit_layers(checkpoint, names, heads, epsilon, len(offsets) > MANY_TOKENS)
             if eight_bit
             else _Layers(checkpoint, names, heads, epsilon, rounds)
         )

@@ -8,15 +8,14 @@ et al., 2024).
 import functools
 import importlib.util
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
+from dgcn_jax.pretrained.merging import Tokens, through_merging
 from dgcn_jax.pretrained.weights import Checkpoint
 
 MIXED_CHANNELS = 32
@@ -28,6 +27,16 @@ _ORT = "com.microsoft"
 def can_run() -> bool:
     installed = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
     return installed and jax.default_backend() == "cpu"
+
+
+@functools.cache
+def _share_memory() -> None:
+    """Each layer is a session, and would otherwise keep scratch memory of its own."""
+    import onnxruntime as ort
+
+    kind = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    place = ort.OrtMemoryInfo("Cpu", kind, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(place, ort.OrtArenaCfg({}))
 
 
 class _Graph:
@@ -86,27 +95,34 @@ class _Graph:
         model = helper.make_model(graph, opset_imports=versions, ir_version=9)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        _share_memory()
         return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
-def eight_bit_layers(
-    checkpoint: Checkpoint, names: Sequence[str], heads: int, epsilon: float
-) -> Callable[[Array], np.ndarray]:
-    """From and to [photos, patches, width]. Each photo goes alone, on a thread of its own."""
+def _layer(
+    checkpoint: Checkpoint, name: str, heads: int, epsilon: float
+) -> Callable[[Tokens], Tokens]:
     graph, x = _Graph(checkpoint), "patches"
-    for name in names:
-        parts = (f"{name}.self_attn.{part}_proj" for part in "qkv")
-        heard = graph.linear(graph.norm(x, f"{name}.layer_norm1", epsilon), *parts)
-        attended = graph("MultiHeadAttention", *heard, num_heads=heads, domain=_ORT)
-        x = graph("Add", x, *graph.linear(attended, f"{name}.self_attn.out_proj"))
-        wide = graph.linear(graph.norm(x, f"{name}.layer_norm2", epsilon), f"{name}.mlp.fc1")
-        hidden = graph("FastGelu", *wide, domain=_ORT)
-        x = graph("Add", x, *graph.linear(hidden, f"{name}.mlp.fc2"))
-    session, threads = graph.session("patches", x), ThreadPoolExecutor(os.cpu_count(), "siglip")
+    parts = (f"{name}.self_attn.{part}_proj" for part in "qkv")
+    heard = graph.linear(graph.norm(x, f"{name}.layer_norm1", epsilon), *parts)
+    attended = graph("MultiHeadAttention", *heard, num_heads=heads, domain=_ORT)
+    x = graph("Add", x, *graph.linear(attended, f"{name}.self_attn.out_proj"))
+    wide = graph.linear(graph.norm(x, f"{name}.layer_norm2", epsilon), f"{name}.mlp.fc1")
+    hidden = graph("FastGelu", *wide, domain=_ORT)
+    session = graph.session("patches", graph("Add", x, *graph.linear(hidden, f"{name}.mlp.fc2")))
+    return lambda tokens: session.run(None, {"patches": tokens[None]})[0][0]
 
-    def run(photos: Array) -> np.ndarray:
-        inputs = [{"patches": one} for one in np.asarray(photos)[:, None]]
-        outputs = threads.map(functools.partial(session.run, None), inputs)
-        return np.concatenate([one for (one,) in outputs])
 
-    return run
+def eight_bit_layers(
+    checkpoint: Checkpoint, names: Sequence[str], heads: int, epsilon: float, merges: bool = False
+) -> Callable[[Array], np.ndarray]:
+    """From and to [photos, patches, width]. It takes one core, so give each a photo."""
+    layers = [_layer(checkpoint, name, heads, epsilon) for name in names]
+
+    def run(x: Tokens) -> Tokens:
+        if merges:
+            return through_merging(layers, x)
+        return functools.reduce(lambda x, layer: layer(x), layers, x)
+
+    return lambda photos: np.stack(list(map(run, np.asarray(photos))))

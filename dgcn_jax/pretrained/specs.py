@@ -53,13 +53,12 @@ def _fastest_form(spec: ExtractorSpec) -> ExtractorSpec:
     import jax
 
     from dgcn_jax.pretrained import siglip_8bit
-    from dgcn_jax.runtime import bfloat16
 
-    if jax.default_backend() != "cpu" or bfloat16.on_device():
+    if jax.default_backend() != "cpu":
         return spec
     if siglip_8bit.can_run():
         return dataclasses.replace(spec, form="8bit")
-    log.info("On this processor, installing dgcn_jax[cpu] would speed up extraction.")
+    log.info("On a processor, installing dgcn_jax[cpu] would speed up extraction.")
     return spec
 
 

@@ -58,18 +58,17 @@ def test_a_data_set_keeps_its_extractor():
 
 
 @pytest.mark.parametrize(
-    ("native", "installed", "given", "form"),
+    ("backend", "installed", "given", "form"),
     [
-        (False, True, {}, "8bit"),
-        (True, True, {}, "bfloat16"),
-        (False, False, {}, "bfloat16"),
-        (False, True, {"name": "siglip"}, "8bit"),
-        (False, True, {"weights": "other/weights"}, "bfloat16"),
+        ("cpu", True, {}, "8bit"),
+        ("gpu", True, {}, "bfloat16"),
+        ("cpu", False, {}, "bfloat16"),
+        ("cpu", True, {"name": "siglip"}, "8bit"),
+        ("cpu", True, {"weights": "other/weights"}, "bfloat16"),
     ],
 )
-def test_the_default_takes_8_bits_only_where_they_pay(monkeypatch, native, installed, given, form):
-    monkeypatch.setattr("jax.default_backend", lambda: "cpu")
-    monkeypatch.setattr("dgcn_jax.runtime.bfloat16.on_device", lambda: native)
+def test_the_default_takes_8_bits_only_where_they_pay(monkeypatch, backend, installed, given, form):
+    monkeypatch.setattr("jax.default_backend", lambda: backend)
     monkeypatch.setattr("dgcn_jax.pretrained.siglip_8bit.can_run", lambda: installed)
     assert specs.choose_spec(None, **given).form == form
     assert specs.choose_spec(make_spec("siglip")).form == "bfloat16"

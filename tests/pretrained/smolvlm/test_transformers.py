@@ -8,20 +8,25 @@ from flax import nnx
 from dgcn_jax.decoding.search import sample
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.pretrained import siglip
-from dgcn_jax.pretrained.networks import GridNetwork
+from dgcn_jax.pretrained.extractor import Extractor
+from dgcn_jax.pretrained.networks import GridNetwork, load_network
 from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION, Base
-from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, tile
+from dgcn_jax.pretrained.smolvlm.vision import VisualTokens
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.readers.photos import open_photo
 from dgcn_jax.types import END, PAD, START, UNKNOWN, Memory, PackedCaptions
-from tests.smolvlm_fixtures import GRID, SIDE, TEMPLATE, WIDTH, bound
+from tests.smolvlm_fixtures import GRID, TEMPLATE, WIDTH, bound
 
 REQUEST, LENGTH = "Describe it in 12 words.", 12
 
 
+def tile(checkpoint, photo):
+    return load_network(Base.named(checkpoint.folder).spec).view(photo)
+
+
 def visual_tokens(checkpoint, photo, rounds=False):
     backbone = VisualTokens(checkpoint, rounds)
-    view = tile(photo, backbone.longest, backbone.input_size, backbone.resample)
+    view = tile(checkpoint, photo)
     network = GridNetwork(checkpoint, backbone, backbone.grid)
     return np.asarray(network(view.pixels[None], None).features)
 
@@ -35,7 +40,9 @@ def assert_agrees(checkpoint, photo, tolerance):
     features, rows = visual_tokens(checkpoint, photo), base.tokenizer.checkpoint_ids
     model = hf.Idefics3ForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
     tokenizer = hf.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
-    images = hf.Idefics3ImageProcessorPil.from_pretrained(folder, do_image_splitting=False)
+    images = hf.Idefics3ImageProcessorPil.from_pretrained(
+        folder, do_image_splitting=False, do_resize=False
+    )
     processor = hf.Idefics3Processor(images, tokenizer, image_seq_len=features.shape[1])
     inputs = processor(text=TEMPLATE.format(REQUEST), images=[photo], return_tensors="pt")
     (before, after), ids = base.tokenizer.prompt(REQUEST), inputs.input_ids[0].tolist()
@@ -82,8 +89,8 @@ def test_a_tile_has_the_processors_pixels(tiny_smolvlm, picture, size):
     import transformers as hf
 
     plain = dict.fromkeys(["do_image_splitting", "do_rescale", "do_normalize"], False)
-    processor = hf.Idefics3ImageProcessorPil.from_pretrained(tiny_smolvlm, **plain)
-    view = tile(picture(*size), 4 * SIDE, SIDE, processor.resample)
+    processor = hf.Idefics3ImageProcessorPil.from_pretrained(tiny_smolvlm, do_resize=False, **plain)
+    view = tile(Checkpoint(str(tiny_smolvlm)), picture(*size))
     theirs = processor([picture(*size)]).pixel_values[0][0]
     np.testing.assert_array_equal(view.pixels, theirs.transpose(1, 2, 0))
     assert (view.size, view.area) == (size, (0, 0, *size))
@@ -102,3 +109,20 @@ def test_the_bfloat16_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
     exact, rounded = (visual_tokens(checkpoint, photo, rounds) for rounds in (False, True))
     assert rounded.shape == (1, GRID**2, WIDTH)
     assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03
+
+
+def test_a_large_tower_takes_its_shortcuts_on_a_processor(tiny_smolvlm, picture, monkeypatch):
+    spec, photo = Base.named(tiny_smolvlm).spec, picture(90, 61)
+
+    def tokens():
+        return next(Extractor(spec).extract([("", photo)]))[1].features
+
+    exact = tokens()
+    for module in ("siglip", "smolvlm.vision"):
+        monkeypatch.setattr(f"dgcn_jax.pretrained.{module}.MANY_TOKENS", 0)
+    in_8_bits = tokens()
+    monkeypatch.setattr("dgcn_jax.pretrained.merging.WHOLE_LAYERS", 1)
+    monkeypatch.setattr("dgcn_jax.pretrained.merging.LAST_SHARE", 0.9)
+    errors = [np.linalg.norm(x - exact) / np.linalg.norm(exact) for x in (in_8_bits, tokens())]
+    assert 0 < errors[0] < 0.1
+    assert errors[0] < errors[1] < 0.5

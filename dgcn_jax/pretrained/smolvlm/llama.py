@@ -18,7 +18,7 @@ from dgcn_jax.pretrained.smolvlm.products import as_numbers, frozen_product, low
 Hidden = Float[Array, "images tokens width"]
 Cache = Float[Array, "*layers 2 images key_heads tokens depth"]
 """Keys and values."""
-_KEPT = "projection"
+_KEPT = "kept"
 """All that a layer keeps for the backward pass. The rest is cheap to compute again."""
 
 
@@ -108,17 +108,19 @@ class _Attention(nnx.Module):
         self, x: Hidden, rotation: tuple[Array, Array], visible: Array, past: Cache | None
     ) -> tuple[Hidden, Cache, Float[Array, "images tokens seen"]]:
         queries, keys = (_rotated(self._split(f(x)), *rotation) for f in (self.q_proj, self.k_proj))
+        queries, keys = (checkpoint_name(one, _KEPT) for one in (queries * self.depth**-0.5, keys))
         own = jnp.stack([keys, self._split(self.v_proj(x))])[:, :, :, 0]
         # Part by part, since joining them would copy the whole cache at every step.
         parts = [own] if past is None else [past, own]
         keys, values = ([as_numbers(part[n]).astype(x.dtype) for part in parts] for n in (0, 1))
-        scores = [jnp.einsum("ikgtd,iksd->ikgts", queries * self.depth**-0.5, one) for one in keys]
+        scores = [jnp.einsum("ikgtd,iksd->ikgts", queries, one) for one in keys]
         weights = masked_softmax(jnp.concatenate(scores, axis=-1), visible[:, None, None])
         rows = weights.reshape(len(x), self.key_heads, -1, weights.shape[-1])
         shares = jnp.split(rows, [one.shape[2] for one in keys[:-1]], axis=-1)
         attended = sum(share @ one for share, one in zip(shares, values, strict=True))
         attended = jnp.moveaxis(jnp.reshape(attended, queries.shape), 3, 1)
-        return self.o_proj(attended.reshape(*x.shape[:2], -1)), own, weights.mean(axis=(1, 2))
+        attended = checkpoint_name(attended.reshape(*x.shape[:2], -1), _KEPT)
+        return self.o_proj(attended), own, weights.mean(axis=(1, 2))
 
 
 def _rotated(x: Float[Array, "... depth"], cosine: Array, sine: Array) -> Array:

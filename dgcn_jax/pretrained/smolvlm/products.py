@@ -58,9 +58,10 @@ def low_rank_product(
 
 def _low_rank_gradient(saved: tuple[Array, Array, Array], dy: Array) -> tuple[Array, Array, Array]:
     x, a, b = saved
-    thin = dy @ b.T
-    down, up = jax.lax.optimization_barrier((_rows(x @ a).T, _rows(thin).T))
-    return thin @ a.T, jax.lax.optimization_barrier(up @ _rows(x)).T, down @ _rows(dy)
+    apart = jax.lax.optimization_barrier  # XLA would fold each transpose into a slow product.
+    low, thin = apart((x @ a, dy @ b.T))
+    down, up = apart((_rows(low).T, _rows(thin).T))
+    return thin @ a.T, apart(up @ _rows(x)).T, down @ _rows(dy)
 
 
 low_rank_product.defvjp(lambda *saved: (low_rank_product(*saved), saved), _low_rank_gradient)

@@ -49,7 +49,8 @@ class PretrainedPeer:
         def tile(path: Path) -> np.ndarray:
             with Image.open(path) as photo:
                 photo.draft("RGB", (side, side))
-                return np.asarray(photo.convert("RGB").resize((side, side), Image.LANCZOS))
+                square = photo.convert("RGB").resize((side, side), Image.Resampling.LANCZOS)
+                return np.asarray(square)
 
         with ThreadPoolExecutor() as threads:
             pixels = torch.tensor(np.stack(list(threads.map(tile, photos))), device=self._device)

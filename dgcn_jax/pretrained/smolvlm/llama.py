@@ -107,9 +107,9 @@ class _Attention(nnx.Module):
     def __call__(
         self, x: Hidden, rotation: tuple[Array, Array], visible: Array, past: Cache | None
     ) -> tuple[Hidden, Cache, Float[Array, "images tokens seen"]]:
-        queries, keys = (_rotated(self._split(f(x)), *rotation) for f in (self.q_proj, self.k_proj))
-        queries, keys = (checkpoint_name(one, _KEPT) for one in (queries * self.depth**-0.5, keys))
-        own = jnp.stack([keys, self._split(self.v_proj(x))])[:, :, :, 0]
+        queries, new = (_rotated(self._split(f(x)), *rotation) for f in (self.q_proj, self.k_proj))
+        queries, new = (checkpoint_name(one, _KEPT) for one in (queries * self.depth**-0.5, new))
+        own = jnp.stack([new, self._split(self.v_proj(x))])[:, :, :, 0]
         # Part by part, since joining them would copy the whole cache at every step.
         parts = [own] if past is None else [past, own]
         keys, values = ([as_numbers(part[n]).astype(x.dtype) for part in parts] for n in (0, 1))

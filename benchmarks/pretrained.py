@@ -85,10 +85,10 @@ class PretrainedContest:
         """It comes before `training`, which gives the peer its adapters."""
         photos = list(map(self._dataset.photo, self._held_out))
         ours = dgcn_jax.Captioner.load(base=self._name)
-        ours.caption_all(photos[:17])
+        ours.caption_all(photos if self._on_gpu else photos[:16])
         peer = self._fastest(lambda peer: peer.visual_tokens(photos[:4]))
         batch = PHOTOS if self._on_gpu else 25
-        peer.caption(photos[:2], batch)
+        peer.caption(photos if self._on_gpu else photos[:2], batch)
         sides = (
             _timed(lambda: ours.caption_all(photos)),
             _timed(lambda: peer.caption(photos, batch)),

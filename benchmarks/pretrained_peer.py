@@ -1,4 +1,4 @@
-"""SmolVLM in `transformers` and PEFT, with our search and recipe, and spared all that ours is.
+"""SmolVLM in `transformers` and PEFT, with our search and recipe. Its vision tower is exact.
 
 A photo is one tile, its beams share one pass over the prompt, its captions share one row, and
 only targets get logits. Ids are ours at both ends.
@@ -16,6 +16,7 @@ import transformers
 from PIL import Image
 
 from dgcn_jax.config.schema import Config
+from dgcn_jax.decoding.generator import BASE_HORIZON
 from dgcn_jax.pretrained.smolvlm.base import Base
 from dgcn_jax.pretrained.smolvlm.plain_caption import LIMIT, PROMPT, SEARCH, full_stops, openings
 from dgcn_jax.pretrained.weights import checkpoint_of
@@ -23,6 +24,13 @@ from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.types import END, PAD, UNKNOWN, Batch
 
 MATRICES = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
+
+
+def _can_improve(**search: Any) -> torch.Tensor:
+    """Our rule for stopping. Its own would wait for a finished caption from each beam."""
+    longest = search["cur_len"] - search["decoder_prompt_len"] + BASE_HORIZON
+    bound = search["running_beam_scores"][:, :1] / longest ** search["length_penalty"]
+    return search["is_early_stop_heuristic_unsatisfied"] & (bound > search["beam_scores"][:, :1])
 
 
 class PretrainedPeer:
@@ -38,6 +46,7 @@ class PretrainedPeer:
         self._language.model, self._language.lm_head = model.model.text_model, model.lm_head
         self._rows = torch.tensor(base.tokenizer.checkpoint_ids, device=device)
         self._before, self._after = (self._rows[ids] for ids in base.tokenizer.prompt(PROMPT))
+        self._language._check_early_stop_heuristic = _can_improve
         self._adapted: Any = None
         for layer in self._tower.encoder.layers if compiled else ():
             layer.compile(dynamic=False)
@@ -85,7 +94,6 @@ class PretrainedPeer:
             num_beams=beam,
             max_new_tokens=LIMIT.tokens,
             length_penalty=SEARCH.length_penalty,
-            early_stopping=True,
             eos_token_id=list(map(int, ends)),
             pad_token_id=int(rows[PAD]),
             **rules,

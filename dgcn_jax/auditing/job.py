@@ -46,6 +46,8 @@ def audit(
     scratch = output.with_name(f".{output.name}.reviewers")
     suggested = suggestions(settings, dataset, scratch)
     scores, rows = panel.verdict(*judges.values()).score, []
+    # With them, a data set that is prepared from the table keeps its facts.
+    labels = sorted({label.lower() for one in dataset.examples for label, _ in one.facts.lines()})
     for pair in np.argsort(scores, kind="stable"):
         example = dataset.examples[panel.image[pair]]
         rows.append(
@@ -55,6 +57,8 @@ def audit(
                 "score": round(float(scores[pair]), 3),
                 "suggestion": suggested.get(panel.image[pair], ""),
                 "split": example.split,
+                **dict.fromkeys(labels, ""),
+                **{label.lower(): value for label, value in example.facts.lines()},
                 MARK_FIELD: "yes",
             }
         )

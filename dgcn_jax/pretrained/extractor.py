@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,7 +25,7 @@ from dgcn_jax.runtime.chunks import chunks
 
 _CPU_BATCH, _ACCELERATOR_BATCH = (8, 500_000), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""
-_CORES = min(32, os.cpu_count() or 1)
+_CORES = min(32, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
 
 Photos = Iterable[tuple[str, Path | Image.Image]]
 OnDecoded = Callable[[str, Image.Image], None]
@@ -48,9 +49,8 @@ class Extractor:
         self._batch = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
         self._window = 2 * self._batch[0] * self._devices
         """Photos that may be decoded ahead, and that may wait or be under way."""
-        self._workers = None
+        self._compiles = compiles
         if not compiles:  # Outside JAX, each photo goes alone, on a core of its own.
-            self._workers = ThreadPoolExecutor(_CORES, "extract")
             self._batch, self._window = (1, 0), max(self._window, 2 * _CORES)
         self._by_photo = NamedSharding(mesh, PartitionSpec("photos"))
         graph, weights = nnx.split(network)
@@ -72,6 +72,15 @@ class Extractor:
         A batch is handed over once the next is under way, so the device works meanwhile.
         `on_decoded` is shown each key and photo, on the thread that decoded it.
         """
+        workers = ThreadPoolExecutor(_CORES, "extract")
+        try:
+            yield from self._extracted(self._decoded(photos, on_decoded), workers)
+        finally:
+            workers.shutdown(cancel_futures=True)
+
+    def _extracted(
+        self, jobs: Iterable[_Job], workers: ThreadPoolExecutor
+    ) -> Iterator[tuple[str, Regions | DgcnError]]:
         queue: deque[_Job] = deque()
         waiting: dict[tuple[int, ...], list[_Job]] = {}
 
@@ -79,17 +88,17 @@ class Extractor:
             while len(queue) > keep:
                 state = queue[0].state
                 if isinstance(state, View):
-                    self._run(waiting.pop(state.pixels.shape))
+                    self._run(waiting.pop(state.pixels.shape), workers)
                 else:
                     yield queue.popleft().key, state if isinstance(state, DgcnError) else state()
 
-        for job in self._decoded(photos, on_decoded):
+        for job in jobs:
             queue.append(job)
             if isinstance(job.state, View):
                 shape = job.state.pixels.shape
                 waiting.setdefault(shape, []).append(job)
                 if len(waiting[shape]) == self._full_batch(shape):
-                    self._run(waiting.pop(shape))
+                    self._run(waiting.pop(shape), workers)
             yield from finished(keep=self._window - 1)
         yield from finished(keep=0)
 
@@ -129,7 +138,7 @@ class Extractor:
         photos, pixels = self._batch
         return self._devices * max(1, min(photos, pixels // (shape[0] * shape[1])))
 
-    def _run(self, jobs: list[_Job]) -> None:
+    def _run(self, jobs: list[_Job], workers: ThreadPoolExecutor) -> None:
         """Starts on views of one shape: as a full batch, or else one to a device."""
         views = [job.state for job in jobs if isinstance(job.state, View)]
         size = (
@@ -138,14 +147,14 @@ class Extractor:
         for part, batch in zip(chunks(jobs, size), chunks(views, size), strict=True):
             batch += batch[-1:] * (size - len(batch))
             inputs = np.stack([v.pixels for v in batch]), np.array([v.extent for v in batch])
-            fetch = self._start(self._weights, *jax.device_put(inputs, self._by_photo))
+            fetch = self._start(workers, self._weights, *jax.device_put(inputs, self._by_photo))
             for row, job in enumerate(part):
                 job.state = functools.partial(self._regions, fetch, row, batch[row])
 
-    def _start(self, *inputs: Any) -> Callable[[], Found]:
+    def _start(self, workers: ThreadPoolExecutor, *inputs: Any) -> Callable[[], Found]:
         """Returns at once, with a way to wait for the result."""
-        if self._workers:
-            return self._workers.submit(lambda: jax.device_get(self._forward(*inputs))).result
+        if not self._compiles:
+            return workers.submit(lambda: jax.device_get(self._forward(*inputs))).result
         return functools.cache(functools.partial(jax.device_get, self._forward(*inputs)))
 
     def _regions(self, fetch: Callable[[], Found], row: int, view: View) -> Regions:

@@ -18,7 +18,7 @@ from dgcn_jax.pretrained import siglip_8bit, views
 from dgcn_jax.pretrained.detr import Detr, pool_boxes
 from dgcn_jax.pretrained.resnet import Extents, ResNet
 from dgcn_jax.pretrained.siglip import Siglip
-from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, is_large
+from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, takes_shortcuts
 from dgcn_jax.pretrained.specs import RESNET_CROP, Paired
 from dgcn_jax.pretrained.weights import SMOLVLM, Checkpoint, checkpoint_of
 from dgcn_jax.records import ExtractorSpec
@@ -144,7 +144,7 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
 
 
 def _smolvlm(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
-    eight_bit = siglip_8bit.can_run() and is_large(checkpoint)
+    eight_bit = takes_shortcuts(spec)
     tokens = VisualTokens(checkpoint, bfloat16.on_device(), eight_bit)
     # The processor first enlarges a photo to 2,048 pixels, which is slow and changes little.
     resample = checkpoint.preprocessing["resample"]

@@ -9,6 +9,7 @@ import functools
 import importlib.util
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -22,6 +23,8 @@ MIXED_CHANNELS = 32
 LARGEST_WEIGHT = 63
 """Without VNNI, a processor sums pairs of products in 16 bits, which larger weights overflow."""
 _ORT = "com.microsoft"
+_LOADED: dict[Path, list[Callable[[Tokens], Tokens]]] = {}
+"""By folder. JAX's caches keep every network that it has run, so these are made only once."""
 
 
 def can_run() -> bool:
@@ -118,7 +121,9 @@ def eight_bit_layers(
     checkpoint: Checkpoint, names: Sequence[str], heads: int, epsilon: float, merges: bool = False
 ) -> Callable[[Array], np.ndarray]:
     """From and to [photos, patches, width]. It takes one core, so give each a photo."""
-    layers = [_layer(checkpoint, name, heads, epsilon) for name in names]
+    if checkpoint.folder not in _LOADED:
+        _LOADED[checkpoint.folder] = [_layer(checkpoint, name, heads, epsilon) for name in names]
+    layers = _LOADED[checkpoint.folder]
 
     def run(x: Tokens) -> Tokens:
         if merges:

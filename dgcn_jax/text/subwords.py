@@ -22,7 +22,7 @@ MOST_MERGES, LONGEST_BYTES = 32_768, 48
 _RUN = rf"[\p{{L}}\p{{M}}\p{{N}}\x{{200c}}\x{{200d}}&&[^{UNSPACED}]]+"
 _UNIT = rf" ?(?:{UNSPACED}\p{{M}}*|{_RUN}(?:[-'’]{_RUN})*|\S)"
 """No subword crosses a word, a mark, or a character of a script without spaces."""
-_STARTS_WORD = regex.compile(rf" (?![.,;:!?…])|{UNSPACED}", regex.V1)
+_STARTS_WORD = regex.compile(rf"[\s\x1c-\x1f](?![.,;:!?…])|{UNSPACED}", regex.V1)
 
 # The library writes a visible byte as its Latin-1 character, and the others from U+0100 on.
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]

@@ -9,6 +9,7 @@ import dgcn_jax
 from dgcn_jax import DgcnError
 from dgcn_jax.auditing import reviewers
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.readers.captions.reading import read_captions
 from dgcn_jax.training.phase import Phase
 from dgcn_jax.training.screening import panel as judges
 from tests.auditing.subjects import SUBJECTS, write_subjects
@@ -79,11 +80,11 @@ def test_what_cannot_be_audited_is_refused(tmp_path, images, name, how, cause):
 @pytest.fixture(scope="module")
 def photos(tiny, picture, tmp_path_factory):
     """A data set of two colours, in which the first photo has the other colour's caption."""
-    folder, rows = tmp_path_factory.mktemp("colours"), ["image,caption"]
+    folder, rows = tmp_path_factory.mktemp("colours"), ["image,caption,people"]
     for n, colour in enumerate(["green", "white"] * 12):
         photo = Image.blend(Image.new("RGB", (90, 60), colour), picture(90, 60, n), 0.2)
         photo.save(folder / f"{n}.jpg")
-        rows.append(f"{n}.jpg,{SENTENCES[n % 2 or n == 0]}")
+        rows.append(f"{n}.jpg,{SENTENCES[n % 2 or n == 0]},{'Ann; Bo' * (n == 2)}")
     (folder / "captions.csv").write_text("\n".join(rows))
     how = {"weights": tiny["siglip"], "input_size": 60, "val_fraction": 0.1, "test_fraction": 0}
     with pytest.MonkeyPatch.context() as patch:
@@ -112,3 +113,5 @@ def test_adapters_on_one_base_review_a_few_photos(photos, tiny_smolvlm, tmp_path
     rows = read(output)
     assert rows[0]["image"] == "0.jpg"
     assert any(row["suggestion"] for row in rows)
+    again = read_captions([output])[0]
+    assert {one.id: one.facts.people for one in again if one.facts} == {"2.jpg": ("Ann", "Bo")}

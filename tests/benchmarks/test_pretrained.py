@@ -25,4 +25,4 @@ def test_the_peer_has_our_loss(tiny_smolvlm):
     unwritten[base.tokenizer.checkpoint_ids[: len(base.tokenizer)]] = 0
     peer._language.lm_head.register_forward_hook(lambda _, inputs, logits: logits + unwritten)
     theirs = peer.loss(Batch(None, text), torch.tensor(tokens)).item()
-    assert theirs == pytest.approx(-chosen[text.targets != PAD].mean(), abs=1e-4)
+    assert theirs == pytest.approx(-float(chosen[text.targets != PAD].mean()), abs=1e-4)

@@ -6,6 +6,7 @@ import io
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -48,7 +49,8 @@ class Model:
 @pytest.fixture(autouse=True)
 def photos(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(PhotoReader, "_read", lambda _, all: ((k, p.read_text()) for k, p in all))
+    reader = SimpleNamespace(extract=lambda photos: ((k, p.read_text()) for k, p in photos))
+    monkeypatch.setattr(PhotoReader, "_extractor", reader)
     put({"photos/a.jpg": "dog", "photos/b.jpg": "cat", "photos/c.jpg": "çay pot"})
 
 

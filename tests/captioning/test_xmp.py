@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,11 +50,11 @@ class Model:
 
 @pytest.fixture(autouse=True)
 def photos(tmp_path, monkeypatch, caplog):
-    def read(_, photos):
+    def read(photos):
         return ((key, Regions(np.zeros((1, 1)), labels=(path.stem,))) for key, path in photos)
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(PhotoReader, "_read", read)
+    monkeypatch.setattr(PhotoReader, "_extractor", SimpleNamespace(extract=read))
     monkeypatch.setattr(logging.getLogger("dgcn_jax"), "handlers", [caplog.handler])
     monkeypatch.setattr(logging.getLogger("dgcn_jax"), "propagate", False)
     Path("photos").mkdir()

@@ -11,7 +11,7 @@ from dgcn_jax.data.checksums import read_checked, write_checked
 from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.pretrained import siglip_8bit
+from dgcn_jax.pretrained.smolvlm.vision import takes_shortcuts
 from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import cache_folder
@@ -23,7 +23,7 @@ class KeptTokens:
 
     def __init__(self, dataset: Dataset, spec: ExtractorSpec, indices: Sequence[int]) -> None:
         self._dataset, self._spec = dataset, spec
-        version = str(spec.revision or spec.digest)[:16] + "-8bit" * siglip_8bit.can_run()
+        version = str(spec.revision or spec.digest)[:16] + "-8bit" * takes_shortcuts(spec)
         folder = cache_folder() / "visual-tokens" / version
         self._examples = {dataset.examples[i].row: dataset.examples[i] for i in indices}
         self._photos = {dataset.examples[i].row: dataset.photo(i) for i in indices}

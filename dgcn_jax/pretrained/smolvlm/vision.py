@@ -5,14 +5,16 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from dgcn_jax.models.linear import project
-from dgcn_jax.pretrained.siglip import MANY_TOKENS, Siglip
+from dgcn_jax.pretrained import siglip_8bit
+from dgcn_jax.pretrained.siglip import Siglip
+from dgcn_jax.pretrained.smolvlm.base import REVISION
 from dgcn_jax.pretrained.weights import Checkpoint
+from dgcn_jax.records import ExtractorSpec
 
 
-def is_large(checkpoint: Checkpoint) -> bool:
-    """Whether its tower has so many patches that a processor should take shortcuts."""
-    tower = checkpoint.config["vision_config"]
-    return (tower["image_size"] // tower["patch_size"]) ** 2 > MANY_TOKENS
+def takes_shortcuts(spec: ExtractorSpec) -> bool:
+    """Only for our base do we know that 8 bits and merged patches do no harm."""
+    return spec.revision == REVISION and siglip_8bit.can_run()
 
 
 class VisualTokens(nnx.Module):

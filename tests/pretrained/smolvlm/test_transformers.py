@@ -111,15 +111,15 @@ def test_the_bfloat16_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
     assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03
 
 
-def test_a_large_tower_takes_its_shortcuts_on_a_processor(tiny_smolvlm, picture, monkeypatch):
+def test_our_base_takes_its_shortcuts_on_a_processor(tiny_smolvlm, picture, monkeypatch):
     spec, photo = Base.named(tiny_smolvlm).spec, picture(90, 61)
 
     def tokens():
         return next(Extractor(spec).extract([("", photo)]))[1].features
 
     exact = tokens()
-    for module in ("siglip", "smolvlm.vision"):
-        monkeypatch.setattr(f"dgcn_jax.pretrained.{module}.MANY_TOKENS", 0)
+    monkeypatch.setattr(siglip, "MANY_TOKENS", 0)
+    monkeypatch.setattr("dgcn_jax.pretrained.smolvlm.vision.REVISION", spec.revision)
     in_8_bits = tokens()
     monkeypatch.setattr("dgcn_jax.pretrained.merging.WHOLE_LAYERS", 1)
     monkeypatch.setattr("dgcn_jax.pretrained.merging.LAST_SHARE", 0.9)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -21,7 +22,8 @@ def merged(
     """
     even, odd = x[::2], x[1::2]
     squares = np.einsum("tw,tw->t", x, x)
-    errors = squares[::2, None] + squares[1::2] - 2 * even @ odd.T
+    products = np.asarray(jnp.inner(even, odd))  # NumPy's threads would spin on the other cores.
+    errors = squares[::2, None] + squares[1::2] - 2 * products
     errors /= 1 / sizes[::2, None] + 1 / sizes[1::2]
     joining, staying = np.split(np.argsort(errors.min(axis=1), kind="stable"), [count])
     place = np.arange(len(x)) // 2

@@ -30,7 +30,6 @@ PHOTOS, EPOCHS = 100, 2
 ADAPTERS_ALONE = {
     "model.object_input": "features",
     "model.image_input": "none",
-    "data.repair": False,
     "train.epochs": EPOCHS,
     "train.shapes": 2,
     "train.validation_images": 0,

@@ -64,7 +64,7 @@ def main() -> None:
 
     def show(found: Mapping[str, object]) -> None:
         for name, value in found.items():
-            print(f"{name:<40}{value}", file=sys.stderr if args.json else sys.stdout, flush=True)
+            print(f"{name:<44}{value}", file=sys.stderr if args.json else sys.stdout, flush=True)
 
     with tempfile.TemporaryDirectory() as scratch:
         dataset = write_dataset(Path(scratch, "made-up"), batch * max(8, -(-640 // batch)), WORDS)

@@ -39,7 +39,7 @@ SCENES = {
 SMALL = {
     "fit_to_data": True,
     "sentences": {"epochs": 8},
-    "data": {"words": "subwords", "min_word_count": 0, "max_words": 0, "repair": True},
+    "data": {"words": "subwords", "min_word_count": 0, "max_words": 0},
     "model": {
         "width": 192,
         "heads": 4,
@@ -80,7 +80,7 @@ SMALL = {
 PRETRAINED = {
     "fit_to_data": True,
     "rivals": True,
-    "data": {"max_words": 0, "repair": True},
+    "data": {"max_words": 0},
     "model": {"decoder": "smolvlm", "width": 256, "residual_graphs": True},
     "train": {
         "batch_images": 4,

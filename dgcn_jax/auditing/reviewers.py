@@ -21,7 +21,6 @@ from dgcn_jax.types import PAD
 MOST_FOR_ADAPTERS = 300
 """Photos. Adapters take a few seconds of a core for each."""
 SHARED = {
-    "data.repair": False,
     "sentences.epochs": 0,
     "model.object_input": "features",
     "model.image_input": "none",

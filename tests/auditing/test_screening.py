@@ -87,6 +87,7 @@ def test_clean_data_is_left_alone_without_the_text_tower(tmp_path, monkeypatch):
 
 def test_a_run_lists_its_repairs_and_keeps_to_them(noisy, text_tower, tmp_path, monkeypatch):
     fields = {"data.dir": str(noisy.folder), "model.object_input": "features", "model.width": 8}
+    fields["data.repair"] = True
     settings = Settings.of("dual_gcn:small", fields)
 
     def begin():

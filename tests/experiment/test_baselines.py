@@ -21,4 +21,4 @@ def test_a_model_that_does_not_beat_both_is_told_what_to_do(scenes):
         CONSTANT: pytest.approx(scorer.cider([texts[1]] * len(examples))),
     }
     assert good.warnings == []
-    assert all(part in bad.warnings[0] for part in (NEAREST, CONSTANT, "interval", "pretrained"))
+    assert all(part in bad.warnings[0] for part in (NEAREST, CONSTANT, "interval", "default"))

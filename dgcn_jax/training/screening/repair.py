@@ -1,6 +1,6 @@
 """`config.data.repair`: where many training captions are wrong, they go to photos that they fit.
 
-Dropping them would lose their language and their photos, which costs as much as the noise does.
+Dropping them would lose their language and their photos.
 """
 
 import collections
@@ -108,5 +108,5 @@ def record(workdir: Workdir, dataset: Dataset, repairs: Repairs) -> None:
     log.warning(
         f"{sum(row[1] == 'removed' for row in rows):,} training captions seem to be of other "
         f"photos, so this run pairs them anew: see {workdir.location}/{TABLE}. Correct them with "
-        "`dgcn audit`, or train on them as they are with `config.data.repair=False`."
+        "`dgcn audit`, or train on them as they are without `config.data.repair`."
     )

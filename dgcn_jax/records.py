@@ -151,7 +151,8 @@ class ExtractorSpec:
     """The SHA-256 of the checkpoint's files. Formats 1 and 2 have none."""
     form: str | None = None
     """SigLIP's products: "bfloat16" or "8bit". Stored data may also have "float32", which gives
-    no embedding, and "global", which appends the pooled feature to each region."""
+    no embedding, and "global", which appends the pooled feature to each region. SmolVLM's may
+    be "shortcuts", where the machine has them."""
 
     def with_weights(self, weights: object) -> ExtractorSpec:
         """With other weights, if any are given."""

@@ -13,6 +13,7 @@ from dgcn_jax.decoding.consensus import Frequencies
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.smolvlm import plain_caption
 from dgcn_jax.pretrained.smolvlm.base import Base
+from dgcn_jax.pretrained.smolvlm.vision import SHORTCUTS
 from dgcn_jax.pretrained.specs import Paired
 from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.retrieval.bank import Bank
@@ -83,7 +84,8 @@ class TrainedModel:
     @property
     def features_from(self) -> Source:
         if self.base:
-            return Source("photos", self.base.spec)
+            form = None if self.params else SHORTCUTS
+            return Source("photos", dataclasses.replace(self.base.spec, form=form))
         if self.tuned is None or self.source.extractor is None:
             return self.source
         spec = self.source.extractor.with_weights(self.tuned)

@@ -50,9 +50,10 @@ class Base:
             raise checkpoint.refusal(f"lacks {error} in its settings or tokenizer") from error
         except ValueError as error:
             raise checkpoint.refusal(f"has a language model unlike SmolVLM's ({error})") from error
-        self.spec = dataclasses.replace(spec, input_size=side, grid=side // patch // merged)
+        grid = side // patch // merged
+        self.spec = dataclasses.replace(spec, input_size=side, grid=grid, form=None)
         self.version = str(spec.revision or spec.digest)[:16]
-        self.regions = (side // patch // merged) ** 2
+        self.regions = grid**2
         self._placed: dict[tuple, Params] = {}
 
     @classmethod

@@ -11,10 +11,13 @@ from dgcn_jax.pretrained.smolvlm.base import REVISION
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.records import ExtractorSpec
 
+SHORTCUTS = "shortcuts"
+"""The form of the untrained base's tokens. Adapters learn better from exact ones."""
+
 
 def takes_shortcuts(spec: ExtractorSpec) -> bool:
     """Only for our base do we know that 8 bits and merged patches do no harm."""
-    return spec.revision == REVISION and siglip_8bit.can_run()
+    return (spec.form, spec.revision) == (SHORTCUTS, REVISION) and siglip_8bit.can_run()
 
 
 class VisualTokens(nnx.Module):

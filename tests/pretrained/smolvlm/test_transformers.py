@@ -11,9 +11,10 @@ from dgcn_jax.pretrained import siglip
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.pretrained.networks import GridNetwork, load_network
 from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION, Base
-from dgcn_jax.pretrained.smolvlm.vision import VisualTokens
+from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, takes_shortcuts
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.readers.photos import open_photo
+from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.types import END, PAD, START, UNKNOWN, Memory, PackedCaptions
 from tests.smolvlm_fixtures import GRID, TEMPLATE, WIDTH, bound
 
@@ -112,7 +113,8 @@ def test_the_bfloat16_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
 
 
 def test_our_base_takes_its_shortcuts_on_a_processor(tiny_smolvlm, picture, monkeypatch):
-    spec, photo = Base.named(tiny_smolvlm).spec, picture(90, 61)
+    base, photo = Base.named(tiny_smolvlm), picture(90, 61)
+    spec = TrainedModel.untrained(base).extractor(None)
 
     def tokens():
         return next(Extractor(spec).extract([("", photo)]))[1].features
@@ -121,6 +123,7 @@ def test_our_base_takes_its_shortcuts_on_a_processor(tiny_smolvlm, picture, monk
     monkeypatch.setattr(siglip, "MANY_TOKENS", 0)
     monkeypatch.setattr("dgcn_jax.pretrained.smolvlm.vision.REVISION", spec.revision)
     in_8_bits = tokens()
+    assert not takes_shortcuts(base.spec)  # From which adapters learn.
     monkeypatch.setattr("dgcn_jax.pretrained.merging.WHOLE_LAYERS", 1)
     monkeypatch.setattr("dgcn_jax.pretrained.merging.LAST_SHARE", 0.9)
     errors = [np.linalg.norm(x - exact) / np.linalg.norm(exact) for x in (in_8_bits, tokens())]

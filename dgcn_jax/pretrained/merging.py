@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import sparse
 
-Tokens = Float[np.ndarray, "tokens width"]
+Patches = Float[np.ndarray, "tokens width"]
 WHOLE_LAYERS = 2
 """Merging before them costs most."""
 LAST_SHARE = 0.3
@@ -14,8 +15,8 @@ LAST_SHARE = 0.3
 
 
 def merged(
-    x: Tokens, sizes: Float[np.ndarray, " tokens"], count: int
-) -> tuple[Tokens, Float[np.ndarray, " fewer"], Int[np.ndarray, " tokens"]]:
+    x: Patches, sizes: Float[np.ndarray, " tokens"], count: int
+) -> tuple[Patches, Float[np.ndarray, " fewer"], Int[np.ndarray, " tokens"]]:
     """`count` even tokens join an odd one, where that adds least to the squared error (Ward).
 
     Gives the means, how many patches each has, and the place of every old token among them.
@@ -29,13 +30,12 @@ def merged(
     place = np.arange(len(x)) // 2
     place[2 * joining] = errors[joining].argmin(axis=1)
     place[2 * staying] = len(odd) + np.arange(len(staying))
-    totals, weighted = np.bincount(place, sizes).astype(x.dtype), x * sizes[:, None]
-    sums = np.concatenate([weighted[1::2], weighted[2 * staying]])
-    np.add.at(sums, place[2 * joining], weighted[2 * joining])
-    return sums / totals[:, None], totals, place
+    totals = np.bincount(place, sizes).astype(x.dtype)
+    shares = sparse.csr_array((sizes / totals[place], (place, np.arange(len(x)))))
+    return shares @ x, totals, place
 
 
-def through_merging(layers: Sequence[Callable[[Tokens], Tokens]], patches: Tokens) -> Tokens:
+def through_merging(layers: Sequence[Callable[[Patches], Patches]], patches: Patches) -> Patches:
     """Each patch comes out as the token that it ended in."""
     x, sizes, place = patches, np.ones(len(patches), patches.dtype), np.arange(len(patches))
     count = round(len(x) * (1 - LAST_SHARE) / max(len(layers) - WHOLE_LAYERS, 1))

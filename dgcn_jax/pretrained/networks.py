@@ -105,7 +105,8 @@ def _siglip(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     assert spec.grid is not None
     # Elsewhere, bfloat16 gives features that the same models take.
     eight_bit = spec.form == "8bit" and siglip_8bit.can_run()
-    backbone = Siglip(checkpoint, spec.form == "global", spec.embeds, spec.embeds, eight_bit)
+    pooled, embeds = spec.form == "global", spec.embeds
+    backbone = Siglip(checkpoint, pooled=pooled, embeds=embeds, rounds=embeds, eight_bit=eight_bit)
     if spec.input_size != backbone.input_size:
         raise DgcnError(
             f"The checkpoint {spec.weights} takes photos of {backbone.input_size} pixels, not "
@@ -144,12 +145,12 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
 
 
 def _smolvlm(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
-    eight_bit = takes_shortcuts(spec)
-    tokens = VisualTokens(checkpoint, bfloat16.on_device(), eight_bit)
+    shortcuts = takes_shortcuts(spec)
+    tokens = VisualTokens(checkpoint, bfloat16.on_device(), shortcuts)
     # The processor first enlarges a photo to 2,048 pixels, which is slow and changes little.
     resample = checkpoint.preprocessing["resample"]
     view = functools.partial(views.squeezed, side=tokens.input_size, resample=resample)
-    return Loaded(GridNetwork(checkpoint, tokens, tokens.grid), view, compiles=not eight_bit)
+    return Loaded(GridNetwork(checkpoint, tokens, tokens.grid), view, compiles=not shortcuts)
 
 
 def _paired(regions: Loaded, spec: Paired) -> Loaded:
@@ -162,7 +163,7 @@ def _paired(regions: Loaded, spec: Paired) -> Loaded:
         return dataclasses.replace(upper, pixels=np.concatenate(padded))
 
     network = PairedNetwork(regions.network, embedder.network, spec.input_size)
-    return Loaded(network, view, compiles=regions.compiles and embedder.compiles)
+    return Loaded(network, view, compiles=embedder.compiles)
 
 
 _KINDS = {

@@ -144,11 +144,18 @@ class Siglip(nnx.Module):
     """Normalised pixels to a map of patch features, each followed by the photo's if `pooled`.
 
     If it `embeds`, it has `embed` for that map. If it `rounds`, its layers multiply in bfloat16.
-    In `eight_bit`, a tower of many patches also merges like ones.
+    In `eight_bit`, it may also merge like patches.
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, pooled: bool, embeds: bool, rounds: bool, eight_bit: bool
+        self,
+        checkpoint: Checkpoint,
+        *,
+        pooled: bool = False,
+        embeds: bool = False,
+        rounds: bool = False,
+        eight_bit: bool = False,
+        merges: bool = False,
     ) -> None:
         # The published config leaves out what equals the base model's defaults.
         config = checkpoint.config.get("vision_config", checkpoint.config)
@@ -164,7 +171,7 @@ class Siglip(nnx.Module):
         self.kernel, self.offsets = map(nnx.Param, jax.device_put((kernel, offsets)))
         names = [f"{prefix}encoder.layers.{i}" for i in range(config.get("num_hidden_layers", 12))]
         self.layers = (
-            eight_bit_layers(checkpoint, names, heads, epsilon, len(offsets) > MANY_TOKENS)
+            eight_bit_layers(checkpoint, names, heads, epsilon, merges)
             if eight_bit
             else _Layers(checkpoint, names, heads, epsilon, rounds)
         )

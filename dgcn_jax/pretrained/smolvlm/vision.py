@@ -27,8 +27,8 @@ class VisualTokens(nnx.Module):
     tower is SigLIP's as it is.
     """
 
-    def __init__(self, checkpoint: Checkpoint, rounds: bool, eight_bit: bool = False) -> None:
-        self.tower = Siglip(checkpoint, False, False, rounds, eight_bit)
+    def __init__(self, checkpoint: Checkpoint, rounds: bool, shortcuts: bool = False) -> None:
+        self.tower = Siglip(checkpoint, rounds=rounds, eight_bit=shortcuts, merges=shortcuts)
         self.input_size, self.merged = self.tower.input_size, checkpoint.config["scale_factor"]
         self.grid = self.input_size // self.tower.patch // self.merged
         kernel = checkpoint["model.connector.modality_projection.proj.weight"]

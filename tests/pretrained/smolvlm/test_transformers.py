@@ -120,7 +120,6 @@ def test_our_base_takes_its_shortcuts_on_a_processor(tiny_smolvlm, picture, monk
         return next(Extractor(spec).extract([("", photo)]))[1].features
 
     exact = tokens()
-    monkeypatch.setattr(siglip, "MANY_TOKENS", 0)
     monkeypatch.setattr("dgcn_jax.pretrained.smolvlm.vision.REVISION", spec.revision)
     in_8_bits = tokens()
     assert not takes_shortcuts(base.spec)  # From which adapters learn.

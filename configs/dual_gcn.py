@@ -89,6 +89,7 @@ PRETRAINED = {
         "warmup_epochs": 0.2,
         "learning_rate": 1e-3,
         "label_smoothing": 0.0,
+        "region_dropout": 0.5,
         "feature_dropout": 0.3,
         "validation_images": 48,
     },

@@ -165,6 +165,11 @@ class ExtractorSpec:
         return dataclasses.replace(self.with_weights(weights), digest=self.digest)
 
     @property
+    def version(self) -> str:
+        """Of its weights."""
+        return str(self.revision or self.digest)[:16]
+
+    @property
     def is_local(self) -> bool:
         return not self.weights or PurePath(self.weights).is_absolute()
 

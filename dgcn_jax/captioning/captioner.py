@@ -150,7 +150,7 @@ class RegionCaptioner:
     @property
     def _names_afterwards(self) -> bool:
         """Whether it is the untrained base, which never sees facts, asked for a plain caption."""
-        return not self.model.params and not self.options.prompt
+        return self.model.is_untrained and not self.options.prompt
 
     @property
     def needs_features(self) -> bool:
@@ -197,7 +197,8 @@ class RegionCaptioner:
         check_count(count)
         slots = 0
         for part in chunks(images, self.options.batch_images):
-            slots = slots or self._slots(len(part))
+            if not slots or self.model.base:  # A base's empty slots cost more than another shape.
+                slots = self._slots(len(part))
             inputs, _, nodes = self._batch([found for _, found in part], slots)
             choices, unfamiliar = self._reranker(inputs, count), self.model.bank.unfamiliar(nodes)
             for (key, image), ranked, is_far in zip(part, choices, unfamiliar, strict=True):

@@ -92,9 +92,12 @@ class Checkpoint:
         return name in self._names
 
     def __getitem__(self, name: str) -> np.ndarray:
+        return self.as_stored(name).astype(np.float32, copy=False)
+
+    def as_stored(self, name: str) -> np.ndarray:
         if name not in self:
             raise self.refusal(f"has no tensor {name}")
-        return self._file.get_tensor(name).astype(np.float32, copy=False)
+        return self._file.get_tensor(name)
 
     def prefix_of(self, ending: str) -> str:
         """What precedes `ending` in a tensor's name, which depends on the head saved with it."""

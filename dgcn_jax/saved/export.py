@@ -82,9 +82,13 @@ class TrainedModel:
         )
 
     @property
+    def is_untrained(self) -> bool:
+        return not self.params
+
+    @property
     def features_from(self) -> Source:
         if self.base:
-            form = None if self.params else SHORTCUTS
+            form = SHORTCUTS if self.is_untrained else None
             return Source("photos", dataclasses.replace(self.base.spec, form=form))
         if self.tuned is None or self.source.extractor is None:
             return self.source

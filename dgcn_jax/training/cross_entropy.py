@@ -1,5 +1,7 @@
 """The loss of supervised training: paper 1's eq. 11 and paper 2's eq. 28."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.random import fold_in
@@ -43,8 +45,13 @@ def cross_entropy(architecture: Architecture, config: TrainConfig) -> Loss:
     ) -> tuple[Array, Metrics]:
         model = architecture.bind(params | (frozen or {}))
         drop = dropout(architecture.config.dropout, key)
-        images = _without_some_regions(batch.images, config.region_dropout, fold_in(key, 1))
-        memory = model.encode(images, drop, dropout(config.feature_dropout, fold_in(key, 2)))
+        drop_input, rate = dropout(config.feature_dropout, fold_in(key, 2)), config.region_dropout
+        images = _without_some_regions(
+            batch.images, 0 if architecture.base else rate, fold_in(key, 1)
+        )
+        memory: Any = model.encode(images, drop, drop_input)
+        if architecture.base and rate:  # Its graphs are cheap, and see all tokens.
+            memory = memory.sampled(1 - rate, fold_in(key, 1))
         logits = model.decoder(memory, batch.text, drop).logits
         value, metrics = token_loss(logits, batch.text.targets, config.label_smoothing)
         if config.l2:

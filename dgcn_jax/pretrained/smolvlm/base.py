@@ -52,7 +52,7 @@ class Base:
             raise checkpoint.refusal(f"has a language model unlike SmolVLM's ({error})") from error
         grid = side // patch // merged
         self.spec = dataclasses.replace(spec, input_size=side, grid=grid, form=None)
-        self.version = str(spec.revision or spec.digest)[:16]
+        self.version = spec.version
         self.regions = grid**2
         self._placed: dict[tuple, Params] = {}
 
@@ -98,30 +98,30 @@ class Base:
     ) -> Params:
         """Its other frozen arrays, by dotted name. Each is placed before the next is read.
 
-        If `narrow`, those that multiply are held as the bits of bfloat16, as they were published.
+        If `narrow`, the matrices are held as the bits of bfloat16, as they were published.
         """
         checkpoint, rows = self._checkpoint, self.tokenizer.checkpoint_ids
 
         def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
+            as_bits = narrow and not name.endswith("norm.weight")
+            array = np.empty(shape, jnp.bfloat16 if as_bits else dtype)
             if name in ("embedding", "head"):
                 stored = "lm_head" if name == "head" else f"{_TEXT}.embed_tokens"
-                return checkpoint[f"{stored}.weight"][rows[: shape[0]]].astype(dtype, copy=False)
-            if not name.startswith("layers."):
-                return checkpoint[f"{_TEXT}.{name}"].astype(dtype)
-            array = np.empty(shape, dtype)
-            for n in range(len(array)):
-                array[n] = checkpoint[f"{_TEXT}.layers.{n}{name.removeprefix('layers')}"]
-            return array
-
-        def held(name: str, array: np.ndarray) -> np.ndarray:
-            multiplies = name.endswith(("proj.weight", "head"))
-            return array.astype(jnp.bfloat16).view(BITS) if narrow and multiplies else array
+                array[:] = checkpoint.as_stored(f"{stored}.weight")[rows[: len(array)]]
+            elif name.startswith("layers."):
+                for n, layer in enumerate(array):
+                    layer[:] = checkpoint.as_stored(
+                        f"{_TEXT}.{name}".replace("layers", f"layers.{n}")
+                    )
+            else:
+                array[:] = checkpoint.as_stored(f"{_TEXT}.{name}")
+            return array.view(BITS) if as_bits else array
 
         blanks = nnx.to_flat_state(nnx.state(self.decoder(0, nnx.Rngs()), Frozen))
         shapes = {".".join(map(str, path)): blank.shape for path, blank in blanks}
         prompt = self.prompt("")
         return {
-            name: jax.block_until_ready(place(held(name, read(name, shape))))
+            name: jax.block_until_ready(place(read(name, shape)))
             for name, shape in shapes.items()
             if name not in prompt
         }

@@ -1,16 +1,17 @@
 """SmolVLM's language model as a `Decoder`, whose memory is the visual tokens in its prompt."""
 
-from typing import NamedTuple
+import operator
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from dgcn_jax.models.layers import Frozen, masked_softmax
 from dgcn_jax.pretrained.smolvlm.llama import Hidden, Layers, LlamaConfig, RmsNorm
-from dgcn_jax.pretrained.smolvlm.products import frozen_product, held_like
+from dgcn_jax.pretrained.smolvlm.products import as_numbers, frozen_product, held_like
 from dgcn_jax.types import (
     PAD,
     DecoderOutput,
@@ -30,11 +31,21 @@ class Prompted(NamedTuple):
     """A `Memory` with what else this decoder takes."""
 
     features: Float[Array, "images regions width"]
-    mask: Bool[Array, "images regions"]
+    mask: Shaped[Array, "images regions"]
+    """For how many visual tokens each stands, in attention and in the positions after it."""
     steer: Float[Array, "images 1 width"] | float = 0.0
     """Added to the last hidden state: a direct way to the words, which learns faster."""
     facts: Int[Tensor, "images tokens"] | None = None
     """They stand between the image and the request."""
+
+    def sampled(self, share: float, key: PRNGKeyArray) -> Self:
+        """One visual token of each run, which stands for the run. The rest then cost nothing."""
+        images, tokens = self.mask.shape
+        runs = max(round(tokens * share), 1)
+        first = np.arange(runs + 1) * tokens // runs
+        kept = jax.random.randint(key, (images, runs), first[:-1], first[1:])
+        features, mask = (jax.vmap(operator.getitem)(x, kept) for x in (self.features, self.mask))
+        return self._replace(features=features, mask=mask * np.diff(first))
 
 
 class SmolDecoder(nnx.Module):
@@ -49,21 +60,27 @@ class SmolDecoder(nnx.Module):
         self.norm = RmsNorm(config)
         self.head = Frozen.blank(vocab_size, config.width)
 
-    def _prompt(self, memory: Memory) -> tuple[Hidden, Bool[Array, "images tokens"]]:
-        """All but its last token, and which are not masked."""
+    def _prompt(self, memory: Memory) -> tuple[Hidden, Shaped[Array, "images tokens"]]:
+        """All but its last token, and their mask."""
         before, after = (
             jnp.tile(ids, (len(memory.mask), 1))
             for ids in (self.before_image[...], self.after_image[...][:-1])
         )
         if (facts := getattr(memory, "facts", None)) is not None:
             after = jnp.concatenate([after[:, :1], facts, after[:, 1:]], axis=1)
-        table = self.embedding[...]
-        parts = table[before], memory.features.astype(table.dtype), table[after]
+        parts = (
+            self._rows(before),
+            memory.features.astype(self.norm.weight.dtype),
+            self._rows(after),
+        )
         masks = before != PAD, memory.mask, after != PAD
         return jnp.concatenate(parts, axis=1), jnp.concatenate(masks, axis=1)
 
+    def _rows(self, tokens: Int[Tensor, "images tokens"]) -> Hidden:
+        return as_numbers(self.embedding[...][tokens]).astype(self.norm.weight.dtype)
+
     def _embed(self, tokens: Int[Tensor, "images tokens"], position: Int[Tensor, "..."]) -> Hidden:
-        return self.embedding[...][jnp.where(position == 0, self.after_image[...][-1], tokens)]
+        return self._rows(jnp.where(position == 0, self.after_image[...][-1], tokens))
 
     def _logits(self, x: Hidden, memory: Memory) -> Float[Array, "images tokens words"]:
         x = self.norm(x) + getattr(memory, "steer", 0)
@@ -80,11 +97,11 @@ class SmolDecoder(nnx.Module):
         caption = jnp.concatenate([jnp.full(mask.shape, -1), text.caption], axis=1)
         in_prompt = jnp.pad(mask, ((0, 0), (0, text.caption.shape[1])))
         same_caption = (caption[:, :, None] == caption[:, None]) & (caption[:, None] >= 0)
-        visible = (in_prompt[:, None] | same_caption) & jnp.tri(x.shape[1], dtype=bool)
+        visible = (in_prompt[:, None] + same_caption) * jnp.tri(x.shape[1], dtype=bool)
         x, _, weights = self.layers(x, jnp.concatenate(position, axis=1), visible)
         first, length = len(self.before_image[...]), mask.shape[1]
         weights = weights[:, length:, first : first + memory.mask.shape[1]]
-        shares = masked_softmax(jnp.log(weights), memory.mask[:, None])
+        shares = masked_softmax(jnp.log(weights), memory.mask[:, None] > 0)
         return DecoderOutput(self._logits(x[:, length:], memory), shares)
 
     def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:

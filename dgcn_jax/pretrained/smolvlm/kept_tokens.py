@@ -23,7 +23,7 @@ class KeptTokens:
 
     def __init__(self, dataset: Dataset, spec: ExtractorSpec, indices: Sequence[int]) -> None:
         self._dataset, self._spec = dataset, spec
-        version = str(spec.revision or spec.digest)[:16] + "-8bit" * takes_shortcuts(spec)
+        version = spec.version + "-8bit" * takes_shortcuts(spec)
         folder = cache_folder() / "visual-tokens" / version
         self._examples = {dataset.examples[i].row: dataset.examples[i] for i in indices}
         self._photos = {dataset.examples[i].row: dataset.photo(i) for i in indices}

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
-from dgcn_jax.models.layers import Frozen, masked_softmax
+from dgcn_jax.models.layers import MASKED, Frozen
 from dgcn_jax.pretrained.smolvlm.products import as_numbers, frozen_product, low_rank_product
 
 Hidden = Float[Array, "images tokens width"]
@@ -105,7 +105,7 @@ class _Attention(nnx.Module):
         return jnp.moveaxis(x.reshape(*x.shape[:2], self.key_heads, -1, self.depth), 1, 3)
 
     def __call__(
-        self, x: Hidden, rotation: tuple[Array, Array], visible: Array, past: Cache | None
+        self, x: Hidden, rotation: tuple[Array, Array], offsets: Array, past: Cache | None
     ) -> tuple[Hidden, Cache, Float[Array, "images tokens seen"]]:
         queries, new = (_rotated(self._split(f(x)), *rotation) for f in (self.q_proj, self.k_proj))
         queries, new = (checkpoint_name(one, _KEPT) for one in (queries * self.depth**-0.5, new))
@@ -113,14 +113,15 @@ class _Attention(nnx.Module):
         # Part by part, since joining them would copy the whole cache at every step.
         parts = [own] if past is None else [past, own]
         keys, values = ([as_numbers(part[n]).astype(x.dtype) for part in parts] for n in (0, 1))
-        scores = [jnp.einsum("ikgtd,iksd->ikgts", queries, one) for one in keys]
-        weights = masked_softmax(jnp.concatenate(scores, axis=-1), visible[:, None, None])
-        rows = weights.reshape(len(x), self.key_heads, -1, weights.shape[-1])
-        shares = jnp.split(rows, [one.shape[2] for one in keys[:-1]], axis=-1)
+        rows = queries.reshape(len(x), self.key_heads, -1, self.depth)
+        scores = [jnp.einsum("ikrd,iksd->ikrs", rows, one) for one in keys]
+        weights = jax.nn.softmax(jnp.concatenate(scores, axis=-1) + offsets).astype(x.dtype)
+        shares = jnp.split(weights, [one.shape[2] for one in keys[:-1]], axis=-1)
         attended = sum(share @ one for share, one in zip(shares, values, strict=True))
         attended = jnp.moveaxis(jnp.reshape(attended, queries.shape), 3, 1)
         attended = checkpoint_name(attended.reshape(*x.shape[:2], -1), _KEPT)
-        return self.o_proj(attended), own, weights.mean(axis=(1, 2))
+        mean = weights.reshape(len(x), -1, x.shape[1], weights.shape[-1]).mean(axis=1)
+        return self.o_proj(attended), own, mean
 
 
 def _rotated(x: Float[Array, "... depth"], cosine: Array, sine: Array) -> Array:
@@ -141,6 +142,7 @@ class _Mlp(nnx.Module):
 class Layers(nnx.Module):
     def __init__(self, config: LlamaConfig, rank: int, rngs: nnx.Rngs) -> None:
         self.depth, self.rotary_base = config.depth, config.rotary_base
+        self.group = config.heads // config.key_heads
         self.input_layernorm = RmsNorm(config, config.layers)
         self.self_attn = _Attention(config, rank, rngs)
         self.post_attention_layernorm = RmsNorm(config, config.layers)
@@ -150,20 +152,23 @@ class Layers(nnx.Module):
         self,
         x: Hidden,
         position: Int[Array, "images tokens"],
-        visible: Bool[Array, "images tokens seen"],
+        visible: Shaped[Array, "images tokens seen"],
         past: Cache | None = None,
     ) -> tuple[Hidden, Cache, Float[Array, "images tokens seen"]]:
         """Also gives these tokens' keys and values, and the mean attention of all heads and layers.
 
-        `seen` runs over the tokens of `past`, and then over these.
+        `seen` runs over the tokens of `past`, and then over these. A token that is `visible` n
+        times gets the attention of n like it.
         """
         speeds = self.rotary_base ** -(np.arange(0, self.depth, 2) / self.depth)
         angle = position[:, None, None, :, None] * speeds.astype(np.float32)
         rotation = jnp.cos(angle).astype(x.dtype), jnp.sin(angle).astype(x.dtype)
+        offsets = jnp.maximum(jnp.log(visible.astype(jnp.float32)), MASKED)
+        offsets = jnp.tile(offsets[:, None], (self.group, 1))
 
         def one_layer(x: Hidden, own: tuple[Layers, Cache | None]) -> tuple[Hidden, tuple]:
             layer, past = own
-            attended, *rest = layer.self_attn(layer.input_layernorm(x), rotation, visible, past)
+            attended, *rest = layer.self_attn(layer.input_layernorm(x), rotation, offsets, past)
             x += attended
             return x + layer.mlp(layer.post_attention_layernorm(x)), tuple(rest)
 

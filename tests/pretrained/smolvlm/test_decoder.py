@@ -83,6 +83,21 @@ def test_masked_visual_tokens_are_as_if_left_out(base, decoder):
     np.testing.assert_allclose(masked.attention.sum(axis=-1), 1, atol=1e-5)
 
 
+def test_a_sample_has_a_token_of_each_run_which_counts_for_the_run():
+    numbers = np.tile(np.arange(7.0)[:, None], (200, 1, 1))
+    sample = Prompted(numbers, np.ones((200, 7), bool)).sampled(0.4, jax.random.key(0))
+    assert [set(run.tolist()) for run in sample.features[..., 0].T] == [{0, 1}, {2, 3}, {4, 5, 6}]
+    assert (sample.mask == np.array([2, 2, 3])).all()
+
+
+def test_a_token_that_counts_twice_is_read_as_two_like_it(decoder):
+    x, position = jnp.asarray(FEATURES[:1, :3], jnp.float32), np.array([[0, 1, 2]])
+    twice = decoder.layers(x, position, np.tri(3)[None] * [2, 1, 1])[0]
+    both = np.array([0, 0, 1, 2])
+    expected = decoder.layers(x[:, both], position[:, both], np.tri(4, dtype=bool)[None])[0]
+    np.testing.assert_allclose(twice, expected[:, 1:], atol=1e-4)
+
+
 def test_each_beam_has_the_log_probability_of_teacher_forcing(decoder):
     search = jax.jit(lambda own: beam_search(*own.start(MEMORY, 3, 7), 7, kept=3))
     tokens, scores = jax.device_get(search(decoder))

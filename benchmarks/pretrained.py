@@ -1,9 +1,7 @@
 """Captioning from files and training adapters, beside `transformers` and PEFT, with the scores."""
 
-import csv
 import functools
 import itertools
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,13 +14,14 @@ import dgcn_jax
 from benchmarks.against_peer import Figures
 from benchmarks.pretrained_peer import PretrainedPeer
 from benchmarks.setups import set_up
-from benchmarks.timing import race
+from benchmarks.timing import around, race
 from dgcn_jax.data.scenes import make_scene
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.pretrained.smolvlm.base import Base
 from dgcn_jax.runtime import bfloat16
 from dgcn_jax.runtime.chunks import chunks
+from dgcn_jax.storage.files import write_csv
 from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.types import PAD
 
@@ -38,33 +37,29 @@ ADAPTERS_ALONE = {
 
 def scenes_as_photos(folder: Path) -> Dataset:
     """For timing with no data at hand."""
-    with (folder / "captions.csv").open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["image", "caption", "split"])
-        for number in range(2 * PHOTOS):
-            scene, split = make_scene(number), "train" if number < PHOTOS else "val"
-            scene.picture.save(folder / f"{number}.jpg")
-            table.writerows([f"{number}.jpg", text, split] for text in scene.captions)
+    rows = [["image", "caption", "split"]]
+    for number in range(2 * PHOTOS):
+        scene, split = make_scene(number), "train" if number < PHOTOS else "val"
+        scene.picture.save(folder / f"{number}.jpg")
+        rows += [[f"{number}.jpg", text, split] for text in scene.captions]
+    write_csv(folder / "captions.csv", rows)
     dgcn_jax.prepare(captions=folder / "captions.csv", images=folder, out=folder / "scenes")
     return Dataset(folder / "scenes")
 
 
-def _timed(task: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return task(), time.perf_counter() - start
-
-
 class PretrainedContest:
-    """A short race finds the peer's best form. Then each side does the whole job once, compiled."""
+    """A short race finds the peer's best form. Then each side does the whole job, compiled."""
 
     def __init__(self, dataset: Dataset, compile_peer: bool, base: str | None = None) -> None:
         self._dataset, self._name, self._base = dataset, base, Base.named(base)
         self._on_gpu = jax.default_backend() == "gpu"
+        forms = [("sdpa", False), ("eager", False), *[("sdpa", True)] * compile_peer]
+        device = "cuda" if self._on_gpu else "cpu"
         self._peers = {
-            f"peer{', compiled' * compiled}": PretrainedPeer(
-                self._base, "cuda" if self._on_gpu else "cpu", compiled, bfloat16.on_device()
+            f"peer, {attention} attention{', compiled' * compiled}": PretrainedPeer(
+                self._base, device, compiled, bfloat16.on_device(), attention
             )
-            for compiled in {False, compile_peer}
+            for attention, compiled in forms
         }
         self._held_out = dataset.split("val")[:PHOTOS]
         self._scorer = Scorer([dataset.examples[index].captions for index in self._held_out])
@@ -84,14 +79,11 @@ class PretrainedContest:
         """It comes before `training`, which gives the peer its adapters."""
         photos = list(map(self._dataset.photo, self._held_out))
         ours = dgcn_jax.Captioner.load(base=self._name)
-        ours.caption_all(photos if self._on_gpu else photos[:16])
+        ours.caption_all(photos if self._on_gpu else photos[: 16 + len(photos) % 16])
         peer = self._fastest(lambda peer: peer.visual_tokens(photos[:4]))
         batch = PHOTOS if self._on_gpu else 25
         peer.caption(photos if self._on_gpu else photos[:2], batch)
-        sides = (
-            _timed(lambda: ours.caption_all(photos)),
-            _timed(lambda: peer.caption(photos, batch)),
-        )
+        sides = around(lambda: ours.caption_all(photos), lambda: peer.caption(photos, batch))
         return self._figures("caption", len(photos), *sides)
 
     def training(self) -> Figures:
@@ -114,8 +106,9 @@ class PretrainedContest:
         train(list({batch.text.targets.shape: batch for batch in batches}.values()))
         rates = [float(phase.optimiser.rate(step)) for step in range(len(batches))]
         peer = self._fastest(lambda peer: peer.train(theirs[:3], config, rates.__getitem__))
-        params, seconds = _timed(lambda: train(batches))
-        _, peer_seconds = _timed(lambda: peer.train(theirs, config, rates.__getitem__))
+        (params, seconds), (_, peer_seconds) = around(
+            lambda: train(batches), lambda: peer.train(theirs, config, rates.__getitem__)
+        )
 
         generator, tokenizer = setup.generator, self._base.tokenizer
         weights, search = generator.place(params), config.decode

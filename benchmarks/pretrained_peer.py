@@ -34,11 +34,13 @@ def _can_improve(**search: Any) -> torch.Tensor:
 
 
 class PretrainedPeer:
-    def __init__(self, base: Base, device: str, compiled: bool, rounded: bool) -> None:
+    def __init__(
+        self, base: Base, device: str, compiled: bool, rounded: bool, attention: str = "sdpa"
+    ) -> None:
         self._base, self._device, self._compiled = base, device, compiled
         self._dtype = torch.bfloat16 if rounded else torch.float32
         model = transformers.Idefics3ForConditionalGeneration.from_pretrained(
-            checkpoint_of(base.spec).folder, dtype=self._dtype
+            checkpoint_of(base.spec).folder, dtype=self._dtype, attn_implementation=attention
         ).to(device)
         self._tower, self._connector = model.model.vision_model, model.model.connector
         with torch.device("meta"):  # A plain language model, whose `generate` takes a cache.
@@ -76,7 +78,7 @@ class PretrainedPeer:
         return torch.cat([before, tokens.to(self._device, self._dtype), after], dim=1)
 
     @torch.no_grad()
-    def search(self, tokens: torch.Tensor, beam: int = SEARCH.beam) -> list[str]:
+    def search(self, tokens: torch.Tensor) -> list[str]:
         """Without adapters, it is held to one plain sentence, as ours is."""
         tokenizer, prompt = self._base.tokenizer, self._prompt(tokens)
         rows, rules = tokenizer.checkpoint_ids[: len(tokenizer)], {}
@@ -85,13 +87,13 @@ class PretrainedPeer:
             ends += list(rows[full_stops(tokenizer)])
             rules = {"begin_suppress_tokens": rows[~openings(tokenizer)].tolist()}
         cache = self._language.model(inputs_embeds=prompt, use_cache=True).past_key_values
-        cache.batch_repeat_interleave(beam)
+        cache.batch_repeat_interleave(SEARCH.beam)
         given = self._after[-1].expand(len(prompt), prompt.shape[1] + 1)
         written = self._language.generate(
             given,
             attention_mask=torch.ones_like(given),
             past_key_values=cache,
-            num_beams=beam,
+            num_beams=SEARCH.beam,
             max_new_tokens=LIMIT.tokens,
             length_penalty=SEARCH.length_penalty,
             eos_token_id=list(map(int, ends)),
@@ -106,7 +108,7 @@ class PretrainedPeer:
         return [x for part in chunks(photos, batch) for x in self.search(self.visual_tokens(part))]
 
     def loss(self, batch: Batch, tokens: torch.Tensor) -> torch.Tensor:
-        """`tokens` are the peer's own, for the batch's photos."""
+        """`tokens` are the visual tokens of the batch's photos."""
         width = int((np.asarray(batch.text.targets) != PAD).sum(axis=1).max())
         inputs, targets, caption, position = (
             torch.tensor(np.asarray(x)[: len(tokens), :width], device=self._device).long()
@@ -118,10 +120,12 @@ class PretrainedPeer:
         places = torch.arange(length, device=self._device).expand(len(tokens), -1)
         owner = torch.nn.functional.pad(caption, (length, 0), value=-1)
         visible = ((owner[:, None] < 0) | (owner[:, None] == owner[:, :, None])).tril()
+        # Eager attention takes only a mask that is added.
+        offsets = torch.where(visible, 0, torch.finfo(self._dtype).min).to(self._dtype)
         with torch.autocast(self._device, self._dtype, self._dtype != torch.float32):
             hidden = model(
                 inputs_embeds=torch.cat([prompt, words], dim=1),
-                attention_mask=visible[:, None],
+                attention_mask=offsets[:, None],
                 position_ids=torch.cat([places, length + position], dim=1),
                 use_cache=False,
             ).last_hidden_state[:, length:]

@@ -1,12 +1,12 @@
 """Whether a warmed-up captioner stalls, and how soon a second process has its first caption."""
 
 import argparse
+import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.timing import timed
 from dgcn_jax import Captioner
 from dgcn_jax.readers.photos import find_photos
 
@@ -17,13 +17,16 @@ CHANGES: list[dict] = [
     {"prompt": "What is the main colour?"},
     {"prompt": "Say in a few words where this photo may have been taken."},
 ]
-FIRST_CAPTION = "import sys, dgcn_jax; dgcn_jax.Captioner.load().caption(sys.argv[1])"
+FIRST_CAPTION = "import sys, dgcn_jax; print(dgcn_jax.Captioner.load().caption(sys.argv[1]))"
 
 
-def seconds(task: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    task(*arguments)
-    return time.perf_counter() - start
+def first_caption_seconds(photo: Path) -> float:
+    command = [sys.executable, "-u", "-c", FIRST_CAPTION, str(photo)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        caption, seconds = timed(process.stdout.readline)
+    assert caption
+    return seconds
 
 
 def main() -> None:
@@ -31,16 +34,16 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help=f"a folder of {max(SIZES)} or more")
     photos = list(find_photos(parser.parse_args().photos).values())
     captioner = Captioner.load()
-    print(f"Warm-up: {seconds(captioner.warm_up):.1f} s")
+    print(f"Warm-up: {timed(captioner.warm_up)[1]:.1f} s")
     for change, size in [*(({}, n) for n in SIZES), *((one, 1) for one in CHANGES)]:
         first, steady = (
-            seconds(lambda x, n: captioner.using(**x).caption_all(photos[:n]), change, size)
+            timed(lambda x, n: captioner.using(**x).caption_all(photos[:n]), change, size)[1]
             for _ in range(2)
         )
         print(f"{size} photos {change or ''}: first {first:.2f} s, again {steady:.2f} s")
-    command = [sys.executable, "-c", FIRST_CAPTION, photos[0]]
-    start = min(seconds(subprocess.check_call, command) for _ in range(2))
-    print(f"Another process, from its start to its end after one caption: {start:.1f} s")
+    rounds = [(first_caption_seconds(x), timed(captioner.caption, x)[1]) for x in photos[:5]]
+    start, steady = map(statistics.median, zip(*rounds, strict=True))
+    print(f"Another process, from its start to its first caption: {start:.1f} s, not {steady:.1f}")
 
 
 if __name__ == "__main__":

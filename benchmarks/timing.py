@@ -24,15 +24,22 @@ class Timing:
     """How much longer the first call took."""
 
 
-def _seconds(task: Task) -> float:
+def timed(task: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
+    """Its result, and the seconds."""
     start = time.perf_counter()
-    task()
-    return time.perf_counter() - start
+    return task(*arguments), time.perf_counter() - start
+
+
+def around(ours: Task, theirs: Task) -> tuple[tuple[Any, float], tuple[Any, float]]:
+    """For long tasks. Ours runs before and after theirs, and its mean time counts."""
+    (result, before), other, (_, after) = map(timed, (ours, theirs, ours))
+    print(f"  ours: {before:.1f} s and {after:.1f} s, theirs: {other[1]:.1f} s", file=sys.stderr)
+    return (result, (before + after) / 2), other
 
 
 def race(tasks: Mapping[str, Task], rounds: int) -> dict[str, Timing]:
-    first = {name: _seconds(task) for name, task in tasks.items()}
-    later = [{name: _seconds(task) for name, task in tasks.items()} for _ in range(rounds)]
+    first = {name: timed(task)[1] for name, task in tasks.items()}
+    later = [{name: timed(task)[1] for name, task in tasks.items()} for _ in range(rounds)]
     medians = {name: statistics.median(times[name] for times in later) for name in tasks}
     for name, median in medians.items():
         print(f"  {name}: {1000 * median:,.1f} ms, first call {first[name]:.1f} s", file=sys.stderr)

@@ -5,6 +5,7 @@ a logit at every step, and a word is then spelled with the fewest.
 """
 
 import collections
+import functools
 import zlib
 from collections.abc import Sequence
 from typing import Self
@@ -56,12 +57,15 @@ class Subwords:
 
     def __init__(self, entries: Sequence[str]) -> None:
         self.entries = list(entries)
-        self._tokenizer = _library(models.Unigram([(one, -1.0) for one in entries], None, False))
         spelled = (bytes(map(_BYTES.__getitem__, entry)) for entry in entries)
         self._spellings = [*[b""] * (UNKNOWN + 1), *spelled]
         self.starts_word = np.array(
             [bool(_STARTS_WORD.match(one.decode(errors="replace"))) for one in self._spellings]
         )
+
+    @functools.cached_property
+    def _tokenizer(self) -> tokenizers.Tokenizer:
+        return _library(models.Unigram([(one, -1.0) for one in self.entries], None, False))
 
     @classmethod
     def learn(cls, captions: Sequence[str], min_count: int) -> Self:

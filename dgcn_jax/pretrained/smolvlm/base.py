@@ -96,7 +96,7 @@ class Base:
         place: Callable[[np.ndarray], Any] = jax.device_put,
         narrow: bool = False,
     ) -> Params:
-        """Its other frozen arrays, by dotted name. Each is placed before the next is read.
+        """Its other frozen arrays, by dotted name.
 
         If `narrow`, the matrices are held as the bits of bfloat16, as they were published.
         """
@@ -121,7 +121,5 @@ class Base:
         shapes = {".".join(map(str, path)): blank.shape for path, blank in blanks}
         prompt = self.prompt("")
         return {
-            name: jax.block_until_ready(place(read(name, shape)))
-            for name, shape in shapes.items()
-            if name not in prompt
+            name: place(read(name, shape)) for name, shape in shapes.items() if name not in prompt
         }

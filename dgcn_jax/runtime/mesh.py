@@ -1,6 +1,7 @@
 """Where arrays live: image slots along a data axis, and stacked models along a model axis."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 
 from dgcn_jax.config.schema import DevicesConfig
 from dgcn_jax.runtime import bfloat16
@@ -137,6 +139,10 @@ class Mesh:
         padded = stacked(jax.tree.map(pad, weights), len(self._stack))
         return jax.tree.map(_put, padded, self.shardings(padded))
 
+    def adopt(self, array: np.ndarray) -> jax.Array:
+        """Places one that never changes. From `aligned_empty`, a processor uses it where it is."""
+        return _put(array, self.shardings(array))
+
     def replicate(self, arrays: T) -> T:
         """Arrays on devices stay there. If other hosts hold parts, every host must call it."""
 
@@ -158,6 +164,13 @@ class Mesh:
         hosts = len({device.process_index for device in self._mesh.devices.flat})
         devices = f"{self._mesh.size} x {jax.local_devices()[0].device_kind}"
         return devices + (f" of {hosts} hosts" if hosts > 1 else "")
+
+
+def aligned_empty(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    """XLA copies an array that does not begin at a multiple of 64 bytes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def _put(array: np.ndarray, sharding: NamedSharding) -> jax.Array:

@@ -23,7 +23,7 @@ from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
 from dgcn_jax.pretrained.weights import SMOLVLM, checkpoint_of, pinned
 from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.runtime import bfloat16
-from dgcn_jax.runtime.mesh import Mesh
+from dgcn_jax.runtime.mesh import Mesh, aligned_empty
 from dgcn_jax.storage.files import user_path
 from dgcn_jax.types import PAD, Params
 
@@ -79,7 +79,7 @@ class Base:
         narrow = jax.default_backend() == "cpu" and bfloat16.on_device()
         key = dtype, mesh.replicated, mesh.config.shard_weights
         if key not in self._placed:
-            self._placed[key] = self.weights(dtype, mesh.place, narrow)
+            self._placed[key] = self.weights(dtype, mesh.adopt, narrow)
         arrays = self._placed[key] | mesh.replicate(self.prompt(prompt))
         return {f"decoder.{name}": array for name, array in arrays.items()}
 
@@ -104,7 +104,7 @@ class Base:
 
         def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
             as_bits = narrow and not name.endswith("norm.weight")
-            array = np.empty(shape, jnp.bfloat16 if as_bits else dtype)
+            array = aligned_empty(shape, jnp.bfloat16 if as_bits else dtype)
             if name in ("embedding", "head"):
                 stored = "lm_head" if name == "head" else f"{_TEXT}.embed_tokens"
                 array[:] = checkpoint.as_stored(f"{stored}.weight")[rows[: len(array)]]

@@ -53,7 +53,7 @@ class PretrainedContest:
     def __init__(self, dataset: Dataset, compile_peer: bool, base: str | None = None) -> None:
         self._dataset, self._name, self._base = dataset, base, Base.named(base)
         self._on_gpu = jax.default_backend() == "gpu"
-        forms = [("sdpa", False), ("eager", False), *[("sdpa", True)] * compile_peer]
+        forms = itertools.product(("sdpa", "eager"), {False, compile_peer})
         device = "cuda" if self._on_gpu else "cpu"
         self._peers = {
             f"peer, {attention} attention{', compiled' * compiled}": PretrainedPeer(

@@ -67,7 +67,7 @@ SMALL = {
     },
     "curriculum": {"schedule": "none", "passes": 1, "review_epochs": 12, "review_batch_images": 8},
     "self_critical": {
-        "epochs": 8,
+        "epochs": 0,  # Eight double the run's time, and gain less than noise.
         "decay_epochs": 8.0,
         "batch_images": 16,
         "learning_rate": 2e-4,

@@ -157,7 +157,8 @@ class Settings:
         # Where the preset's rate decays over its epochs, it does so over any number of them.
         for epochs, decay in ((f"{x}.epochs", f"{x}.decay_epochs") for x in DECAYING):
             preset, count = self.preset["values"], self.values[epochs]
-            if count and 0 < preset[epochs] == preset[decay] and not self._chosen(decay):
+            follows = preset[decay] and preset[epochs] in (0, preset[decay])
+            if count and follows and not self._chosen(decay):
                 changes[decay] = float(count)
         return freeze(self._with(changes))
 

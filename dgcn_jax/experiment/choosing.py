@@ -42,7 +42,7 @@ class _Cost(NamedTuple):
         return max(round((self.once + photos) / speed / 60), 1)
 
 
-_SCRATCH = _Cost(once=20_000, training_photo=60, held_out_photo=100)
+_SCRATCH = _Cost(once=20_000, training_photo=30, held_out_photo=50)
 _TOWER, _ADAPTER_EPOCH, _SEARCH = 330, 130, 100
 
 

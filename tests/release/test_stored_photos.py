@@ -1,4 +1,4 @@
-"""What a release made of photos and sentences: a data set with embeddings, a bank and a model.
+"""What a release made of photos and sentences: a data set with embeddings, a bank and models.
 
 For a new format version, add an archive: `python -m tests.release.test_stored_photos VERSION`.
 """
@@ -18,14 +18,17 @@ from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
 from tests.extractor_fixtures import make_picture, save_checkpoint
 from tests.release.archives import archives, enter, pack
+from tests.smolvlm_fixtures import save_smolvlm
 from tests.tiny import SIZE_FLAGS
 
 SENTENCES = [f"A w{n % 7} by the w{n // 7}." for n in range(40)]
-MODELS = ("bank", "model")
+MODELS = {"bank": 2, "model": 2, "adapters": 3}
+"""With the first version that has each."""
 
 
 def caption(model, output):
     search = [] if model == "bank" else ["--beam=2"]  # Rounding could change a sample.
+    search += ["--base=smolvlm"] * (model == "adapters")
     main(
         ["caption", f"--model={model}", "photos", "--weights=siglip", f"--output={output}", *search]
     )
@@ -46,9 +49,14 @@ def store(version):
         main(["prepare", "--captions=c.csv", "--images=photos", "--out=data", *flags])
         main(["train", "--config=dual_gcn:small", *SIZE_FLAGS, "--data=data", "--workdir=run"])
         shutil.move("run/model", "model")
+        save_smolvlm(Path("smolvlm"), ["The w0 w1 w2 and Zed."])
+        fields = "base=smolvlm", "rivals=False", "model.width=16", "train.learning_rate=0.02"
+        flags = [f"--config.{field}" for field in fields]
+        main(["train", "--config=dual_gcn:pretrained", *flags, "--data=data", "--workdir=adapted"])
+        shutil.move("adapted/model", "adapters")
         for model in MODELS:
             caption(model, f"{model}.jsonl")
-        for spare in ("run", "cache"):
+        for spare in ("run", "adapted", "cache"):
             shutil.rmtree(spare)
         pack("photos", version)
 
@@ -82,6 +90,8 @@ def test_a_data_set_is_prepared_again_as_it_was_and_then_grows(dgcn, unpacked):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_model_gives_its_captions(unpacked, model):
+    if unpacked < MODELS[model]:
+        pytest.skip("That release had no such models.")
     caption(model, "now.jsonl")
     now, then = (
         [json.loads(line)["caption"] for line in Path(name).read_text().splitlines()]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from dgcn_jax.captioning.description import Caption, Description, check_count
@@ -195,9 +196,10 @@ class RegionCaptioner:
     ) -> Iterator[tuple[Key, Description]]:
         """Streams each image's caption, with up to `count` - 1 alternatives, in order."""
         check_count(count)
-        slots = 0
+        # For a base on a processor, empty slots cost more than compiling another shape.
+        slots, is_slow = 0, self.model.base and jax.default_backend() == "cpu"
         for part in chunks(images, self.options.batch_images):
-            if not slots or self.model.base:  # A base's empty slots cost more than another shape.
+            if not slots or is_slow:
                 slots = self._slots(len(part))
             inputs, _, nodes = self._batch([found for _, found in part], slots)
             choices, unfamiliar = self._reranker(inputs, count), self.model.bank.unfamiliar(nodes)

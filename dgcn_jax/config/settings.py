@@ -17,6 +17,7 @@ from dgcn_jax.config.schema import (
     FREE_OF_WEIGHTS,
     Config,
     CurriculumConfig,
+    SelfCriticalConfig,
     assigned,
     flat,
     flatten,
@@ -150,6 +151,12 @@ class Settings:
                 changes["curriculum.schedule"] = CurriculumConfig().schedule
             elif variant:
                 raise DgcnError(f"{variant} needs a config.curriculum.schedule other than none.")
+        # Likewise for a self-critical stage, which then lasts as long as the preset's decay.
+        stage = {f"self_critical.{field.name}" for field in dataclasses.fields(SelfCriticalConfig)}
+        epochs = "self_critical.epochs"
+        settled = self._chosen(epochs) or epochs in self.preset.get("fitted", ())
+        if any(map(self._chosen, stage)) and not (settled or self.values[epochs]):
+            changes[epochs] = int(self.preset["values"]["self_critical.decay_epochs"])
         # Whoever sets a beam means beam search, whatever search the preset has.
         wants_beam = self._chosen("decode.beam") or self._chosen("decode.length_penalty")
         if wants_beam and not self._chosen("decode.search"):

@@ -118,19 +118,33 @@ def test_a_starting_model_gives_its_shape_where_the_user_gives_none(said):
     assert "model.width=40" in said[0]
 
 
+def test_whoever_tunes_the_self_critical_stage_gets_it():
+    def epochs(given, header=None):
+        settings = Settings.of("dual_gcn:small", DATA | given)
+        return settings.fitting(6000, False, header).config().self_critical.epochs
+
+    tuned = {"self_critical.temperature": 0.7}
+    assert (epochs({}), epochs(tuned), epochs(tuned | {"self_critical.epochs": 0})) == (0, 8, 0)
+    begun = {"preset": {"name": "dual_gcn:small", "fitted": {"self_critical.epochs": 0}}}
+    assert epochs(tuned, begun) == 0
+
+
 def test_a_small_collection_gets_a_short_run_but_for_what_the_user_sets():
-    def fitted(photos, header=None, sentences=False, **given):
+    def fitted(photos, header=None, sentences=False, preset="dual_gcn:small", **given):
         fields = {name.replace("__", "."): value for name, value in given.items()}
-        settings = Settings.of("dual_gcn:small", {"data.dir": "data", **fields})
-        return settings.fitting(photos, sentences, header).config()
+        return Settings.of(preset, DATA | fields).fitting(photos, sentences, header).config()
 
     usual, few = fitted(6000), fitted(5)
-    assert usual == Settings.of("dual_gcn:small", {"data.dir": "data"}).config()
-    assert (few.model.neighbours, few.curriculum.folds, few.self_critical.epochs) == (4, 2, 0)
+    assert usual == Settings.of("dual_gcn:small", DATA).config()
+    assert (few.model.neighbours, few.curriculum.folds) == (4, 2)
     assert few.train.epochs == few.train.decay_epochs < usual.train.epochs
-    assert fitted(5, self_critical__learning_rate=1e-3).self_critical.epochs > 0
     assert fitted(100, sentences=True).train.learning_rate < usual.train.learning_rate / 10
 
     begun = {"preset": {"name": "dual_gcn:small", "fitted": {"train.epochs": 3}}}
     assert fitted(5, begun).train.epochs == 3
-    assert fitted(5, begun).self_critical == usual.self_critical
+    assert fitted(5, begun).model == usual.model
+
+    def stage(photos, **given):
+        return fitted(photos, preset="context_attention:small", **given).self_critical.epochs
+
+    assert stage(5) == 0 < stage(6000) == stage(5, self_critical__learning_rate=1e-3)

@@ -13,6 +13,7 @@ from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.layers import Frozen
 from dgcn_jax.pretrained.smolvlm.base import Base
 from dgcn_jax.pretrained.smolvlm.decoder import Prompted
+from dgcn_jax.pretrained.smolvlm.products import BITS
 from dgcn_jax.records import Facts
 from dgcn_jax.text.facts import fact_tokens
 from dgcn_jax.types import END, PAD, START, Memory, PackedCaptions
@@ -106,6 +107,23 @@ def test_each_beam_has_the_log_probability_of_teacher_forcing(decoder):
     own = np.take_along_axis(np.asarray(every), text.targets[..., None], axis=-1)[..., 0]
     totals = [(own * (text.caption == n)).sum(axis=1) for n in (1, 2, 3)]
     np.testing.assert_allclose(scores, np.transpose(totals), atol=1e-3)
+
+
+def test_weights_held_as_bfloat16_give_nearly_the_same_logits(base, decoder):
+    narrow = bound(decoder, base.weights(narrow=True))
+    assert narrow.head.dtype == narrow.embedding.dtype == BITS
+    text = packed([[base.tokenizer.encode(SENTENCES[0])]] * 3)
+
+    @jax.jit
+    def two_steps(own):
+        step, state = own.start(MEMORY, 2, 2)
+        for position in jnp.arange(2):
+            logits, state = step(state, jnp.full((3, 2), 9), position)
+        return logits
+
+    for logits in (lambda own: forced(own, MEMORY, text).logits, two_steps):
+        exact = logits(decoder)
+        assert 0 < np.linalg.norm(logits(narrow) - exact) < 0.05 * np.linalg.norm(exact)
 
 
 def test_only_adapters_are_trained_and_each_matrix_of_each_layer_has_one(base, decoder):

@@ -17,7 +17,6 @@ from dgcn_jax.config.schema import (
     FREE_OF_WEIGHTS,
     Config,
     CurriculumConfig,
-    SelfCriticalConfig,
     assigned,
     flat,
     flatten,
@@ -143,8 +142,7 @@ class Settings:
         """The finished config. The fields that define a variant win over all others."""
         changes = dict(find_variant(self.encoder, variant).changes) if variant else {}
         # Whoever names a row with a curriculum, or tunes one, means to have it.
-        fields = {f"curriculum.{field.name}" for field in dataclasses.fields(CurriculumConfig)}
-        tuned = any(map(self._chosen, fields - {"curriculum.reviewers_at_once"}))
+        tuned = self._chosen_in("curriculum") - {"reviewers_at_once"}
         ordered = (variant or tuned) and "curriculum.schedule" not in changes
         if ordered and self.encoder == "dual_gcn" and self.values.curriculum.schedule == "none":
             if not self._chosen("curriculum.schedule"):
@@ -152,10 +150,9 @@ class Settings:
             elif variant:
                 raise DgcnError(f"{variant} needs a config.curriculum.schedule other than none.")
         # Likewise for a self-critical stage, which then lasts as long as the preset's decay.
-        stage = {f"self_critical.{field.name}" for field in dataclasses.fields(SelfCriticalConfig)}
         epochs = "self_critical.epochs"
         settled = self._chosen(epochs) or epochs in self.preset.get("fitted", ())
-        if any(map(self._chosen, stage)) and not (settled or self.values[epochs]):
+        if self._chosen_in("self_critical") and not (settled or self.values[epochs]):
             changes[epochs] = int(self.preset["values"]["self_critical.decay_epochs"])
         # Whoever sets a beam means beam search, whatever search the preset has.
         wants_beam = self._chosen("decode.beam") or self._chosen("decode.length_penalty")
@@ -172,6 +169,9 @@ class Settings:
     def _chosen(self, field: str) -> bool:
         """Whether the user set it, by a flag or in a file of their own."""
         return field in self.given or field in self._nearest[1]
+
+    def _chosen_in(self, section: str) -> set[str]:
+        return {name for name in self.values[section] if self._chosen(f"{section}.{name}")}
 
     def _with(self, changes: Mapping[str, Any]) -> ml_collections.ConfigDict:
         return with_changes(self.values.copy_and_resolve_references(), changes)

@@ -136,12 +136,14 @@ def test_a_small_collection_gets_a_short_run_but_for_what_the_user_sets():
 
     usual, few = fitted(6000), fitted(5)
     assert usual == Settings.of("dual_gcn:small", DATA).config()
-    assert (few.model.neighbours, few.curriculum.folds) == (4, 2)
+    assert (few.model.neighbours, few.curriculum.folds, few.self_critical.epochs) == (4, 2, 0)
     assert few.train.epochs == few.train.decay_epochs < usual.train.epochs
+    assert fitted(5, self_critical__learning_rate=1e-3).self_critical.epochs > 0
     assert fitted(100, sentences=True).train.learning_rate < usual.train.learning_rate / 10
 
     begun = {"preset": {"name": "dual_gcn:small", "fitted": {"train.epochs": 3}}}
     assert fitted(5, begun).train.epochs == 3
+    assert fitted(5, begun).self_critical == usual.self_critical
     assert fitted(5, begun).model == usual.model
 
     def stage(photos, **given):

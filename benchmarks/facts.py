@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from dgcn_jax.readers.captions.reading import read_captions
 from dgcn_jax.readers.facts import read_facts
-from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts
 from dgcn_jax.storage.files import write_csv
+from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts
 
 LISTED = 1000
 """All photos are among this many first ones of the training list."""

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.timing import Task, race
-from dgcn_jax.readers.photos import find_photos, open_photo
+from dgcn_jax.photos.decoding import find_photos, open_photo
 
 SMALL, LARGE = (640, 480), (4000, 3000)
 ROUNDS = 3

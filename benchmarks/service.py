@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.timing import timed
 from dgcn_jax import Captioner
-from dgcn_jax.readers.photos import find_photos
+from dgcn_jax.photos.decoding import find_photos
 
 SIZES = 1, 2, 3, 7, 17
 CHANGES: list[dict] = [

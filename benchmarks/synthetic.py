@@ -8,7 +8,7 @@ import numpy as np
 
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
-from dgcn_jax.records import CaptionedImage, Regions
+from dgcn_jax.values import CaptionedImage, Regions
 
 WIDTH, CAPTIONS = 2048, 5
 LENGTHS = {

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from dgcn_jax.data.store import Dataset, writing
-from dgcn_jax.records import CaptionedImage
 from dgcn_jax.retrieval.neighbours import Index
+from dgcn_jax.values import CaptionedImage
 
 KINDS = ("random", "nearest")
 

@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import Facts, Regions
 from dgcn_jax.runtime.telemetry import disable_telemetry
+from dgcn_jax.values import Facts, Regions
 
 if TYPE_CHECKING:
     from dgcn_jax.api.captioner import Captioner

@@ -15,6 +15,8 @@ def pytest_configure(config):
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="jax")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    state = os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="state")
+    config.add_cleanup(lambda: shutil.rmtree(state, ignore_errors=True))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     # A GPU would round products, and give its memory to the first process.
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"

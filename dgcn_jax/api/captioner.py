@@ -27,8 +27,8 @@ from dgcn_jax.captioning.loading import AnyCaptioner, load, with_attention
 from dgcn_jax.captioning.loop import Given, PhotoReader, UsableFacts, describe_all
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.facts import own_facts
-from dgcn_jax.records import NO_FACTS, Facts, Regions
 from dgcn_jax.storage.files import user_path
+from dgcn_jax.values import NO_FACTS, Facts, Regions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,10 +11,10 @@ from PIL import Image
 
 from dgcn_jax.captioning.loop import UNNAMED
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import as_shown, from_pixels, open_photo, read_photo
 from dgcn_jax.readers.features.region_checks import checked_regions
-from dgcn_jax.readers.photos import as_shown, from_pixels, open_photo, read_photo
-from dgcn_jax.records import Regions
 from dgcn_jax.storage.files import user_path
+from dgcn_jax.values import Regions
 
 Photo = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray

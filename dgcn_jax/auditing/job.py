@@ -10,7 +10,8 @@ import numpy as np
 from dgcn_jax.auditing.reviewers import choose_settings, suggestions
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.authorship import MARK_FIELD, check_ours, claimed
+from dgcn_jax.records.ledger import check_ours, claimed
+from dgcn_jax.records.record import MARK_FIELD, TO_REVIEW, Mark
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import csv_text, write_text
 from dgcn_jax.training.screening.panel import LEAST_IMAGES, Panel
@@ -59,7 +60,7 @@ def audit(
                 "split": example.split,
                 **dict.fromkeys(labels, ""),
                 **{label.lower(): value for label, value in example.facts.lines()},
-                MARK_FIELD: "yes",
+                MARK_FIELD: str(Mark.of(panel.captions[pair])) if example.unchecked else TO_REVIEW,
             }
         )
     with claimed(output, "output"):

@@ -13,7 +13,6 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.decoding.consensus import Frequencies, confidence_of
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.retrieval.sentences import SentenceBank, Vectors
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.saved.model_folder import (
@@ -28,6 +27,7 @@ from dgcn_jax.storage.files import read_json, write_json
 from dgcn_jax.text.banned import matcher
 from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.tokenizer import tokenize
+from dgcn_jax.values import ExtractorSpec, Regions
 
 Key = TypeVar("Key")
 

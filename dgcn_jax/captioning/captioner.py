@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,15 +20,13 @@ from dgcn_jax.decoding.rules import Rules
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.model import Architecture, Sizes
 from dgcn_jax.pretrained.smolvlm.base import Base
-from dgcn_jax.pretrained.smolvlm.naming import named
-from dgcn_jax.records import ExtractorSpec, Facts, Regions
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import compute_type
 from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.text.facts import fact_room
-from dgcn_jax.types import Tokens
+from dgcn_jax.values import ExtractorSpec, Regions
 
 Key = TypeVar("Key")
 
@@ -146,12 +143,7 @@ class RegionCaptioner:
 
     @property
     def reads_facts(self) -> bool:
-        return self._names_afterwards or self.model.capitals is not None
-
-    @property
-    def _names_afterwards(self) -> bool:
-        """Whether it is the untrained base, which never sees facts, asked for a plain caption."""
-        return self.model.is_untrained and not self.options.prompt
+        return self.model.capitals is not None
 
     @property
     def needs_features(self) -> bool:
@@ -203,8 +195,8 @@ class RegionCaptioner:
                 slots = self._slots(len(part))
             inputs, _, nodes = self._batch([found for _, found in part], slots)
             choices, unfamiliar = self._reranker(inputs, count), self.model.bank.unfamiliar(nodes)
-            for (key, image), ranked, is_far in zip(part, choices, unfamiliar, strict=True):
-                yield key, self._description(ranked, count, is_far, image.facts)
+            for (key, _), ranked, is_far in zip(part, choices, unfamiliar, strict=True):
+                yield key, self._description(ranked, count, is_far)
 
     def _slots(self, images: int) -> int:
         """A power of two, so that batches of any size share a few compiled searches."""
@@ -224,21 +216,11 @@ class RegionCaptioner:
             unused = [(own, x._replace(mask=np.zeros_like(x.mask))) for own, x in inputs]
             list(one._reranker(unused, 1))
 
-    def _text(self, tokens: Tokens, facts: Facts) -> str:
-        text, options = self.model.vocabulary.text(tokens), self.options
-        if not (facts and self._names_afterwards):
-            return text
-        own = named(text, facts)
-        is_short = len(own.split()) <= (options.max_words or math.inf)
-        return own if is_short and own.startswith(options.prefix) else text
-
-    def _description(
-        self, ranked: list[Choice], count: int, is_far: bool | None, facts: Facts
-    ) -> Description:
+    def _description(self, ranked: list[Choice], count: int, is_far: bool | None) -> Description:
         tokenizer, known = self.model.vocabulary, self.model.record
         copied = known.has_caption(tokenizer.ptb_ids(ranked[0].tokens)) if known else None
         captions = (
-            Caption(self._text(tokens, facts), confidence, self._reranker.is_finished(tokens))
+            Caption(tokenizer.text(tokens), confidence, self._reranker.is_finished(tokens))
             for tokens, confidence in ranked
         )
         return Description.of(captions, count, is_far, copied)

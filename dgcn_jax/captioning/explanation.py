@@ -11,10 +11,10 @@ from jaxtyping import Float
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.data.grid import grid_boxes
-from dgcn_jax.records import Regions
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.text.protocol import word_spans
 from dgcn_jax.types import Batch
+from dgcn_jax.values import Regions
 
 
 @dataclasses.dataclass(frozen=True)

@@ -23,7 +23,7 @@ from dgcn_jax.readers.captions.reading import read_image_ids
 from dgcn_jax.readers.facts import facts_finder, read_facts
 from dgcn_jax.readers.features.reading import read_features
 from dgcn_jax.readers.matching import FeatureIds
-from dgcn_jax.records import Facts, ImageId
+from dgcn_jax.values import Facts, ImageId
 
 log = logging.getLogger(__name__)
 

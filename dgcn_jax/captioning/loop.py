@@ -13,7 +13,7 @@ from PIL import Image
 
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import NO_FACTS, ExtractorSpec, Facts, Regions
+from dgcn_jax.values import NO_FACTS, ExtractorSpec, Facts, Regions
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import find_photos
 from dgcn_jax.readers.authorship import Mark, fingerprint
 from dgcn_jax.readers.matching import match_photos
-from dgcn_jax.readers.photos import find_photos
-from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, ImageId
+from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, ImageId
 
 log = logging.getLogger(__name__)
 

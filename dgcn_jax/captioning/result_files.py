@@ -17,8 +17,8 @@ from dgcn_jax.captioning.new_images import Namesakes, NewImage
 from dgcn_jax.captioning.result_layouts import Csv, JsonLines, Row, as_record, layout_of, row_name
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.authorship import NO_MARK, Mark
-from dgcn_jax.records import ImageId
 from dgcn_jax.storage.files import locked, replacing
+from dgcn_jax.values import ImageId
 
 log = logging.getLogger(__name__)
 

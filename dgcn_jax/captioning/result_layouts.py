@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.readers.authorship import MARK_FIELD, NO_MARK, TO_REVIEW, Mark, find_mark
-from dgcn_jax.records import ImageId
 from dgcn_jax.storage.files import csv_text
+from dgcn_jax.values import ImageId
 
 _NOT_OURS = "it is not laid out as `dgcn caption` writes it"
 _GUARD = re.compile(r"'(?=\s*[=+\-@])")

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.captioning.new_images import Namesakes, NewImage
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.folders import PHOTO_SUFFIXES
 from dgcn_jax.readers.authorship import Ledgers
-from dgcn_jax.readers.names import PHOTO_SUFFIXES
 from dgcn_jax.storage.files import write_text
 
 log = logging.getLogger(__name__)

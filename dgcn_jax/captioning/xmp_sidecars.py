@@ -11,8 +11,8 @@ from pathlib import Path
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.captioning.new_images import NewImage
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.folders import RAW_SUFFIXES
 from dgcn_jax.readers.authorship import NO_MARK, Ledgers, Mark
-from dgcn_jax.readers.folders import RAW_SUFFIXES
 from dgcn_jax.readers.metadata import (
     ALT_TEXT,
     DESCRIPTION,

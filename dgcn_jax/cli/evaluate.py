@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from dgcn_jax.cli.flags import add_meteor_flag, add_path
 from dgcn_jax.cli.model_flags import add_model_flags, load_captioner
 from dgcn_jax.cli.score import flat_scores, format_scores
-from dgcn_jax.records import SPLITS
+from dgcn_jax.values import SPLITS
 
 if TYPE_CHECKING:
     from dgcn_jax.evaluation.split import Evaluation

@@ -12,13 +12,13 @@ from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.data.plan import deal
 from dgcn_jax.data.shards import pooled
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.records import Facts, Regions
 from dgcn_jax.retrieval.bank import Bank, Rows, Vectors
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.text.facts import fact_tokens
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import START, Images, PackedCaptions, Retrieved, empty_images
+from dgcn_jax.values import Facts, Regions
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import writing
-from dgcn_jax.records import CaptionedImage, Regions
+from dgcn_jax.values import CaptionedImage, Regions
 
 SIDE, THUMBNAIL, CAPTIONS = 128, 8, 5
 COLOURS = {

@@ -31,11 +31,11 @@ from tqdm import tqdm
 from dgcn_jax.data.checksums import Arrays, damaged, read_checked, write_checked
 from dgcn_jax.data.copies import features_digest
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import Regions
 from dgcn_jax.storage.arrays import read_arrays
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.storage.os_errors import explained, known_cause
 from dgcn_jax.types import Images
+from dgcn_jax.values import Regions
 
 if TYPE_CHECKING:  # It is slow to import, and captioning a photo does without it.
     import tensorflow_datasets as tfds

@@ -5,9 +5,9 @@ import functools
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
-from dgcn_jax.records import CHECKPOINT_FILES, ExtractorSpec
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.digests import digest
+from dgcn_jax.values import CHECKPOINT_FILES, ExtractorSpec
 
 
 @dataclasses.dataclass(frozen=True)

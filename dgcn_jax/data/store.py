@@ -23,13 +23,13 @@ from dgcn_jax.data.photo_store import COPIES, is_intact
 from dgcn_jax.data.shards import ShardReader, ShardWriter, Stored, unwritable
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, ImageId, Regions
 from dgcn_jax.retrieval.neighbours import Index
 from dgcn_jax.retrieval.sentences import Sentences
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import CHECKSUM, checksum_holds, json_digest, with_checksum
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
 from dgcn_jax.types import Images, empty_images
+from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, ImageId, Regions
 
 FORMAT_VERSION = 3
 _TABLES = (("pooled", "nearest"), ("embedding", "nearest_by_embedding"))
@@ -50,6 +50,8 @@ class Example:
     photo: str = ""
     """The path of the photo's copy below the data set, if it keeps one."""
     facts: Facts = NO_FACTS
+    unchecked: bool = False
+    """Its captions are a model's, and nobody has checked them."""
 
     @classmethod
     def from_json(cls, row: dict[str, Any]) -> "Example":
@@ -58,8 +60,12 @@ class Example:
         return cls(**row)
 
     def to_json(self) -> dict[str, Any]:
-        """An image without facts has no such key, which would change the data's fingerprint."""
-        return {k: v for k, v in dataclasses.asdict(self).items() if k != "facts" or self.facts}
+        """What an image lacks has no key, which would change the data's fingerprint."""
+        row = dataclasses.asdict(self)
+        del row["facts"]["columns"]
+        if not self.facts.date:
+            del row["facts"]["date"]
+        return {k: v for k, v in row.items() if k not in ("facts", "unchecked") or getattr(self, k)}
 
 
 def _read_header(folder: Path) -> dict[str, Any]:
@@ -137,6 +143,7 @@ class DatasetWriter:
                 stored.row,
                 (photos or {}).get(stored.key, ""),
                 image.facts,
+                image.unchecked,
             )
             for image, stored in images
         ]

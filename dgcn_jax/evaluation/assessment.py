@@ -9,9 +9,9 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.per_image import check_destination, worst_first, write_records
 from dgcn_jax.evaluation.split import Evaluation, evaluate, explain_absent_scores
-from dgcn_jax.readers.authorship import claimed
-from dgcn_jax.records import SPLITS
+from dgcn_jax.records.ledger import claimed
 from dgcn_jax.storage.cloud import local_copy
+from dgcn_jax.values import SPLITS
 
 
 def details(found: Evaluation) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from dgcn_jax.captioning.variety import format_shares
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.evaluation.split import Evaluation
-from dgcn_jax.records import SPLITS, ExtractorSpec
 from dgcn_jax.retrieval.bank import MOST_CAPTIONS
 from dgcn_jax.runtime.messages import one_field
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.values import SPLITS, ExtractorSpec
 
 TASK = "image-to-text"
 _GUESSES = (

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.scores import Scores
-from dgcn_jax.readers.authorship import check_ours, claimed
-from dgcn_jax.records import ImageId
+from dgcn_jax.records.ledger import check_ours, claimed
+from dgcn_jax.records.record import MARK_FIELD, Mark
 from dgcn_jax.storage.files import write_csv, write_text
+from dgcn_jax.values import ImageId
 
 if TYPE_CHECKING:
     from dgcn_jax.evaluation.split import Evaluation
@@ -32,6 +33,7 @@ def worst_first(found: Evaluation) -> list[Record]:
     scored = records([example.id for example in found.examples], found.captions, found.scores)
     for record, example in zip(scored, found.examples, strict=True):
         record["references"] = list(example.captions)
+        record[MARK_FIELD] = str(Mark.of(record["caption"]))
     return sorted(scored, key=lambda record: (record["CIDEr"], record["BLEU-1"]))
 
 

@@ -12,8 +12,8 @@ from dgcn_jax.readers.authorship import only_checked
 from dgcn_jax.readers.captions.reading import CaptionOptions, log_skipped, read_captions
 from dgcn_jax.readers.captions.results import read_result_captions
 from dgcn_jax.readers.matching import match_results
-from dgcn_jax.records import CaptionedImage
 from dgcn_jax.text.tokenizer import tokenize
+from dgcn_jax.values import CaptionedImage
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,10 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.overlap import overlap_warnings
 from dgcn_jax.evaluation.stored_regions import regions_for
 from dgcn_jax.metrics.scores import Scorer, Scores
-from dgcn_jax.records import SPLITS
+from dgcn_jax.records.record import MARK_FIELD, Mark
 from dgcn_jax.runtime import hosts
 from dgcn_jax.storage.files import write_json
+from dgcn_jax.values import SPLITS
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,14 @@ class Evaluation:
     how: str
     baselines: dict[str, float] = dataclasses.field(default_factory=dict)
     """The CIDEr of what needs no model, for a run's own data."""
+
+
+def coco_results(examples: Sequence[Example], captions: Sequence[str]) -> list[dict[str, object]]:
+    """With their marks, so that nobody takes them for references."""
+    return [
+        {"image_id": example.id, "caption": caption, MARK_FIELD: str(Mark.of(caption))}
+        for example, caption in zip(examples, captions, strict=True)
+    ]
 
 
 def evaluate(
@@ -67,8 +76,7 @@ def evaluate(
     for one in described:
         variety.add(Description(**one))
     if results:
-        pairs = zip(examples, captions, strict=True)
-        write_json(results, [{"image_id": e.id, "caption": caption} for e, caption in pairs])
+        write_json(results, coco_results(examples, captions))
 
     documents = None
     if len(indices) == 1:

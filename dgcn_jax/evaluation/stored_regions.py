@@ -11,7 +11,7 @@ from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.smolvlm.kept_tokens import KeptTokens
 from dgcn_jax.pretrained.weights import SMOLVLM
-from dgcn_jax.records import CaptionedImage, Regions
+from dgcn_jax.values import CaptionedImage, Regions
 
 
 def regions_for(

@@ -49,6 +49,12 @@ from dgcn_jax.training.warm_start import refuse_misfit, warn_of_overlap
 
 log = logging.getLogger(__name__)
 
+_FACTS = {
+    False: "They go unused, since only a pretrained decoder reads them.",
+    True: "The model learns to write them. Earlier releases took facts from the photos' metadata "
+    "unasked: if you gave none, run `dgcn prepare` again, which leaves them out.",
+}
+
 
 def users_data(settings: Settings) -> Dataset | None:
     """None for the built-in scenes, which are drawn once there is a folder to hold them."""
@@ -122,8 +128,8 @@ def prepared(
             raise DgcnError(f"{config.init_from} has learned all that {dataset.folder} holds.")
         if dataset.sentences and not config.sentences.epochs and not base:
             log.info("The data's sentences go unused, since config.sentences.epochs is 0.")
-        if not base and any(one.facts for one in dataset.examples):
-            log.info("The photos' facts go unused, since only a pretrained decoder reads them.")
+        if with_facts := sum(bool(one.facts) for one in dataset.examples):
+            log.info(f"The data set holds facts of {with_facts:,} photos. {_FACTS[bool(base)]}")
         setup = Setup(config, own)
         subwords = own.vocabulary.entries if own.vocabulary.kind == "subwords" else None
         record(workdir.path, config, preset, fingerprint, digest, subwords)

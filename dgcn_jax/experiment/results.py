@@ -8,14 +8,14 @@ from typing import Any
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.config.schema import Config
-from dgcn_jax.evaluation.split import Evaluation, evaluate, explain_absent_scores
+from dgcn_jax.evaluation.split import Evaluation, coco_results, evaluate, explain_absent_scores
 from dgcn_jax.experiment.baselines import Baselines
-from dgcn_jax.records import PHASES, SPLITS
 from dgcn_jax.runtime import hosts
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.saved.finished_run import write_references
 from dgcn_jax.storage.files import write_json
 from dgcn_jax.training.setup import Setup
+from dgcn_jax.values import PHASES, SPLITS
 
 
 @dataclasses.dataclass
@@ -59,8 +59,7 @@ def write_results(setup: Setup, results: Sequence[Result], chosen: Result, workd
     for result in results:
         suffix = "" if result is chosen else f"-{result.model.phase}"
         for split, found in result.splits.items():
-            pairs = zip(found.examples, found.captions, strict=True)
-            records = [{"image_id": example.id, "caption": text} for example, text in pairs]
+            records = coco_results(found.examples, found.captions)
             write_json(workdir / f"captions-{split}{suffix}.json", records)
     explain_absent_scores(found for result in results for found in result.splits.values())
     for split, found in chosen.splits.items():

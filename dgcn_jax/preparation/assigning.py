@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.captioned import SplitOptions
 from dgcn_jax.preparation.split_history import SplitHistory
-from dgcn_jax.records import CaptionedImage, Skipped
+from dgcn_jax.values import CaptionedImage, Skipped
 
 
 def assign_splits(

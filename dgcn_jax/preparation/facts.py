@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from dgcn_jax.readers.facts import listed_facts, own_facts
 from dgcn_jax.readers.matching import name_of
-from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts
 from dgcn_jax.text.tokenizer import tokenize
+from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts
 
 
 class FactSources:

@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from dgcn_jax.data.shards import ShardWriter
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import UnsupportedPhoto
 from dgcn_jax.preparation.keeping import PhotoKeeper
 from dgcn_jax.readers.matching import FeatureIds, name_of
-from dgcn_jax.readers.photos import UnsupportedPhoto
-from dgcn_jax.records import CaptionedImage, ExtractorSpec, FeatureEntry, Regions, Skipped
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.storage.digests import digest
+from dgcn_jax.values import CaptionedImage, ExtractorSpec, FeatureEntry, Regions, Skipped
 
 WIDTH_VOTERS = 15
 

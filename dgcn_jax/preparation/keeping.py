@@ -18,9 +18,9 @@ from dgcn_jax.data.photo_store import (
 )
 from dgcn_jax.data.shards import Stored
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.pretrained.specs import RESNET_CROP
-from dgcn_jax.readers.photos import open_photo
-from dgcn_jax.records import ExtractorSpec
+from dgcn_jax.values import ExtractorSpec
 
 
 class PhotoKeeper:

@@ -14,6 +14,8 @@ from dgcn_jax.data.shards import Stored
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import holds_features, holds_sentences, stored_source, writing
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import find_photos
+from dgcn_jax.photos.folders import Photos
 from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits, without_wordless
 from dgcn_jax.preparation.facts import FactSources
@@ -28,12 +30,10 @@ from dgcn_jax.readers.authorship import UNCHECKED
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside
 from dgcn_jax.readers.captions.sentences import read_sentences
 from dgcn_jax.readers.features.reading import read_features
-from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import match_photos, name_of, photo_finder
-from dgcn_jax.readers.photos import find_photos
-from dgcn_jax.records import CaptionedImage, Skipped
 from dgcn_jax.storage.cloud import mirrored
 from dgcn_jax.storage.files import write_csv
+from dgcn_jax.values import CaptionedImage, Skipped
 
 _Contents = dict[str, tuple[str, Pixels]]
 """Each key's digest of its features, and its thumbnail."""

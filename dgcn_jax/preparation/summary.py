@@ -8,10 +8,10 @@ import numpy as np
 
 from dgcn_jax.data.source import Source
 from dgcn_jax.readers.matching import name_of
-from dgcn_jax.records import SPLITS, CaptionedImage, Skipped
 from dgcn_jax.runtime.messages import one_field
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.text.vocabulary import fitting_min_count, unknown_rate
+from dgcn_jax.values import SPLITS, CaptionedImage, Skipped
 
 SKIPPED_FILE = "skipped.csv"
 

@@ -17,11 +17,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from PIL import Image
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import FULL_SIZE, as_shown, open_photo
 from dgcn_jax.pretrained.networks import Found, load_network
 from dgcn_jax.pretrained.views import View
-from dgcn_jax.readers.photos import FULL_SIZE, as_shown, open_photo
-from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.runtime.chunks import chunks
+from dgcn_jax.values import ExtractorSpec, Regions
 
 _CPU_BATCH, _ACCELERATOR_BATCH = (8, 500_000), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""

@@ -21,8 +21,8 @@ from dgcn_jax.pretrained.siglip import Siglip
 from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, takes_shortcuts
 from dgcn_jax.pretrained.specs import RESNET_CROP, Paired
 from dgcn_jax.pretrained.weights import SMOLVLM, Checkpoint, checkpoint_of
-from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.runtime import bfloat16
+from dgcn_jax.values import ExtractorSpec
 
 
 class Found(NamedTuple):

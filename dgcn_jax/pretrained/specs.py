@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import ExtractorSpec
+from dgcn_jax.values import ExtractorSpec
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,13 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
 from dgcn_jax.data.grid import grid_boxes
+from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.pretrained.networks import load_network
 from dgcn_jax.pretrained.resnet import Kernel
 from dgcn_jax.pretrained.weights import checkpoint_of
-from dgcn_jax.readers.photos import open_photo
-from dgcn_jax.records import CHECKPOINT_FILES, ExtractorSpec
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.types import Images, Params, Tensor, empty_images
+from dgcn_jax.values import CHECKPOINT_FILES, ExtractorSpec
 
 PREFIX = "cnn."
 

@@ -18,10 +18,10 @@ from safetensors import SafetensorError, safe_open
 from dgcn_jax.data.source import folder_digest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.hub import fetch
-from dgcn_jax.records import CHECKPOINT_FILES as FILES
-from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import cache_folder, replacing
+from dgcn_jax.values import CHECKPOINT_FILES as FILES
+from dgcn_jax.values import ExtractorSpec
 
 SMOLVLM = "smolvlm"
 """The name in the spec of a pretrained decoder's checkpoint, which the user calls `base`."""

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import CaptionedImage, Skipped
 from dgcn_jax.storage.digests import digest
+from dgcn_jax.values import CaptionedImage, Skipped
 
 MARK_FIELD = "unchecked"
 TO_REVIEW = "yes"

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.folders import Photos
 from dgcn_jax.readers.captions.containers import read_file
 from dgcn_jax.readers.captions.merging import joined_facts
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
-from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import match_photos, name_of
 from dgcn_jax.readers.metadata import read_metadata
 from dgcn_jax.readers.names import is_url
-from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, ImageId
+from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, ImageId
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.folders import UNSUPPORTED_SUFFIXES
+from dgcn_jax.photos.folders import UNSUPPORTED_SUFFIXES
 from dgcn_jax.readers.names import PHOTO_EXTENSION, is_photo, is_url, photo_path
-from dgcn_jax.records import CaptionedImage, Skipped
+from dgcn_jax.values import CaptionedImage, Skipped
 
 _NUMBERED = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)", re.ASCII)
 # Label Studio's hash before an upload's name, and a wiki's namespace.

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from PIL import ExifTags, Image, IptcImagePlugin
 
-from dgcn_jax.readers import photos
+from dgcn_jax.photos import decoding as photos
+from dgcn_jax.photos.folders import PHOTO_SUFFIXES, RAW_SUFFIXES
 from dgcn_jax.readers.authorship import NO_MARK, Mark, find_mark
-from dgcn_jax.readers.folders import RAW_SUFFIXES
-from dgcn_jax.readers.names import PHOTO_SUFFIXES, is_photo
+from dgcn_jax.readers.names import is_photo
 from dgcn_jax.readers.xmp import Packet
-from dgcn_jax.records import Facts
+from dgcn_jax.values import Facts
 
 DESCRIPTION, ALT_TEXT = "dc:description", "Iptc4xmpCore:AltTextAccessibility"
 TIFF_DESCRIPTION = "tiff:ImageDescription"

@@ -5,28 +5,14 @@ import re
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.folders import UNSUPPORTED_SUFFIXES
-from dgcn_jax.records import ImageId
+from dgcn_jax.photos.folders import PHOTO_SUFFIXES
+from dgcn_jax.values import ImageId
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "dev", "valid", "validate", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-PHOTO_FORMATS = {
-    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
-    "PNG": (".png",),
-    "WEBP": (".webp",),
-    "GIF": (".gif",),
-    "BMP": (".bmp",),
-    "TIFF": (".tif", ".tiff"),
-    "PPM": (".ppm", ".pgm"),
-    "AVIF": (".avif",),
-    "HEIF": (".heic", ".heif", ".hif"),
-    "JPEG2000": (".jp2", ".j2k", ".jpf", ".jpx"),
-}
-"""By Pillow's names."""
-PHOTO_SUFFIXES = frozenset(UNSUPPORTED_SUFFIXES).union(*PHOTO_FORMATS.values())
 PHOTO_EXTENSION = rf"\.(?i:{'|'.join(sorted(suffix[1:] for suffix in PHOTO_SUFFIXES))})"
 
 _PHOTO = re.compile(rf"{PHOTO_EXTENSION}$")

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dgcn_jax.records import PHASES
+from dgcn_jax.values import PHASES
 
 MOST_POINTS = 600
 INK, STAGE, LABEL, BEST = "#2257bf", "#888888", "#555555", "#b35900"

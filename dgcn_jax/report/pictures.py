@@ -7,7 +7,7 @@ from PIL import Image
 
 from dgcn_jax.data.scenes import scene_picture
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.records import ImageId
+from dgcn_jax.values import ImageId
 
 
 class Pictures:

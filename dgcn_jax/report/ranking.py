@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dgcn_jax.metrics.scores import Scorer
-from dgcn_jax.records import ImageId
 from dgcn_jax.report.pictures import Pictures
 from dgcn_jax.saved.finished_run import References
+from dgcn_jax.values import ImageId
 
 MOST_ENTRIES, WORST_KEPT = 1000, 250
 FEW_ENTRIES = 250

@@ -9,11 +9,11 @@ from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.captioning.explanation import explain
 from dgcn_jax.captioning.new_images import NewImage
+from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.readers.authorship import Ledgers
-from dgcn_jax.readers.photos import open_photo
-from dgcn_jax.records import Regions
 from dgcn_jax.report.figure import attention_figure
 from dgcn_jax.storage.files import replacing
+from dgcn_jax.values import Regions
 
 
 class SavedFigures:

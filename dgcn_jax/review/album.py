@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import find_photos, open_photo
 from dgcn_jax.readers.facts import listed_facts, own_facts
 from dgcn_jax.readers.matching import photo_finder
 from dgcn_jax.readers.names import is_photo, photo_path
-from dgcn_jax.readers.photos import find_photos, open_photo
-from dgcn_jax.records import Facts
+from dgcn_jax.values import Facts
 
 SIDE = 1600
 

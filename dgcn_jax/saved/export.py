@@ -15,7 +15,6 @@ from dgcn_jax.pretrained.smolvlm import plain_caption
 from dgcn_jax.pretrained.smolvlm.base import Base
 from dgcn_jax.pretrained.smolvlm.vision import SHORTCUTS
 from dgcn_jax.pretrained.specs import Paired
-from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.retrieval.bank import Bank
 from dgcn_jax.saved.model_folder import (
     SENTENCE_BANK,
@@ -34,6 +33,7 @@ from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.text.vocabulary import Vocabulary
 from dgcn_jax.types import Params
+from dgcn_jax.values import ExtractorSpec
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,11 +10,11 @@ from dgcn_jax.config.schema import Config, build
 from dgcn_jax.data.scenes import make_scene
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import ImageId
 from dgcn_jax.runtime.workdir import FORMAT_VERSION
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import is_remote, local_copy, peek
 from dgcn_jax.storage.files import user_path, write_json
+from dgcn_jax.values import ImageId
 
 References = dict[ImageId, Sequence[str]]
 

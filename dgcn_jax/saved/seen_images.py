@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt64
 
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.records import ImageId
 from dgcn_jax.retrieval.bank import COPY_SHARE
 from dgcn_jax.storage.digests import digest
+from dgcn_jax.values import ImageId
 
 SKETCH = 32
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from jaxtyping import Bool, Int
 
-from dgcn_jax.records import Facts
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import PAD
+from dgcn_jax.values import Facts
 
 MOST_TOKENS, ROOM_STEP = 128, 16
 """Facts past the first are left out. Room comes in steps, so that few shapes are compiled."""
-_ORDER = "People", "Place", "Title", "Keywords"
+_ORDER = "People", "Place", "Date", "Title", "Keywords"
 _OPENERS = "A An The One Two Three Some Several People"
 
 

@@ -22,10 +22,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime import hosts
 from dgcn_jax.storage.files import Workdir, read_json
 from dgcn_jax.storage.os_errors import explained, known_cause
+from dgcn_jax.values import PhaseId
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.training.step import Loss, Metrics, Optimiser, State, make_update
 from dgcn_jax.training.validation import Validated
 from dgcn_jax.types import Params
+from dgcn_jax.values import PhaseId
 
 
 @dataclasses.dataclass(frozen=True)

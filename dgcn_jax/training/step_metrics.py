@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import PhaseId
 from dgcn_jax.training.step import Metrics
+from dgcn_jax.values import PhaseId
 
 
 class StepMetrics:

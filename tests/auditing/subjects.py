@@ -4,7 +4,7 @@ import numpy as np
 
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
-from dgcn_jax.records import CaptionedImage, ExtractorSpec, Regions
+from dgcn_jax.values import CaptionedImage, ExtractorSpec, Regions
 
 SUBJECTS = [f"{a}{b}ка" for a in "бвгдж" for b in "аеиоу"]
 LOOKS = np.random.default_rng(0).normal(size=(len(SUBJECTS), 64))

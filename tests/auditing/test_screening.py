@@ -6,10 +6,10 @@ import pytest
 
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.experiment.pipeline import prepared
-from dgcn_jax.records import Facts
 from dgcn_jax.training.screening import panel as judges
 from dgcn_jax.training.screening import repair
 from dgcn_jax.training.screening.panel import Panel
+from dgcn_jax.values import Facts
 from tests.auditing.subjects import LOOKS, SIGLIP, SUBJECTS, write_subjects
 
 WRONG = list(range(3, 200, 9))

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from benchmarks import facts
-from dgcn_jax.records import CaptionedImage, Facts
+from dgcn_jax.values import CaptionedImage, Facts
 
 JANE = Facts(place="Olsby Bay", people="Jane Okafor")
 

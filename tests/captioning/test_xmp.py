@@ -19,7 +19,7 @@ from dgcn_jax.cli import caption
 from dgcn_jax.readers.captions.reading import read_captions
 from dgcn_jax.readers.metadata import ALT_TEXT, DESCRIPTION, TIFF_DESCRIPTION, WRITER
 from dgcn_jax.readers.xmp import Packet
-from dgcn_jax.records import Facts, Regions
+from dgcn_jax.values import Facts, Regions
 from tests.exiftool import FACES, exiftool, needs_exiftool, tags, write_tags
 from tests.tiny import tsv_row
 

@@ -18,10 +18,10 @@ from dgcn_jax.data import store
 from dgcn_jax.data.shards import SHARD_IMAGES
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.pretrained import extractor
 from dgcn_jax.readers.authorship import UNCHECKED, Mark
-from dgcn_jax.readers.photos import open_photo
-from dgcn_jax.records import Regions
+from dgcn_jax.values import Regions
 from tests.tiny import tsv_row
 
 

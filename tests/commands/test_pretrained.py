@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import dgcn_jax
-from dgcn_jax import Captioner, DgcnError, Facts
+from dgcn_jax import Captioner, DgcnError
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.config.fitting import for_adapters
 from dgcn_jax.config.settings import Settings
@@ -70,15 +70,6 @@ def test_photos_are_captioned_with_no_model(dgcn, folder, tiny_smolvlm):
     first, second = asking.best(photo, 1), asking.using(prompt="A dog runs").best(photo, 1)
     assert len(first[0].text.split()) <= 4 and len(first[0].text) < 40
     assert first[0].score != second[0].score
-
-
-def test_the_untrained_base_puts_facts_in_afterwards_within_the_rules(tiny_smolvlm):
-    captioner, facts = RegionCaptioner.load(base=tiny_smolvlm), Facts(place="Bergen", people="Jane")
-    tokens = captioner.model.vocabulary.encode("A man runs.")
-    assert captioner._text(tokens, facts) == "Jane runs in Bergen."
-    for rule in ({"prefix": "A"}, {"max_words": 3}, {"prompt": "Describe it."}):
-        assert captioner.using(**rule)._text(tokens, facts) == "A man runs."
-    assert captioner.reads_facts and not captioner.using(prompt="Describe it.").reads_facts
 
 
 def test_offline_the_message_says_what_to_fetch(dgcn, folder, monkeypatch):

@@ -12,9 +12,9 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.models.model import DECODERS, ENCODERS
 from dgcn_jax.pretrained.specs import make_spec
-from dgcn_jax.records import CaptionedImage, Regions
 from dgcn_jax.training.phases.supervised import MOST_PASSES, supervised_phase
 from dgcn_jax.types import END, PAD
+from dgcn_jax.values import CaptionedImage, Regions
 from tests.training.phases import SIZES, first_step, make_phase, tiny_setup
 
 CONFIGS = {"dual_gcn": "dual_gcn:small", "gated_graph": "context_attention:small"}

@@ -4,7 +4,7 @@ import dataclasses
 import numpy as np
 
 from dgcn_jax.data.scenes import make_scene, states_true_relation
-from dgcn_jax.records import Regions
+from dgcn_jax.values import Regions
 
 SCENES = [make_scene(number) for number in range(300)]
 

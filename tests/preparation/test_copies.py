@@ -10,10 +10,10 @@ from PIL import Image
 
 from dgcn_jax.data.copies import copy_labels, thumbnail_pixels
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.preparation import keeping
 from dgcn_jax.pretrained import extractor
-from dgcn_jax.readers.photos import open_photo
-from dgcn_jax.records import Regions
+from dgcn_jax.values import Regions
 
 
 @pytest.fixture

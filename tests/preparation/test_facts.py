@@ -10,7 +10,7 @@ import dgcn_jax
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.evaluation.stored_regions import regions_for
 from dgcn_jax.readers.xmp import Packet
-from dgcn_jax.records import Facts
+from dgcn_jax.values import Facts
 from tests.smolvlm_fixtures import SENTENCES
 from tests.tiny import SEED
 

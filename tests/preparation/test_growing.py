@@ -18,7 +18,7 @@ from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions
 from dgcn_jax.preparation.split_history import SplitHistory
 from dgcn_jax.pretrained import extractor
-from dgcn_jax.records import CaptionedImage, Regions
+from dgcn_jax.values import CaptionedImage, Regions
 
 RELEASED = Path(__file__).parents[1] / "release/stored/format-1.tar.xz"
 NAMES = [f"scene-{n:06d}" for n in range(120)]

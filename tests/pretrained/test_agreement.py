@@ -13,11 +13,11 @@ import transformers as hf
 from PIL import Image
 from safetensors.torch import load_file
 
+from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.pretrained import siglip_8bit
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.pretrained.weights import Checkpoint
-from dgcn_jax.readers.photos import open_photo
 from dgcn_jax.runtime import bfloat16
 
 ROUNDED = {"bfloat16": (5e-2, 1e-2), "8bit": (0.2, 6e-2)}

@@ -132,7 +132,7 @@ from pathlib import Path
 import jax
 jax.config.update("jax_num_cpu_devices", 3)
 from dgcn_jax.pretrained.extractor import Extractor
-from dgcn_jax.readers.photos import find_photos
+from dgcn_jax.photos.decoding import find_photos
 from dgcn_jax.pretrained.specs import make_spec
 
 extractor = Extractor(make_spec(sys.argv[1], **json.loads(sys.argv[2])))

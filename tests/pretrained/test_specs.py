@@ -6,7 +6,7 @@ import pytest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained import specs
 from dgcn_jax.pretrained.specs import choose_spec, make_spec
-from dgcn_jax.records import ExtractorSpec
+from dgcn_jax.values import ExtractorSpec
 
 
 def test_defaults_fill_what_is_left_out():

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from transformers.image_transforms import get_size_with_aspect_ratio
 
+from dgcn_jax.photos.decoding import MAX_SIDE
 from dgcn_jax.pretrained import views
-from dgcn_jax.readers.photos import MAX_SIDE
 
 BICUBIC, NEAREST = Image.Resampling.BICUBIC, Image.Resampling.NEAREST
 CANVASES = {(800, 800), (800, 1088), (800, 1344), (1088, 800), (1344, 800)}

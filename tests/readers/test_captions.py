@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.merging import MAX_CAPTION_CHARACTERS
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions, read_image_ids
-from dgcn_jax.records import CaptionedImage
+from dgcn_jax.values import CaptionedImage
 
 DATA = [
     ("my dog.JPG", "train", ("A dog runs, barking; loudly.", '"Sit" says a sign', "=1+1")),

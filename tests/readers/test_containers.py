@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.folders import Photos
 from dgcn_jax.readers.captions import workbook as workbooks
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
-from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.user_text import ALWAYS_UNPACKED, MAX_UNPACKED, unpacked_limit
 
 ROWS = [

@@ -6,7 +6,7 @@ import pytest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.reading import read_captions
 from dgcn_jax.readers.facts import facts_finder
-from dgcn_jax.records import Facts
+from dgcn_jax.values import Facts
 
 PHOTOS = {name: Path(name) for name in ("day/a.jpg", "day/b.jpg", "day/c.jpg")}
 WANTED = [Facts(place="Oslo, Norway", people=["Jane O", "Tom"]), Facts(people="Åsa"), Facts()]

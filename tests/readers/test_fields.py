@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.folders import Photos
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
-from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.matching import match_photos
 
 CASES = Path(__file__).with_name("cases")

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.folders import Photos
 from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions
 from dgcn_jax.readers.authorship import Mark
 from dgcn_jax.readers.captions.mentions import MAX_RECORD_PHOTOS
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside, read_captions
 from dgcn_jax.readers.captions.sentences import read_sentences
-from dgcn_jax.readers.folders import Photos
 from dgcn_jax.storage.files import write_csv
 
 CASES = Path(__file__).with_name("cases")

@@ -5,7 +5,7 @@ import pytest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.splits import hold_out
 from dgcn_jax.readers.matching import FeatureIds, match_photos
-from dgcn_jax.records import CaptionedImage
+from dgcn_jax.values import CaptionedImage
 
 
 def named(name):

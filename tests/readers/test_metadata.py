@@ -7,7 +7,7 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
 from dgcn_jax.readers.metadata import DESCRIPTION, read_metadata
 from dgcn_jax.readers.xmp import MAX_BYTES, Packet
-from dgcn_jax.records import Facts
+from dgcn_jax.values import Facts
 from tests.exiftool import FACES, needs_exiftool, write_tags
 
 RDF = (

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.photos import (
+from dgcn_jax.photos.decoding import (
     FULL_SIZE,
     MAX_PIXELS,
     MAX_SIDE,

@@ -7,10 +7,10 @@ from benchmarks.setups import set_up
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.pretrained.specs import make_spec
-from dgcn_jax.records import CaptionedImage, Regions
 from dgcn_jax.retrieval.bank import SMOOTHING, Bank, caption_table
 from dgcn_jax.training.phases import cross_review
 from dgcn_jax.types import END
+from dgcn_jax.values import CaptionedImage, Regions
 from tests.training.phases import DEPTHS, SIZES
 
 TRAINING, COPIES = 30, {1: 0, 2: 0, 33: 5}

@@ -7,9 +7,9 @@ import pytest
 
 from dgcn_jax import DgcnError
 from dgcn_jax.captioning import result_files
+from dgcn_jax.photos.folders import Photos
 from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits
 from dgcn_jax.readers.captions.reading import CaptionOptions
-from dgcn_jax.readers.folders import Photos
 from dgcn_jax.review.caption_file import CaptionFile, Outdated
 from tests.review.reviewing import CAPTIONS, make_photos, table, write_captions
 

@@ -10,9 +10,9 @@ import pytest
 
 from dgcn_jax.data.shards import ShardReader, ShardWriter
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import PhaseId, Regions
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.checkpoints import Checkpoints, Progress
+from dgcn_jax.values import PhaseId, Regions
 
 ROWS = 100
 

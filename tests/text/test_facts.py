@@ -5,10 +5,10 @@ from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.rules import Rules, with_rules
 from dgcn_jax.decoding.search import sample
 from dgcn_jax.pretrained.smolvlm.plain_caption import LIMIT, SEARCH
-from dgcn_jax.records import NO_FACTS, Facts
 from dgcn_jax.text.facts import MOST_TOKENS, fact_room, fact_tokens, plain_capitals, uses_names
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.types import SearchState
+from dgcn_jax.values import NO_FACTS, Facts
 
 JANE, IVES = Facts(people="Jane"), Facts(place="St. Ives", title="Boats")
 PHOTOS = [

@@ -11,7 +11,6 @@ from tensorboardX.proto.event_pb2 import Event
 
 from dgcn_jax.config.schema import Config, LogConfig
 from dgcn_jax.errors import DgcnError, Interrupted
-from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training import checkpoints
@@ -19,6 +18,7 @@ from dgcn_jax.training.loop import run_phase
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.step import Optimiser
 from dgcn_jax.training.validation import Validated
+from dgcn_jax.values import PhaseId
 
 
 def loss(params, target, key, frozen):

@@ -21,11 +21,11 @@ from dgcn_jax.pretrained.smolvlm.plain_caption import PROMPT
 from dgcn_jax.pretrained.smolvlm.products import BITS
 from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
 from dgcn_jax.pretrained.weights import SMOLVLM, checkpoint_of, pinned
-from dgcn_jax.records import ExtractorSpec
 from dgcn_jax.runtime import bfloat16
 from dgcn_jax.runtime.mesh import Mesh, aligned_empty
 from dgcn_jax.storage.files import user_path
 from dgcn_jax.types import PAD, Params
+from dgcn_jax.values import ExtractorSpec
 
 NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
 REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"

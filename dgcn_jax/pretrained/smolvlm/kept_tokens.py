@@ -12,10 +12,10 @@ from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.smolvlm.vision import takes_shortcuts
-from dgcn_jax.records import ExtractorSpec, Regions
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import cache_folder
 from dgcn_jax.types import Images
+from dgcn_jax.values import ExtractorSpec, Regions
 
 
 class KeptTokens:

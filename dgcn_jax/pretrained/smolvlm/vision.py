@@ -9,7 +9,7 @@ from dgcn_jax.pretrained import siglip_8bit
 from dgcn_jax.pretrained.siglip import Siglip
 from dgcn_jax.pretrained.smolvlm.base import REVISION
 from dgcn_jax.pretrained.weights import Checkpoint
-from dgcn_jax.records import ExtractorSpec
+from dgcn_jax.values import ExtractorSpec
 
 SHORTCUTS = "shortcuts"
 """The form of the untrained base's tokens. Adapters learn better from exact ones."""

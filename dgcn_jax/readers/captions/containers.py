@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.authorship import MARK_FIELD
+from dgcn_jax.photos.folders import Photos
 from dgcn_jax.readers.captions import json_layouts
 from dgcn_jax.readers.captions.delimited import delimited_table, sentence_table
 from dgcn_jax.readers.captions.fields import CAPTION, Fields, choose_fields, fit, named
@@ -16,11 +16,12 @@ from dgcn_jax.readers.captions.mentions import mentions
 from dgcn_jax.readers.captions.sidecars import sidecar_parts
 from dgcn_jax.readers.captions.tables import CaptionOptions, Column, Mention, Table
 from dgcn_jax.readers.captions.workbook import workbook_tables
-from dgcn_jax.readers.folders import Photos
 from dgcn_jax.readers.names import split_in
 from dgcn_jax.readers.user_json import parse_json
 from dgcn_jax.readers.user_text import read_user_text
-from dgcn_jax.records import Skipped
+from dgcn_jax.records.origins import ORIGIN_FIELD
+from dgcn_jax.records.record import MARK_FIELD
+from dgcn_jax.values import Skipped
 
 log = logging.getLogger(__name__)
 
@@ -149,6 +150,7 @@ def _described(table: Table, fields: Fields) -> str:
         fields.alias,
         *fields.facts,
         (MARK_FIELD,),
+        (ORIGIN_FIELD,),
     ]
     roles: dict[str, Sequence[Column | None]] = {
         "images from": [fields.image],

@@ -11,7 +11,7 @@ from dgcn_jax.readers.captions.fields import CAPTION, IMAGE, called, fit, named,
 from dgcn_jax.readers.captions.mentions import names_in
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention, Row, Table
 from dgcn_jax.readers.names import image_id, is_photo, split_in, split_named, whole_number
-from dgcn_jax.records import CaptionedImage, Skipped
+from dgcn_jax.values import CaptionedImage, Skipped
 
 _SAMPLE = 100
 

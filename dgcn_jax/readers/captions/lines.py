@@ -13,7 +13,7 @@ from dgcn_jax.readers.captions.fields import CAPTION, IMAGE, named, names_fit
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention, Table
 from dgcn_jax.readers.names import PHOTO_EXTENSION, SPLIT_NAMES, is_photo, is_url, photo_path
 from dgcn_jax.readers.user_text import read_user_text
-from dgcn_jax.records import CaptionedImage
+from dgcn_jax.values import CaptionedImage
 
 # Before a tab the name can be anything. Before a space it is one word, or a photo's name.
 _PLAIN_NAME = r"[^\t]+?(?=#\d+ *\t)| *[^\s,;|]+\.\w+"

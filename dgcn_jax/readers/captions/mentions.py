@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.authorship import NO_MARK, find_mark
 from dgcn_jax.readers.captions.fields import Fields, plain
 from dgcn_jax.readers.captions.tables import CaptionOptions, Column, Mention, Row, Table, is_blank
 from dgcn_jax.readers.names import is_photo, is_url, photo_paths, split_named, whole_number
-from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, Skipped
+from dgcn_jax.records.origins import find_origin
+from dgcn_jax.records.record import NO_MARK, find_mark
+from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, Skipped
 
 MAX_RECORD_PHOTOS = 100
 # Spreadsheets write TRUE in the user's language.
@@ -38,6 +39,7 @@ def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[
             yield Skipped("row without an image name", origin, text[:80])
             continue
         ours = NO_MARK if options.purpose == "results" else find_mark(record.values())
+        known_as = str(find_origin(record.values()) or "")
         is_paired = _is_paired(len(images), len(written), origin, options)
         for n, image in enumerate(images):
             own = written[n : n + 1] if is_paired else written
@@ -48,7 +50,7 @@ def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[
             checked = tuple(text for text in texts if not ours.fits(text))
             unchecked = bool(texts) and not checked
             image = dataclasses.replace(
-                image, captions=checked or texts, unchecked=unchecked, facts=facts
+                image, captions=checked or texts, unchecked=unchecked, facts=facts, origin=known_as
             )
             yield Mention(origin, image)
 

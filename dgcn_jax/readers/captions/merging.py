@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.tables import Mention
-from dgcn_jax.records import NO_FACTS, CaptionedImage, Facts, ImageId, Skipped
+from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, ImageId, Skipped
 
 MAX_CAPTION_CHARACTERS = 10_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -107,18 +107,21 @@ def _update(known: _Gathered, mention: Mention) -> None:
         aliases=tuple(dict.fromkeys(old.aliases + new.aliases)),
         groups=old.groups + new.groups,
         facts=joined_facts([old.facts, new.facts]),
+        origin=old.origin or new.origin,
     )
 
 
 def joined_facts(rows: Iterable[Facts]) -> Facts:
-    """Of one photo's rows: the first title and place, and all people and keywords."""
-    if not (known := list(filter(None, rows))):
+    """Of one photo's rows: the first title, place and date, and all people and keywords."""
+    if not (known := [one for one in rows if one or one.columns]):
         return NO_FACTS
     return Facts(
         next((one.title for one in known if one.title), ""),
         next((one.place for one in known if one.place), ""),
         [name for one in known for name in one.people],
         [word for one in known for word in one.keywords],
+        next((one.date for one in known if one.date), ""),
+        {name: cell for one in reversed(known) for name, cell in one.columns.items() if cell},
     )
 
 

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.folders import PHOTO_SUFFIXES, Photos, find_files
 from dgcn_jax.readers.captions.containers import read_file
 from dgcn_jax.readers.captions.json_layouts import coco_images
 from dgcn_jax.readers.captions.merging import merge
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
-from dgcn_jax.readers.folders import Photos, find_files
-from dgcn_jax.readers.names import PHOTO_SUFFIXES, SPLIT_NAMES
+from dgcn_jax.readers.names import SPLIT_NAMES
 from dgcn_jax.readers.user_json import read_user_json
-from dgcn_jax.records import CaptionedImage, Skipped
+from dgcn_jax.values import CaptionedImage, Skipped
 
 log = logging.getLogger(__name__)
 

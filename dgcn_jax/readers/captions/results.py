@@ -8,7 +8,7 @@ from dgcn_jax.readers.captions.containers import read_file
 from dgcn_jax.readers.captions.merging import check_length
 from dgcn_jax.readers.captions.reading import nothing_in
 from dgcn_jax.readers.captions.tables import CaptionOptions
-from dgcn_jax.records import Skipped
+from dgcn_jax.values import Skipped
 
 
 def read_result_captions(path: Path, options: CaptionOptions) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ from dgcn_jax.readers.captions.merging import cleaned
 from dgcn_jax.readers.captions.reading import log_skipped, nothing_in
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
 from dgcn_jax.readers.names import is_photo
-from dgcn_jax.records import Skipped
+from dgcn_jax.values import Skipped
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,13 @@ from pathlib import Path
 from tqdm import tqdm
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.folders import PHOTO_SUFFIXES, find_files
 from dgcn_jax.readers.authorship import MARK_FIELD, Ledgers
 from dgcn_jax.readers.captions.fields import word_count
 from dgcn_jax.readers.captions.tables import CaptionOptions, Row, Table
-from dgcn_jax.readers.folders import find_files
 from dgcn_jax.readers.metadata import read_metadata
-from dgcn_jax.readers.names import PHOTO_SUFFIXES
 from dgcn_jax.readers.user_text import read_user_text
-from dgcn_jax.records import Skipped
+from dgcn_jax.values import Skipped
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from dgcn_jax.readers.captions import chat
-from dgcn_jax.records import CaptionedImage
+from dgcn_jax.values import CaptionedImage
 
 Column = tuple[str, ...]
 """The keys that lead to a cell. Lists on the way are passed through."""

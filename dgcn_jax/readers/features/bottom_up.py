@@ -12,7 +12,7 @@ import numpy as np
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.features.region_checks import MAX_IMAGE_BYTES, check_bytes, checked_regions
-from dgcn_jax.records import FeatureEntry, Regions
+from dgcn_jax.values import FeatureEntry, Regions
 
 FIELDS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 _ROW_START = re.compile(rb"^[^\t\n]{1,1024}\t[\d.]{1,12}\t[\d.]{1,12}\t\d+\t", re.MULTILINE)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.features.region_checks import check_bytes, checked_regions
-from dgcn_jax.records import FeatureEntry, Regions
+from dgcn_jax.values import FeatureEntry, Regions
 
 
 def read_hdf5(path: Path) -> Iterator[FeatureEntry]:

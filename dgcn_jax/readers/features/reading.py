@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.features import array_files, bottom_up
-from dgcn_jax.records import FeatureEntry
+from dgcn_jax.values import FeatureEntry
 
 _MANY_IMAGES = re.compile(r".*\.(tsv(\.\d+)?|h5|hdf5)", re.IGNORECASE)
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import Regions
+from dgcn_jax.values import Regions
 
 MAX_REGIONS = 2048
 MAX_IMAGE_BYTES = 64 * 2**20

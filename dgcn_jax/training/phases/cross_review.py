@@ -12,7 +12,6 @@ from jaxtyping import Float, Int
 
 from dgcn_jax.data.checksums import read_checked, write_checked
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import Mesh
@@ -25,6 +24,7 @@ from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.phases.rating import constant_error, review, seen_by
 from dgcn_jax.training.setup import FOLDS, REVIEW, Setup
 from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
+from dgcn_jax.values import PhaseId
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from jaxtyping import Array, PRNGKeyArray
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.tunable import PREFIX, TunableResNet
-from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime.mesh import computing_in
 from dgcn_jax.saved.export import weights_digest
 from dgcn_jax.training.cross_entropy import cross_entropy
@@ -22,6 +21,7 @@ from dgcn_jax.training.setup import FINE_TUNE, Setup
 from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser, scaled_rate
 from dgcn_jax.training.validation import Validated
 from dgcn_jax.types import Batch, Images, Params
+from dgcn_jax.values import PhaseId
 
 
 def load_resnet(setup: Setup) -> TunableResNet:

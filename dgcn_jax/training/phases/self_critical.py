@@ -15,7 +15,6 @@ from dgcn_jax.data.plan import Plan
 from dgcn_jax.decoding.search import allowed, sample
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.model import Architecture
-from dgcn_jax.records import PhaseId
 from dgcn_jax.runtime.mesh import compiler_options, computing_in
 from dgcn_jax.runtime.stacking import unstacked
 from dgcn_jax.text.vocabulary import DANGLING_WORDS
@@ -26,6 +25,7 @@ from dgcn_jax.training.phases.reward import STOP, Reward
 from dgcn_jax.training.setup import SELF_CRITICAL, Setup
 from dgcn_jax.training.step import Loss, Metrics, make_optimiser, warm_up_and_decay
 from dgcn_jax.types import END, PAD, START, Images, PackedCaptions, Params, Tensor
+from dgcn_jax.values import PhaseId
 
 
 class Samples(NamedTuple):

@@ -13,13 +13,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.data.plan import Pairs, Plan, row_widths
 from dgcn_jax.models.dropout import dropout
-from dgcn_jax.records import PhaseId
 from dgcn_jax.training.cross_entropy import token_loss
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.setup import SENTENCES, Setup
 from dgcn_jax.training.step import Metrics, make_optimiser, warm_up_and_decay
 from dgcn_jax.types import PackedCaptions, Params, Tensor
+from dgcn_jax.values import PhaseId
 
 WARMUP_SHARE, SHAPES = 0.05, 2
 

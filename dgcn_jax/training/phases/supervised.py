@@ -8,7 +8,6 @@ from jaxtyping import Float
 
 from dgcn_jax.data.plan import Plan, row_widths
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.records import PhaseId
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.phase import Phase, Span
@@ -16,6 +15,7 @@ from dgcn_jax.training.phases.curriculum import stage_pairs
 from dgcn_jax.training.setup import CROSS_ENTROPY, STAGES, Setup
 from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
 from dgcn_jax.types import Params
+from dgcn_jax.values import PhaseId
 
 MOST_PASSES = 4
 """Over a small data set, in one epoch. More only overfit between two validations."""

@@ -14,9 +14,9 @@ from dgcn_jax.models.layers import Frozen
 from dgcn_jax.pretrained.smolvlm.base import Base
 from dgcn_jax.pretrained.smolvlm.decoder import Prompted
 from dgcn_jax.pretrained.smolvlm.products import BITS
-from dgcn_jax.records import Facts
 from dgcn_jax.text.facts import fact_tokens
 from dgcn_jax.types import END, PAD, START, Memory, PackedCaptions
+from dgcn_jax.values import Facts
 from tests.smolvlm_fixtures import SENTENCES, WIDTH, bound
 
 FEATURES = np.random.default_rng(0).normal(size=(3, 5, WIDTH)).astype(np.float16)

@@ -7,13 +7,13 @@ from flax import nnx
 
 from dgcn_jax.decoding.search import sample
 from dgcn_jax.models.dropout import no_dropout
+from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.pretrained import siglip
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.pretrained.networks import GridNetwork, load_network
 from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION, Base
 from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, takes_shortcuts
 from dgcn_jax.pretrained.weights import Checkpoint
-from dgcn_jax.readers.photos import open_photo
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.types import END, PAD, START, UNKNOWN, Memory, PackedCaptions
 from tests.smolvlm_fixtures import GRID, TEMPLATE, WIDTH, bound

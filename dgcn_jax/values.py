@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -40,9 +40,13 @@ class Facts:
     people: Sequence[str] = ()
     """Held as a tuple, like `keywords`. One string is one name."""
     keywords: Sequence[str] = ()
+    date: str = ""
+    """As it is written, such as "1987-06-02" or "about 1950"."""
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    """A table's cells, by their headers in lower case. Only a template that names one reads it."""
 
     def __post_init__(self) -> None:
-        for name in ("title", "place"):
+        for name in ("title", "place", "date"):
             object.__setattr__(self, name, _one_line(getattr(self, name)))
         for name in ("people", "keywords"):
             given = getattr(self, name) or ()
@@ -50,7 +54,7 @@ class Facts:
             object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, items))))
 
     def __bool__(self) -> bool:
-        return bool(self.title or self.place or self.people or self.keywords)
+        return bool(self.title or self.place or self.people or self.keywords or self.date)
 
     def lines(self) -> list[tuple[str, str]]:
         """A label and a value for each fact that is known."""
@@ -59,6 +63,7 @@ class Facts:
             for items in (self.people, self.keywords)
         )
         known = {"Title": self.title, "Place": self.place, "People": people, "Keywords": keywords}
+        known["Date"] = self.date
         return [(label, value) for label, value in known.items() if value]
 
 
@@ -120,6 +125,8 @@ class CaptionedImage:
     unchecked: bool = False
     """Its captions are a model's, and nobody has checked them. It is never held out."""
     facts: Facts = NO_FACTS
+    origin: str = ""
+    """The `record` cell of a result file's row, which says which photo it is of."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,8 +15,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.folders import RAW_SUFFIXES, find_files
-from dgcn_jax.readers.names import PHOTO_FORMATS, PHOTO_SUFFIXES
+from dgcn_jax.photos.folders import PHOTO_FORMATS, PHOTO_SUFFIXES, RAW_SUFFIXES, find_files
 
 MAX_PIXELS = 256_000_000
 MAX_SIDE = 65_535

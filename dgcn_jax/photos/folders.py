@@ -11,6 +11,20 @@ from dgcn_jax.storage.digests import digest
 RAW_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
 UNSUPPORTED_SUFFIXES = (".jxl", ".jxr", ".exr", *RAW_SUFFIXES)
 """Of photos that we cannot decode. They are found all the same, so that they can be named."""
+PHOTO_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "PNG": (".png",),
+    "WEBP": (".webp",),
+    "GIF": (".gif",),
+    "BMP": (".bmp",),
+    "TIFF": (".tif", ".tiff"),
+    "PPM": (".ppm", ".pgm"),
+    "AVIF": (".avif",),
+    "HEIF": (".heic", ".heif", ".hif"),
+    "JPEG2000": (".jp2", ".j2k", ".jpf", ".jpx"),
+}
+"""By Pillow's names."""
+PHOTO_SUFFIXES = frozenset(UNSUPPORTED_SUFFIXES).union(*PHOTO_FORMATS.values())
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 

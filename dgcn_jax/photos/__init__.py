@@ -1,0 +1,1 @@
+"""Photos as files: finding them, decoding them, and their metadata."""

@@ -181,7 +181,7 @@ def test_stray_quotes_still_swallow_no_rows(file, rows):
         ),
         (
             {name: {"en": text, "fr": "Un chien."} for name, text in PAIRS},
-            "'en' or 'fr'.*`caption_column`",
+            "(?s)`caption_column`.*'en'.*'fr'",
             {"caption_column": "en"},
         ),
         (

@@ -20,7 +20,7 @@ def read(*paths, **options):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({p.name for p in CASES.iterdir()} - {"by-split.json", "shopify.csv"})
+    "name", sorted({p.name for p in CASES.iterdir()} - {"by-split.json", "instagram-posts.json"})
 )
 def test_any_caption_file(name):
     images, _ = read_captions([CASES / name])

@@ -9,8 +9,9 @@ from pathlib import Path
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.folders import Photos
 from dgcn_jax.readers.captions import json_layouts
+from dgcn_jax.readers.captions.column_names import CAPTION, named
 from dgcn_jax.readers.captions.delimited import delimited_table, sentence_table
-from dgcn_jax.readers.captions.fields import CAPTION, Fields, choose_fields, fit, named
+from dgcn_jax.readers.captions.fields import Fields, choose_fields, fit
 from dgcn_jax.readers.captions.lines import line_parts
 from dgcn_jax.readers.captions.mentions import mentions
 from dgcn_jax.readers.captions.sidecars import sidecar_parts
@@ -49,7 +50,7 @@ def read_file(
         if not isinstance(part, Table):
             yield part
         elif part.rows:
-            fields = choose_fields(part, options, photos.files)
+            fields = choose_fields(part, options)
             if read is not None:
                 read.setdefault(_described(part, fields), []).append(part.origin)
             elif not (options.caption_column or named([c[:1] for c in fields.captions], CAPTION)):
@@ -95,7 +96,10 @@ def _parts(
         is_table = bool({".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes})
         return [sentence_table(lines, str(path), options, is_table)]
     if options.purpose == "facts":
-        raise DgcnError(f"{path} is no table with a header such as `image,people,place`.")
+        raise DgcnError(
+            f"There are no facts in {path}: it is no table with a header. "
+            "Give it a header such as `image,people,place`."
+        )
     raise DgcnError(
         f"{path} is in no caption format that dgcn reads: it is not JSON, its lines are not a "
         "name and a caption, and it has no header such as `image,caption`."
@@ -122,14 +126,14 @@ def _chosen(tables: list[Table], path: Path, options: CaptionOptions) -> list[Ta
         raise DgcnError(f"{path} has no {options.records[0]!r}, only {_listed(tables)}.", advice)
     fits = {table: fit(table, options) for table in tables}
     best = max(tables, key=lambda table: (fits[table], len(table.rows)))
-    rivals = [table for table in tables if fits[table] == fits[best]] if fits[best] else [best]
-    if fits[best] and all(split_in(table.name) for table in rivals):
-        rivals = [table for table in tables if fits[table] and split_in(table.name)]
-    elif len(rivals) > 1:
-        raise DgcnError(f"{path} could have its captions in {_listed(rivals)}.", advice)
-    if others := [table for table in tables if table not in rivals]:
-        log.info(f"Reading {_listed(rivals)} of {path}, and not {_listed(others)}.")
-    return rivals
+    chosen = [table for table in tables if fits[table] == fits[best]] if fits[best] else [best]
+    if fits[best] and all(split_in(table.name) for table in chosen):
+        chosen = [table for table in tables if fits[table] and split_in(table.name)]
+    elif len(chosen) > 1:
+        raise DgcnError(f"{path} could have its captions in {_listed(chosen)}.", advice)
+    if others := [table for table in tables if table not in chosen]:
+        log.info(f"Reading {_listed(chosen)} of {path}, and not {_listed(others)}.")
+    return chosen
 
 
 def _with_splits(tables: list[Table], options: CaptionOptions) -> list[Table]:

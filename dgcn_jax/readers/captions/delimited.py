@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions.fields import CAPTION, called, named, names_fit
-from dgcn_jax.readers.captions.tables import CaptionOptions, Table
+from dgcn_jax.readers.captions.column_names import CAPTION, called, named
+from dgcn_jax.readers.captions.fields import names_fit
+from dgcn_jax.readers.captions.separator import SEPARATORS, find_separator
+from dgcn_jax.readers.captions.tables import MAX_CELL_CHARACTERS, CaptionOptions, Table
 from dgcn_jax.readers.names import PHOTO_EXTENSION, SPLIT_NAMES, is_photo, is_url
 from dgcn_jax.readers.user_json import parse_json
 
 HEAD_ROWS, HEAD_COLUMNS = 100, 4096
 """A table's header is among this many first rows, and is told by this many characters."""
-_SEPARATORS = "\t,;|"
 _TITLE_ROWS, _MAX_ROW_LINES = 5, 200
 # A list as pandas writes it, or Label Studio's several answers.
 _LIST = re.compile(r"""\[\s*(\{\s*)?["'].*\]|\{"text": *\[.*\}""", re.DOTALL)
@@ -26,49 +27,40 @@ _NESTED = re.compile(rf"{_LIST.pattern}|\{{.*\}}", re.DOTALL)
 _ID = re.compile(r"(?=\D*\d)[\w./-]+")
 _GUARDED = re.compile(r"'(?=[=+\-@\t\r\n])")
 
-_Head = dict[tuple[int, str], list[str]]
-"""The cells of the first lines that are not empty, by index and by each possible separator."""
+_Head = dict[int, list[str]]
+"""The cells of the first lines that are not empty, by the line's index."""
 
 
 def delimited_table(
     lines: Sequence[str], origin: str, options: CaptionOptions, is_sheet: bool = False
 ) -> Table | None:
     """None if the lines are no table. A sheet has tabs, and may have notes beside its columns."""
-    head = _head(lines, "\t" if is_sheet else _SEPARATORS)
-    wide = {place: cells for place, cells in head.items() if len(cells) > 1}
-    # The separator that sets a photo's name apart is the table's, whatever the caption holds.
-    photos = [
-        (index, n, len(cell), separator)
-        for (index, separator), cells in wide.items()
-        for n, cell in enumerate(cells)
-        if is_photo(cell)
-    ]
-    if not options.needs_images and 2 * len({p[0] for p in photos}) < len({p[0] for p in head}):
-        place = _header_of_sentences(head, options)
-        return _table(lines, *place, None, origin, options, is_sheet) if place else None
+    separator = "\t" if is_sheet else _separator(lines, options)
+    head = _head(lines, separator)
+    wide = {index: cells for index, cells in head.items() if len(cells) > 1}
+    photos = [(index, n) for index in wide for n, cell in enumerate(wide[index]) if is_photo(cell)]
+    if not options.needs_images and 2 * len(dict(photos)) < len(head):
+        start = _header_of_sentences(head, options)
+        if start is None:
+            return None
+        return _table(
+            lines, start, separator if start in wide else "\t", None, origin, options, is_sheet
+        )
     if not photos and not any(names_fit(cells, options) for cells in wide.values()):
         photos = [  # Ids stand in for them, so that a first row is not taken for a header.
-            (index, n, len(cells[n]), separator)
-            for (index, separator), cells in wide.items()
+            (index, n)
+            for index, cells in wide.items()
             for n in (0, 1)
             if _ID.fullmatch(cells[n]) and len(cells[1 - n].split()) > 2
-            if separator == "\t" or not cells[2:]
         ]
-    first, column, _, separator = min(photos, default=(HEAD_ROWS, 0, 0, None))
-    headers = [
-        (rating, own == separator, len(cells), -index, own)
-        for (index, own), cells in wide.items()
-        if index < first and not any(map(is_url, cells))
-        if (rating := names_fit(cells, options)) or separator in (own, None)
-    ]
-    if headers:
-        *_, index, own = max(headers)
-        return _table(lines, -index, own, None, origin, options, is_sheet)
-    if separator is None:
+    first, column = min(photos, default=(HEAD_ROWS, 0))
+    if above := [index for index in wide if index < first and not any(map(is_url, wide[index]))]:
+        header = max(above, key=lambda index: (names_fit(wide[index], options), len(wide[index])))
+        return _table(lines, header, separator, None, origin, options, is_sheet)
+    if not photos or options.purpose == "facts":
         return None
-    start = min(index for index, own in wide if own == separator)
-    names = _bare_names(wide[first, separator], column, separator)
-    return _table(lines, start, separator, names, origin, options, is_sheet)
+    names = _bare_names(wide[first], column, separator)
+    return _table(lines, min(wide), separator, names, origin, options, is_sheet)
 
 
 def sentence_table(
@@ -78,33 +70,47 @@ def sentence_table(
     if not is_table:
         rows = [(f"{origin} line {n}", {"text": s}) for n, s in enumerate(lines, 1) if s.strip()]
         return Table(origin, rows, caption="text")
-    for separator in _SEPARATORS:
-        widths = list(map(len, _head(lines, separator).values()))
-        if len(widths) > 1 and len(set(widths)) == 1 and widths[0] > 1:
-            return _table(lines, 0, separator, None, origin, options)
+    separator = _separator(lines, options)
+    widths = list(map(len, _head(lines, separator).values()))
+    if len(widths) > 1 and len(set(widths)) == 1 and widths[0] > 1:
+        return _table(lines, 0, separator, None, origin, options)
     return _table(lines, 0, "\t", ["text"], origin, options)
 
 
-def _head(lines: Sequence[str], separators: str) -> _Head:
+def is_header(line: str, options: CaptionOptions) -> bool:
+    """Whether a line names the columns that we need, whatever separates them."""
+    cells = line.split("\t") if "\t" in line else re.split(f"[{SEPARATORS}]", line)
+    return names_fit(cells, options) > 0
+
+
+def _separator(lines: Sequence[str], options: CaptionOptions) -> str:
+    """A header is the best sample, since captions that list tags look like rows of cells."""
+    head = [line[:HEAD_COLUMNS] for line in lines[:HEAD_ROWS]]
+    if headers := [line for line in head if is_header(line, options)]:
+        return find_separator("\n".join(headers))
+    # The layout of ROCO and of Conceptual Captions: a photo and its caption, either side of a tab.
+    if any(line.count("\t") == 1 and any(map(is_photo, line.split("\t"))) for line in head[:1]):
+        return "\t"
+    return find_separator("\n".join(head))
+
+
+def _head(lines: Sequence[str], separator: str) -> _Head:
     return {
-        (index, separator): cells
+        index: cells
         for index, line in enumerate(lines[:HEAD_ROWS])
-        for separator in separators
         if (cells := _trimmed(next(_reader([line[:HEAD_COLUMNS]], separator))))
     }
 
 
-def _header_of_sentences(head: _Head, options: CaptionOptions) -> tuple[int, str] | None:
+def _header_of_sentences(head: _Head, options: CaptionOptions) -> int | None:
     """A row of short names, one of them the caption's, where any other row may be a sentence."""
-    near = sorted({index for index, _ in head})[:_TITLE_ROWS]
-    for index, separator in sorted(head, key=lambda place: (place[0], -len(head[place]))):
-        cells = head[index, separator]
+    for position, (index, cells) in enumerate(head.items()):
         if any(len(cell.split()) > 3 or cell.endswith(tuple(".!?")) for cell in cells):
             continue
         columns = [(cell,) for cell in cells]
         has_text = called(columns, options.caption_column) or named(columns, CAPTION[:3])
-        if (index in near and has_text) or names_fit(cells, options) == 2:
-            return index, separator if cells[1:] else "\t"
+        if (position < _TITLE_ROWS and has_text) or names_fit(cells, options) == 2:
+            return index
     return None
 
 
@@ -180,7 +186,7 @@ def _unpacked(cell: str, nested: re.Pattern[str]) -> Any:
     """Takes off the apostrophe that kept text from running as a formula, or opens JSON."""
     if _GUARDED.match(cell):
         return cell[1:]
-    if len(cell) <= csv.field_size_limit() and nested.fullmatch(cell):
+    if nested.fullmatch(cell):
         for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(Exception):  # Then it is text that only looks so.
                 return parse_json(json.dumps(parse(cell)), Path())
@@ -206,13 +212,21 @@ def _rows(
             if used > 1 and _holds_rows(cells, lines[start], separator):
                 raise csv.Error("a quoted cell runs on into the next rows")
         except csv.Error as error:
-            if separator in ",;":
+            # Tables with tabs or pipes are often written with no quoting at all.
+            cells, used = lines[start].split(separator), 1
+            is_quoted = separator in ",;"
+            if "field limit" in str(error) and (
+                is_quoted or len(lines[start]) > MAX_CELL_CHARACTERS
+            ):
+                raise DgcnError(
+                    f"{origin} line {start + 1} has a cell of more than {MAX_CELL_CHARACTERS:,} "
+                    "characters, which is the limit. Shorten it, or close its quotes."
+                ) from None
+            if is_quoted:
                 raise DgcnError(
                     f"{origin} line {start + 1} is not valid CSV: {error}. Put the whole caption "
                     'in double quotes on one line, and write a quote inside it twice ("").'
                 ) from None
-            # Tables with tabs or pipes are often written with no quoting at all.
-            cells, used = lines[start].split(separator), 1
         yield start + 1, _trimmed(cells)
         start += used
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions import chat
-from dgcn_jax.readers.captions.fields import CAPTION, IMAGE, called, fit, named, names_fit
+from dgcn_jax.readers.captions.column_names import CAPTION, IMAGE, called, named
+from dgcn_jax.readers.captions.fields import fit, names_fit
 from dgcn_jax.readers.captions.mentions import names_in
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention, Row, Table
 from dgcn_jax.readers.names import image_id, is_photo, split_in, split_named, whole_number

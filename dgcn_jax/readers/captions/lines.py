@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions.delimited import HEAD_COLUMNS, HEAD_ROWS
-from dgcn_jax.readers.captions.fields import CAPTION, IMAGE, named, names_fit
+from dgcn_jax.readers.captions.column_names import CAPTION, IMAGE, named
+from dgcn_jax.readers.captions.delimited import HEAD_COLUMNS, HEAD_ROWS, is_header
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention, Table
 from dgcn_jax.readers.names import PHOTO_EXTENSION, SPLIT_NAMES, is_photo, is_url, photo_path
 from dgcn_jax.readers.user_text import read_user_text
@@ -52,8 +52,7 @@ def line_parts(lines: Sequence[str], path: Path, options: CaptionOptions) -> lis
 
 
 def _is_header(line: str, options: CaptionOptions) -> bool:
-    cells = line.split("\t") if "\t" in line else re.split("[,;|]", line)
-    return not (_TOKEN_ROW.match(line) or _SPACE_ROW.match(line)) and names_fit(cells, options) > 0
+    return not (_TOKEN_ROW.match(line) or _SPACE_ROW.match(line)) and is_header(line, options)
 
 
 def _is_row(pattern: re.Pattern[str], line: str) -> bool:

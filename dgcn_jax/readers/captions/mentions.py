@@ -3,13 +3,26 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from jinja2.filters import do_striptags
+
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.captions.fields import Fields, plain
-from dgcn_jax.readers.captions.tables import CaptionOptions, Column, Mention, Row, Table, is_blank
-from dgcn_jax.readers.names import is_photo, is_url, photo_paths, split_named, whole_number
+from dgcn_jax.readers.captions.column_names import plain
+from dgcn_jax.readers.captions.facts import by_header, facts_in
+from dgcn_jax.readers.captions.fields import Fields
+from dgcn_jax.readers.captions.tables import (
+    MAX_CELL_CHARACTERS,
+    CaptionOptions,
+    Column,
+    Mention,
+    Row,
+    Table,
+    cell_text,
+    is_blank,
+)
+from dgcn_jax.readers.names import photo_paths, split_named, whole_number
 from dgcn_jax.records.origins import find_origin
 from dgcn_jax.records.record import NO_MARK, find_mark
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, Skipped
@@ -19,7 +32,6 @@ MAX_RECORD_PHOTOS = 100
 _YES = {"true", "1", "1.0", "yes", "y", "t", "x", "wahr", "vrai", "verdadero", "vero", "waar"}
 _MARK = re.compile(r"(?:is|was)?(?:pre)?(rejected|canned|cancelled)")
 _STATUS = re.compile(r"(review|caption)?status")
-_COORDINATES = re.compile(r"[\W\d_NSEW]*|.*\d(\.\d{3}|°| deg).*")
 
 
 class _Written(NamedTuple):
@@ -31,7 +43,7 @@ class _Written(NamedTuple):
 def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[Mention | Skipped]:
     for origin, record in _records(table, fields):
         written = _captions((origin, record), fields, options) if fields.captions else []
-        facts = _facts(record, fields.facts) if fields.facts else NO_FACTS
+        facts = _facts((origin, record), table, fields, options)
         if table.identify:
             images = [table.identify((origin, record))]
         elif not (images := _images((origin, record), fields, options, table.split)):
@@ -73,23 +85,26 @@ def _filled(record: dict[str, Any], column: Column | None) -> list[Any]:
     )
 
 
-def _facts(record: dict[str, Any], columns: dict[Column, str]) -> Facts:
-    """A file's name is no fact, and nor are coordinates."""
-    cells: dict[str, list[str]] = {"title": [], "place": [], "people": [], "keywords": []}
-    for column, fact in columns.items():
-        texts = (str(value).strip() for value in _filled(record, column))
-        cells[fact] += [text for text in texts if not (is_photo(text) or is_url(text))]
-    places = [part for part in cells["place"] if not _COORDINATES.fullmatch(part)]
-    people, keywords = (
-        [item for cell in cells[fact] for item in _items(cell)] for fact in ("people", "keywords")
-    )
-    return Facts(next(iter(cells["title"]), ""), ", ".join(dict.fromkeys(places)), people, keywords)
+def _facts(row: Row, table: Table, fields: Fields, options: CaptionOptions) -> Facts:
+    """A table of facts also gives every other cell, for templates."""
+    origin, record = row
+
+    def cells(columns: Iterable[Column]) -> dict[Column, list[str]]:
+        return {
+            column: [_text(cell_text(value), fields).strip() for value in _filled(record, column)]
+            for column in columns
+        }
+
+    facts = facts_in(cells(fields.facts), fields.facts, origin) if fields.facts else NO_FACTS
+    if options.purpose != "facts":
+        return facts
+    others = cells(column for column in table.sample if column != fields.image)
+    return dataclasses.replace(facts, columns=by_header(others, origin))
 
 
-def _items(cell: str) -> list[str]:
-    """Commas part them only where nothing else does, as not in `Okafor, Jane; Lee, Tom`."""
-    items = re.split(r"[;|\n]", cell)
-    return items if items[1:] else cell.split(",")
+def _text(cell: str, fields: Fields) -> str:
+    """A longer cell is left for the limits to refuse, as stripping tags takes quadratic time."""
+    return do_striptags(cell) if fields.is_html and len(cell) <= MAX_CELL_CHARACTERS else cell
 
 
 def _records(table: Table, fields: Fields) -> Iterator[Row]:
@@ -133,7 +148,8 @@ def _captions(row: Row, fields: Fields, options: CaptionOptions) -> list[_Writte
         if not isinstance(text, str) and (is_result or not is_blank(text)):
             name = ".".join(fields.captions[0])
             raise DgcnError(f"{origin}: `{name}` must be text in quotes, not {text!r:.80}.")
-        captions.append(_Written("" if is_blank(text) else text, "" if is_result else mark))
+        text = "" if is_blank(text) else _text(text, fields)
+        captions.append(_Written(text, "" if is_result else mark))
     return captions
 
 

@@ -115,13 +115,16 @@ def joined_facts(rows: Iterable[Facts]) -> Facts:
     """Of one photo's rows: the first title, place and date, and all people and keywords."""
     if not (known := [one for one in rows if one or one.columns]):
         return NO_FACTS
+    columns: dict[str, str] = {}
+    for one in known:
+        columns |= {name: cell for name, cell in one.columns.items() if not columns.get(name)}
     return Facts(
         next((one.title for one in known if one.title), ""),
         next((one.place for one in known if one.place), ""),
         [name for one in known for name in one.people],
         [word for one in known for word in one.keywords],
         next((one.date for one in known if one.date), ""),
-        {name: cell for one in reversed(known) for name, cell in one.columns.items() if cell},
+        columns,
     )
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.folders import Photos
-from dgcn_jax.readers.captions.fields import CLEARLY_IMAGE, FILE_NAME, called, named
+from dgcn_jax.readers.captions.column_names import CLEARLY_IMAGE, FILE_NAME, called, named
 from dgcn_jax.readers.captions.mentions import names_in
 from dgcn_jax.readers.captions.tables import CaptionOptions, Column, Row, Table
 from dgcn_jax.readers.user_text import MIB, check_unpacked, unpacked_limit

@@ -1,6 +1,8 @@
 """What every container is read into: records, whose columns are paths such as `media.uri`."""
 
+import csv
 import dataclasses
+import datetime
 import functools
 import re
 from collections.abc import Callable, Iterator
@@ -16,6 +18,7 @@ Row = tuple[str, dict[str, Any]]
 Cells = dict[int, list[str]]
 """What a column holds in each sampled row in which it is not blank."""
 
+MAX_CELL_CHARACTERS = csv.field_size_limit()
 _SAMPLE_ROWS, _SAMPLE_COLUMNS, _SAMPLE_ITEMS = 1000, 1000, 20
 # What spreadsheets, pandas and databases write for a missing value.
 _BLANK = re.compile(
@@ -91,6 +94,15 @@ class Mention:
 
 def is_blank(value: Any) -> bool:
     return value is None or bool(isinstance(value, str | float) and _BLANK.fullmatch(str(value)))
+
+
+def cell_text(value: Any) -> str:
+    """A number or a date of a workbook, Parquet or JSON, as it would be typed in a CSV."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time.min:
+        value = value.date()
+    return "" if value is None else str(value)
 
 
 def _leaves(value: Any, column: Column) -> Iterator[tuple[Column, Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.delimited import delimited_table, sentence_table
-from dgcn_jax.readers.captions.tables import CaptionOptions, Table
+from dgcn_jax.readers.captions.tables import CaptionOptions, Table, cell_text
 from dgcn_jax.readers.user_text import check_unpacked, unpacked_limit
 
 MAX_ROWS, MAX_COLUMNS = 2**21, 256
@@ -67,8 +67,6 @@ def _sheets(path: Path) -> dict[str, list[str]]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
     # Excel's other escapes cannot be told from names such as tile_x0010_y0020.jpg.
-    text = re.sub(r"[\r\n]|_x000[AD]_", " ", "" if value is None else str(value))
+    text = re.sub(r"[\r\n]|_x000[AD]_", " ", cell_text(value))
     return text.replace("_x005F_", "_")

@@ -45,7 +45,7 @@ def photo_path(name: str) -> str:
 
 def photo_paths(cell: str) -> list[str]:
     """A cell may list several photos, as a shop's export does."""
-    pieces = re.split(r"[,;|\n]", cell)
+    pieces = re.split(r"[,;|\n\u2028]", cell)
     names = pieces if pieces[1:] and all(map(is_photo, pieces)) else [cell]
     return list(filter(None, map(photo_path, names)))
 

@@ -74,6 +74,11 @@ def test_markup_in_an_ordinary_table_stays_text(file, captions_of, caption):
     assert captions_of(file(f"id,image,caption\n1,a.jpg,{caption}\n")) == {"a.jpg": (caption,)}
 
 
+@pytest.mark.parametrize("row", ["p1.jpg,/town/image/p1.jpg", "/town/image/p1.jpg,p1.jpg"])
+def test_a_name_is_taken_before_a_servers_path_in_either_order(file, captions_of, row):
+    assert captions_of(file(f"one,two,caption\n{row},{FERRY}\n")) == {"p1.jpg": (FERRY,)}
+
+
 def test_exiftools_paths_tell_namesakes_apart(file, captions_of):
     text = f"FileName,SourceFile,Description\n1.jpg,a/1.jpg,{FERRY}\n1.jpg,b/1.jpg,{MILL}\n"
     assert captions_of(file(text)) == {"a/1.jpg": (FERRY,), "b/1.jpg": (MILL,)}

@@ -76,6 +76,23 @@ def test_the_date_of_a_file_is_no_fact(file, name):
     assert not facts_of(file(f"image,{name}\na.jpg,2020-05-01\n"))
 
 
+def test_a_year_as_pandas_writes_it(file):
+    assert facts_of(file("image,year\na.jpg,1987.0\n")).date == "1987"
+
+
+def test_a_count_of_days_is_refused(file):
+    with pytest.raises(DgcnError, match="line 2: the date 31930 looks like a spreadsheet's"):
+        facts_of(file("image,date\na.jpg,31930\n"))
+
+
+def test_line_breaks_and_odd_spaces_read_alike_in_a_csv_and_a_workbook(file, tmp_path):
+    rows = [["image", "people", "Box\xa0label"], ["a.jpg", "Ann\nTom", "A\u030asa\xa0Berg\n12"]]
+    text = "".join('"' + '","'.join(row) + '"\n' for row in rows)
+    for path in (file(text), workbook(tmp_path / "a.xlsx", *rows)):
+        facts = facts_of(path)
+        assert (facts.people, facts.columns["box label"]) == (("Ann", "Tom"), "Åsa Berg 12")
+
+
 def test_the_most_exact_date_wins(file):
     assert facts_of(file("image,year,date,date taken\na.jpg,1987,June 1987,\n")).date == "June 1987"
 

@@ -1,12 +1,13 @@
 """The facts of a photo in a table: the columns that hold them, and their cells as written."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.column_names import named
 from dgcn_jax.readers.captions.tables import MAX_CELL_CHARACTERS, CaptionOptions, Column
-from dgcn_jax.readers.names import is_photo, is_url
+from dgcn_jax.readers.names import is_photo, is_url, whole_number
 from dgcn_jax.values import Facts
 
 MAX_FACT_CHARACTERS = 10_000
@@ -48,12 +49,13 @@ def facts_in(
         _check_length(cells[column], MAX_FACT_CHARACTERS, column, origin)
         texts[fact] += [text for text in cells[column] if not (is_photo(text) or is_url(text))]
     places = [part for part in texts["place"] if not _COORDINATES.fullmatch(part)]
+    date = next(iter(texts["date"]), "")
     return Facts(
         title=next(iter(texts["title"]), ""),
         place=", ".join(dict.fromkeys(places)),
         people=[name for cell in texts["people"] for name in _items(cell)],
         keywords=[word for cell in texts["keywords"] for word in _keywords(cell)],
-        date=next(iter(texts["date"]), ""),
+        date=str(whole_number(date) or date),  # pandas writes a year as 1987.0.
     )
 
 
@@ -61,7 +63,19 @@ def by_header(cells: Mapping[Column, list[str]], origin: str) -> dict[str, str]:
     """The cells as a template names them."""
     for column, texts in cells.items():
         _check_length(texts, MAX_CELL_CHARACTERS, column, origin)
-    return {".".join(column).strip().casefold(): ", ".join(cells[column]) for column in cells}
+    return {_one_line(".".join(c)).casefold(): _one_line(", ".join(cells[c])) for c in cells}
+
+
+def check_date(date: str, origin: str) -> None:
+    if re.fullmatch(r"\d{5}(\.\d+)?", date):
+        raise DgcnError(
+            f"{origin}: the date {date} looks like a spreadsheet's count of days. Format the "
+            "column as dates, and save the table again."
+        )
+
+
+def _one_line(text: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(text.encode(errors="replace").decode().split()))
 
 
 def _check_length(texts: list[str], limit: int, column: Column, origin: str) -> None:
@@ -74,7 +88,7 @@ def _check_length(texts: list[str], limit: int, column: Column, origin: str) -> 
 
 def _items(cell: str) -> list[str]:
     """A comma does not part them, since `Berg, Nils, 1901-1980` is one person."""
-    return re.split(r"[;|\n]", cell)
+    return re.split(r"[;|\n\u2028]", cell)
 
 
 def _keywords(cell: str) -> list[str]:

@@ -122,9 +122,15 @@ def _image(table: Table, options: CaptionOptions) -> Column:
         or named(filled, CLEARLY_IMAGE) + (named(photos, IMAGE) or photos)
         or named(filled, IMAGE)
     )
-    # A photo's name, its path and its URL are one answer. The fullest tells namesakes apart.
+
+    def rank(column: Column) -> tuple[bool, int, int]:
+        """The shortest spelling that tells namesakes apart."""
+        names = {cell[0] for cell in sample[column].values()}
+        return column in photos, len(names), -sum(map(len, names))
+
+    # A photo's name, its path and its URL are one answer.
     if len({_stems(sample[column]) for column in candidates}) == 1:
-        return max(candidates, key=lambda c: (c in photos, len({x[0] for x in sample[c].values()})))
+        return max(candidates, key=rank)
     raise _question(table, options, "image", candidates)
 
 

@@ -10,7 +10,7 @@ from jinja2.filters import do_striptags
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.column_names import plain
-from dgcn_jax.readers.captions.facts import by_header, facts_in
+from dgcn_jax.readers.captions.facts import by_header, check_date, facts_in
 from dgcn_jax.readers.captions.fields import Fields
 from dgcn_jax.readers.captions.tables import (
     MAX_CELL_CHARACTERS,
@@ -98,6 +98,7 @@ def _facts(row: Row, table: Table, fields: Fields, options: CaptionOptions) -> F
     facts = facts_in(cells(fields.facts), fields.facts, origin) if fields.facts else NO_FACTS
     if options.purpose != "facts":
         return facts
+    check_date(facts.date, origin)
     others = cells(column for column in table.sample if column != fields.image)
     return dataclasses.replace(facts, columns=by_header(others, origin))
 

@@ -38,7 +38,8 @@ def workbook_tables(path: Path, options: CaptionOptions) -> list[Table]:
             table.name = name
             tables.append(table)
     if not tables:
-        raise DgcnError(f"{path} has no table. Add a header with `image` and `caption`.")
+        other = "people" if options.purpose == "facts" else "caption"
+        raise DgcnError(f"{path} has no table. Add a header with `image` and `{other}`.")
     return tables
 
 
@@ -67,6 +68,7 @@ def _sheets(path: Path) -> dict[str, list[str]]:
 
 
 def _text(value: Any) -> str:
+    """A line break becomes U+2028, so that each row stays one line."""
     # Excel's other escapes cannot be told from names such as tile_x0010_y0020.jpg.
-    text = re.sub(r"[\r\n]|_x000[AD]_", " ", cell_text(value))
+    text = re.sub(r"(?:[\r\n]|_x000[AD]_)+", "\u2028", cell_text(value))
     return text.replace("_x005F_", "_")

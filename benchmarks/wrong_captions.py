@@ -79,13 +79,13 @@ def score(flags: argparse.Namespace) -> None:
     orders = {"audit": [(row["image"], row["caption"]) for row in rows]}
     dataset = Dataset(flags.data)
     if dataset.source.embeds:
-        orders["SigLIP's likeness"] = by_likeness(dataset)
+        orders["SigLIP's similarity"] = by_similarity(dataset)
     for name, pairs in orders.items():
         found = figures([kinds.get(pair) for pair in pairs])
         print(f"{name}: {', '.join(f'{key} {value:.3f}' for key, value in found.items())}")
 
 
-def by_likeness(dataset: Dataset) -> list[tuple[str, str]]:
+def by_similarity(dataset: Dataset) -> list[tuple[str, str]]:
     """The baseline: training pairs by the cosine of the photo's and the caption's embeddings."""
     from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
     from dgcn_jax.pretrained.weights import checkpoint_of

@@ -92,20 +92,16 @@ def prepare(
 
 
 def audit(
-    data: Location,
-    output: Location,
-    *,
-    reviewers: Literal["pretrained", "small"] | None = None,
-    base: Location | None = None,
+    data: Location, output: Location, *, base: Location | None = None
 ) -> list[dict[str, Any]]:
     """Writes a data set's pairs to the CSV file `output`, the worst first, and returns the rows.
 
-    The arguments are the flags of `dgcn audit`. The same call resumes an audit that was stopped.
+    The arguments are the flags of `dgcn audit`.
     """
     from dgcn_jax.auditing import job
 
     show_messages()
-    return job.audit(location(data), user_path(output), reviewers, location(base) if base else None)
+    return job.audit(location(data), user_path(output), location(base) if base else None)
 
 
 def train(

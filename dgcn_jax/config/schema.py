@@ -44,7 +44,6 @@ class DataConfig:
     min_word_count: int = _number(5, 0)
     words: str = _choice("all", "alphabetic", "subwords")
     max_words: int = _number(20, 0, 513)
-    repair: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -87,6 +87,7 @@ class Settings:
             dict(flatten(upgrade.run_config(header))),
             flat(self.values),
         )
+        then = {f: x for f, x in then.items() if f in now}
         old = {f: x for f, x in then.items() if not self._chosen(f) and now[f] not in (x, run[f])}
         old = _without_imports(old)
         if old:

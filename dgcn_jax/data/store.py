@@ -315,6 +315,15 @@ class Dataset:
             stored[e.key].pixels if e.key in stored else from_copy(e.photo) for e in self.examples
         ]
 
+    def with_captions(self, captions: Mapping[str, Sequence[str]]) -> Self:
+        """The images with these keys have these captions in place of their own."""
+        other = copy.copy(self)
+        other.examples = [
+            dataclasses.replace(one, captions=captions.get(one.key, one.captions))
+            for one in self.examples
+        ]
+        return other
+
     def with_regions(self, reader: Any, count: int, width: int) -> Self:
         """The same images, captions and embeddings. `reader` is as a `ShardReader`."""
         other = copy.copy(self)

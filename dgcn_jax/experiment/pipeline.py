@@ -43,7 +43,6 @@ from dgcn_jax.training.phases.fine_tune import fine_tune_phase, load_resnet, set
 from dgcn_jax.training.phases.self_critical import self_critical_phase
 from dgcn_jax.training.phases.sentences import sentence_phase
 from dgcn_jax.training.phases.supervised import supervised_phase
-from dgcn_jax.training.screening import repair
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.warm_start import refuse_misfit, warn_of_overlap
 
@@ -117,13 +116,10 @@ def prepared(
             warn_of_overlap(start, dataset)
         # A copy, since a run may turn to the features of its tuned ResNet.
         own, kept = copy.copy(data), hosts.on_leader(lambda: kept_subwords(workdir.path))
-        repairs = hosts.on_leader(lambda: repair.recorded(workdir.path))
-        if (
-            own is None
-            or kept not in (None, own.vocabulary.entries)
-            or repairs not in (None, own.repairs)
-        ):
-            own = TrainingData(dataset, config, start, kept, base, repairs)
+        if captions := hosts.on_leader(lambda: upgrade.repaired_captions(workdir.path)):
+            own, dataset = None, dataset.with_captions(captions)
+        if own is None or kept not in (None, own.vocabulary.entries):
+            own = TrainingData(dataset, config, start, kept, base)
         if not len(own.images) and not own.new_sentences:
             raise DgcnError(f"{config.init_from} has learned all that {dataset.folder} holds.")
         if dataset.sentences and not config.sentences.epochs and not base:
@@ -133,7 +129,6 @@ def prepared(
         setup = Setup(config, own)
         subwords = own.vocabulary.entries if own.vocabulary.kind == "subwords" else None
         record(workdir.path, config, preset, fingerprint, digest, subwords)
-        repair.record(workdir, dataset, own.repairs)
         workdir.publish()
         weights = sum(np.prod(shape) for shape in setup.architecture.shapes.values())
         log.info(

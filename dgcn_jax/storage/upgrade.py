@@ -1,4 +1,4 @@
-"""All that is known of formats 1 and 2. Their files become today's as they are read."""
+"""All that is known of earlier formats. Their files become today's as they are read."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
@@ -65,11 +65,18 @@ def _completed(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 def run_config(header: Header) -> dict[str, Any]:
     """The settings in a run's `config.json`."""
-    if header["format_version"] > 2:
-        return header["config"]
-    sections = {name.rpartition(".")[0] for name in _old_settings()["defaults"]} - {""}
-    stored = header["config"]
-    return _completed("", stored) | {one: _completed(one, stored.get(one, {})) for one in sections}
+    config = header["config"]
+    if header["format_version"] < 3:
+        sections = {name.rpartition(".")[0] for name in _old_settings()["defaults"]} - {""}
+        completed = {one: _completed(one, config.get(one, {})) for one in sections}
+        config = _completed("", config) | completed
+    return config | {"data": {name: x for name, x in config["data"].items() if name != "repair"}}
+
+
+def repaired_captions(workdir: Path) -> dict[str, list[str]]:
+    """By key, the captions that a run with `data.repair` began to train on in place of the own."""
+    file = workdir / "repairs.json"
+    return read_json(file) if file.exists() and any(workdir.glob("checkpoints/*/*")) else {}
 
 
 def run_preset(header: Header, name: str) -> dict[str, Any]:

@@ -20,7 +20,6 @@ from dgcn_jax.pretrained.smolvlm.base import Base
 from dgcn_jax.pretrained.smolvlm.kept_tokens import KeptTokens
 from dgcn_jax.retrieval.bank import caption_table
 from dgcn_jax.retrieval.sentences import SentenceBank, Sentences
-from dgcn_jax.runtime import hosts
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.saved.seen_images import SeenImages
 from dgcn_jax.saved.training_record import TrainingRecord, sentence_hashes, text_hashes
@@ -30,7 +29,6 @@ from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.text.vocabulary import Vocabulary, alphabetic, fitting_min_count, unknown_rate
 from dgcn_jax.training import warm_start
-from dgcn_jax.training.screening import repair
 from dgcn_jax.types import Tokens
 
 log = logging.getLogger(__name__)
@@ -78,19 +76,14 @@ class TrainingData:
         start: TrainedModel | None,
         subwords: Sequence[str] | None = None,
         base: Base | None = None,
-        repairs: repair.Repairs | None = None,
     ) -> None:
         """`start` is the model that `config.init_from` names, whose tokens are kept.
 
-        A run that goes on gives the `subwords` and the `repairs` that it began with.
+        A run that goes on gives the `subwords` that it began with.
         """
         self.start, self._in_memory = start, config.input.in_memory
         self.stored = dataset
         """With the regions that `prepare` gave it, whatever `dataset` comes to have."""
-        if repairs is None and config.data.repair:
-            repairs = hosts.on_leader(lambda: repair.find_repairs(self.stored))
-        self.repairs = repairs or {}
-        dataset = repair.repaired(dataset, self.repairs)
         self.images, self.base = dataset.split("train"), base or base_of(config, start)
         if self.base:
             used = [*self.images, *validation_images(dataset, config.train)]

@@ -1,22 +1,21 @@
 import csv
-import signal
 
+import huggingface_hub
 import numpy as np
 import pytest
 from PIL import Image
 
 import dgcn_jax
 from dgcn_jax import DgcnError
-from dgcn_jax.auditing import reviewers
+from dgcn_jax.auditing.scorers import CONTRAST, SIGLIP_SCALE, PairScorers
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
+from dgcn_jax.pretrained.weights import checkpoint_of
 from dgcn_jax.readers.captions.reading import read_captions
-from dgcn_jax.training.phase import Phase
-from dgcn_jax.training.screening import panel as judges
 from tests.auditing.subjects import SUBJECTS, write_subjects
 from tests.smolvlm_fixtures import SENTENCES
 
 WRONG = [5, 31, 62, 88, 104]
-TINY = {"width": 16, "embedding": 16, "feedforward": 16, "heads": 2, "decoder_layers": 1}
 
 
 def read(path):
@@ -24,36 +23,13 @@ def read(path):
         return list(csv.DictReader(table))
 
 
-@pytest.fixture
-def tiny_reviewers(monkeypatch):
-    fields = {f"model.{name}": value for name, value in TINY.items()}
-    monkeypatch.setattr(reviewers, "SHARED", reviewers.SHARED | fields)
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("tiny_reviewers")
-def test_a_stopped_audit_resumes_and_puts_the_wrong_pairs_first(tmp_path, monkeypatch):
+def test_the_wrong_pairs_come_first_with_any_features_and_in_any_language(tmp_path):
     data, output = write_subjects(tmp_path / "data", WRONG).folder, tmp_path / "audit.csv"
-    steps, step = [], Phase.step
-
-    def watched(phase, state, batch, number):
-        steps.append(number)
-        if number == 20:
-            signal.raise_signal(signal.SIGTERM)
-        return step(phase, state, batch, number)
-
-    monkeypatch.setattr(Phase, "step", watched)
-    with pytest.raises(KeyboardInterrupt):
-        dgcn_jax.audit(data, output)
-    assert not output.exists()
     rows = dgcn_jax.audit(data, output)
-    assert steps == list(range(len(steps)))
-    assert not list(tmp_path.glob(".audit.csv*"))
-
     assert [{name: str(x) for name, x in row.items()} for row in rows] == read(output)
     assert sorted(int(row["image"]) for row in rows) == list(range(110))
     assert sorted(int(row["image"]) for row in rows[:5]) == WRONG
-    assert all(bool(row["suggestion"]) == (row["split"] == "train") for row in rows)
+    assert not any(row["suggestion"] for row in rows)  # It keeps no photos.
     assert {row["caption"] for row in rows} == {f"Это {subject}." for subject in SUBJECTS}
 
     output.write_bytes(edited := output.read_bytes().replace(b"yes", b"", 1))
@@ -63,18 +39,16 @@ def test_a_stopped_audit_resumes_and_puts_the_wrong_pairs_first(tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    ("images", "name", "how", "cause"),
+    ("images", "name", "cause"),
     [
-        (19, "audit.csv", None, "20 or more training images"),
-        (20, "audit.json", None, "must end in .csv"),
-        (20, "audit.csv", "pretrained", "it keeps no photos"),
-        (20, "audit.csv", "paper", "must be pretrained or small"),
+        (19, "audit.csv", "20 or more training images"),
+        (20, "audit.json", "must end in .csv"),
     ],
 )
-def test_what_cannot_be_audited_is_refused(tmp_path, images, name, how, cause):
+def test_what_cannot_be_audited_is_refused(tmp_path, images, name, cause):
     data = write_subjects(tmp_path / "data", images=images).folder
     with pytest.raises(DgcnError, match=cause):
-        dgcn_jax.audit(data, tmp_path / name, reviewers=how)
+        dgcn_jax.audit(data, tmp_path / name)
 
 
 @pytest.fixture(scope="module")
@@ -94,24 +68,35 @@ def photos(tiny, picture, tmp_path_factory):
         yield data
 
 
-def test_siglip_holds_it_against_a_caption_that_another_photo_fits_it_better(photos, monkeypatch):
-    panel = judges.Panel(dataset := Dataset(photos))
-    nodes = dataset.nodes(by_embedding=True)[0][panel.image]
-    vectors = nodes.copy()
-    vectors[3] = nodes[5]
-    monkeypatch.setattr(judges, "sentence_vectors", lambda *_: vectors)
-    logits = judges.SIGLIP_SCALE * nodes.astype(float) @ vectors[3].astype(float)
-    expected = logits[3] - judges.RIVALRY * np.log(np.exp(np.delete(logits, 3)).sum())
-    assert panel.by_siglip()[0, 3] == pytest.approx(expected, abs=1e-2)
+def test_siglip_holds_it_against_a_caption_that_other_photos_fit_it(photos):
+    scorers = PairScorers(dataset := Dataset(photos))
+    nodes = dataset.nodes(by_embedding=True)[0][scorers.image]
+    (vector,) = sentence_vectors(checkpoint_of(dataset.source.extractor), scorers.captions[3:4])
+    logits = SIGLIP_SCALE * nodes.astype(float) @ vector.astype(float)
+    expected = logits[3] - CONTRAST * np.log(np.exp(np.delete(logits, 3)).sum())
+    assert scorers.by_siglip()[0, 3] == pytest.approx(expected, abs=1e-2)
 
 
-@pytest.mark.slow
-def test_adapters_on_one_base_review_a_few_photos(photos, tiny_smolvlm, tmp_path, dgcn):
+def test_offline_the_pairs_are_still_ranked(photos, tmp_path, dgcn, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    flags = "audit", "--data", photos, "--output", tmp_path / "audit.csv"
+    assert "is not a folder" in dgcn(*flags, "--base", tmp_path / "absent", fails=True).err
+    assert "Going on without suggestions" in dgcn(*flags).err
+    assert read(tmp_path / "audit.csv")[0]["image"] == "0.jpg"
+
+
+def test_the_worst_training_rows_get_the_pretrained_models_caption(
+    photos, tiny_smolvlm, tmp_path, dgcn
+):
     output = tmp_path / "audit.csv"
-    flags = "--data", photos, "--output", output, "--reviewers=pretrained", "--base", tiny_smolvlm
+    flags = "--data", photos, "--output", output, "--base", tiny_smolvlm
     assert "Wrote all 24 pairs" in dgcn("audit", *flags).out
     rows = read(output)
     assert rows[0]["image"] == "0.jpg"
-    assert any(row["suggestion"] for row in rows)
+    worst = [row for row in rows if row["split"] == "train"][:3]
+    assert [row for row in rows if row["suggestion"]] == worst
+    captioner = dgcn_jax.Captioner.load(base=tiny_smolvlm)
+    assert rows[0]["suggestion"] == captioner.caption(Dataset(photos).photo(0))
     again = read_captions([output])[0]
     assert {one.id: one.facts.people for one in again if one.facts} == {"2.jpg": ("Ann", "Bo")}

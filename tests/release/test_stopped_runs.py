@@ -19,7 +19,7 @@ from dgcn_jax.cli.app import main
 from dgcn_jax.config.schema import flatten
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.training.phase import Phase
-from tests.release.archives import archives, enter, pack
+from tests.release.archives import STORED, archives, enter, pack
 from tests.tiny import SIZE_FLAGS
 
 STOPS = [
@@ -84,6 +84,7 @@ def test_the_same_command_resumes(dgcn, archive, config, kind, tmp_path, monkeyp
     version = enter(archive, tmp_path, monkeypatch)
     workdir = f"{config}-{kind}"
     began_with, before = settings(workdir), lines(f"{workdir}/metrics.jsonl")
+    began_with.pop("data.repair", None)  # The field is gone.
     # Quoting is no longer the default. It bears on ratings, and so on the stages that follow.
     quoted = began_with.get("model.word_neighbours", 0) * (kind == "reviewers")
     asked = [f"--config.model.word_neighbours={quoted}"] * bool(quoted)
@@ -100,6 +101,17 @@ def test_the_same_command_resumes(dgcn, archive, config, kind, tmp_path, monkeyp
     name = "learning_rate" if kind == "self-critical" else "loss"
     ours, theirs = ([line[name] for line in run[len(before) :][:3]] for run in (after, whole))
     assert ours == pytest.approx(theirs, rel=1e-3)
+
+
+def test_a_run_that_repaired_its_captions_goes_on_with_them(dgcn, tmp_path, monkeypatch):
+    version = enter(STORED / "stopped-3.tar.xz", tmp_path, monkeypatch)
+    workdir = Path("context_attention-cross-entropy")
+    header = json.loads((workdir / "config.json").read_text())
+    header["config"]["data"]["repair"] = True
+    (workdir / "config.json").write_text(json.dumps(header))
+    (workdir / "repairs.json").write_text(json.dumps({"scene-000000": ["a red circle"]}))
+    printed = dgcn(*command("context_attention", workdir, version)).err
+    assert "48 images and 236 captions" in printed and "Resuming cross-entropy" in printed
 
 
 if __name__ == "__main__":

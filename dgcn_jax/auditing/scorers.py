@@ -1,14 +1,13 @@
-"""Judges of how well each caption fits its photo, none of which has learned that pair.
+"""Scorers of how well each caption fits its photo, none of which has learned that pair.
 
-Every caption is also tried on decoys, photos that are not its own. Those show what a wrong pair
-scores, and so how far a judge can be trusted on this data. Only training pairs are learned from.
+Every caption is also scored on negatives, photos that are not its own. Those show what a wrong pair
+scores, and so how far a scorer can be trusted on this data. Only training pairs are learned from.
 """
 
 import collections
 import functools
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -23,34 +22,27 @@ from dgcn_jax.text.tokenizer import tokenize
 
 log = logging.getLogger(__name__)
 
-FOLDS, DECOYS = 10, 4
+FOLDS, NEGATIVES = 10, 4
 LEAST_IMAGES = 2 * FOLDS
 STEM_LETTERS, MOST_STEMS, RIDGE = 4, 4096, 2.0
 SIGLIP_SCALE = 120
 """About the checkpoint's own, from cosines to logits."""
-RIVALRY = 2 / 3
+CONTRAST = 2 / 3
 """How much it counts against a pair that its caption fits other photos. All of it would suit
 captions that were swapped within the collection, and none those from elsewhere."""
 TRUST = 8
-"""A judge weighs by this power of its separation, so that a weak one cannot outvote a good one."""
+"""A scorer weighs by this power of its separation, so that a weak one cannot outvote a good one."""
 BLOCK = 512
 
 Fits = Float[np.ndarray, "photos pairs"]
-"""Higher is better. Row 0 is for each caption's own photo, and the others are for its decoys."""
-
-
-class Verdict(NamedTuple):
-    score: Float[np.ndarray, " pairs"]
-    """In standard deviations above the mean of a caption with a random photo."""
-    doubt: Float[np.ndarray, " pairs"]
-    """The share of such random pairs that score as high."""
+"""Higher is better. Row 0 is for each caption's own photo, and the others are for its negatives."""
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9)
 
 
-class Panel:
+class PairScorers:
     """The pairs of the training split, and after them those of the `held_out` images."""
 
     def __init__(self, dataset: Dataset, held_out: Sequence[int] = ()) -> None:
@@ -66,10 +58,10 @@ class Panel:
         place[dealt] = np.arange(len(dealt))
         self.fold = place % FOLDS
         """Each image's."""
-        # A decoy is another training image of the same fold, so a judge has seen neither.
+        # A negative is another training image of the same fold, so a scorer has seen neither.
         row, fold = np.divmod(place[self.image], FOLDS)
         rows = (len(self._training) - fold + FOLDS - 1) // FOLDS
-        steps = 1 + (random.random((len(row), DECOYS)).T * (rows - 1)).astype(int)
+        steps = 1 + (random.random((len(row), NEGATIVES)).T * (rows - 1)).astype(int)
         self.photos = np.vstack([self.image, dealt[(row + steps) % rows * FOLDS + fold]])
         """As `Fits`."""
 
@@ -81,8 +73,8 @@ class Panel:
         columns = {stem: column for column, stem in enumerate(kept)}
         found = [(row, columns[s]) for row, own in enumerate(stems) for s in own if s in kept]
         row, column = np.array(found, int).reshape(-1, 2).T
-        rarity = np.log(self.trained / np.array(list(kept.values()), float))[column]
-        values = np.sqrt(rarity / (np.bincount(row, rarity)[row] + 1e-9))
+        idf = np.log(self.trained / np.array(list(kept.values()), float))[column]
+        values = np.sqrt(idf / (np.bincount(row, idf)[row] + 1e-9))
         return sparse.csr_array((values, (row, column)), (len(stems), len(kept)), np.float32)
 
     @functools.cached_property
@@ -116,45 +108,36 @@ class Panel:
                 fit[pairs] = np.bincount(written.row, matches, len(pairs)) - baseline[own]
         return fits
 
-    @functools.cached_property
-    def embeddings(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """SigLIP's, of all images and of the captions. Their products are logits."""
+    def by_siglip(self) -> Fits | None:
+        """How well the caption picks this photo from the training photos, if SigLIP can tell."""
         spec = self.dataset.source.extractor
         if not (spec and spec.embeds):
             return None
         try:
-            vectors = sentence_vectors(checkpoint_of(spec), self.captions)
+            vectors = sentence_vectors(checkpoint_of(spec), self.captions).astype(np.float32)
         except DgcnError as error:
             log.warning(f"Going on without SigLIP's view of the captions. {error}")
             return None
-        nodes = self.dataset.nodes(by_embedding=True)[0]
-        return SIGLIP_SCALE * nodes.astype(np.float32), vectors.astype(np.float32)
-
-    def by_siglip(self) -> Fits | None:
-        """How well the caption picks this photo from the training photos, if SigLIP can tell."""
-        if self.embeddings is None:
-            return None
-        nodes, vectors = self.embeddings
-        fits, rivals = np.zeros(self.photos.shape), nodes[self._training].T
+        nodes = SIGLIP_SCALE * self.dataset.nodes(by_embedding=True)[0].astype(np.float32)
+        fits, training = np.zeros(self.photos.shape), nodes[self._training].T
         for pairs in chunks(range(len(vectors)), BLOCK):
             is_own = self.image[pairs, None] == self._training
-            rivalry = special.logsumexp(np.where(is_own, -np.inf, vectors[pairs] @ rivals), axis=1)
+            others = special.logsumexp(np.where(is_own, -np.inf, vectors[pairs] @ training), axis=1)
             own = (nodes[self.photos[:, pairs]] * vectors[pairs]).sum(axis=-1)
-            fits[:, pairs] = own - RIVALRY * rivalry
+            fits[:, pairs] = own - CONTRAST * others
         return fits
 
     def _standardised(self, fits: Fits) -> Fits:
-        decoys = fits[1:, : self.trained]
-        return np.asarray((fits - decoys.mean()) / (decoys.std() + 1e-9))
+        negatives = fits[1:, : self.trained]
+        return np.asarray((fits - negatives.mean()) / (negatives.std() + 1e-9))
 
     def separation(self, fits: Fits) -> float:
-        """The median training pair's score. Near 0, the judge cannot tell right from wrong."""
+        """The median training pair's score. Near 0, the scorer cannot tell right from wrong."""
         return max(float(np.median(self._standardised(fits)[0, : self.trained])), 1e-2)
 
-    def verdict(self, *judges: Fits | None) -> Verdict:
-        given = [fits for fits in judges if fits is not None]
+    def combined(self, *scorers: Fits | None) -> Float[np.ndarray, " pairs"]:
+        """In standard deviations above the mean of a caption with a random photo."""
+        given = [fits for fits in scorers if fits is not None]
         weights = [self.separation(fits) ** TRUST for fits in given]
         mean = np.average(list(map(self._standardised, given)), axis=0, weights=weights)
-        scores = self._standardised(mean)
-        decoys = np.sort(scores[1:, : self.trained], axis=None)
-        return Verdict(scores[0], 1 - np.searchsorted(decoys, scores[0]) / len(decoys))
+        return self._standardised(mean)[0]

@@ -1,1 +1,0 @@
-"""Which captions are not of their photos, as far as can be told without a captioner."""

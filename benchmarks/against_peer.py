@@ -150,8 +150,8 @@ class Contest:
     def self_critical(self) -> Figures:
         setup, samples = self.plain, self.plain.config.self_critical.samples
         # About one token in eleven is then an end, as in COCO's captions.
-        params = self._with_end_bias(np.log(len(setup.data.vocabulary) / 10))
-        phase, words = self_critical_phase(setup, params, (0,)), setup.data.vocabulary.ptb_tokens
+        params = self._with_end_bias(np.log(len(setup.data.tokenizer) / 10))
+        phase, words = self_critical_phase(setup, params, (0,)), setup.data.tokenizer.ptb_tokens
         images, places = batch = phase.batch(0)[0]
         texts = [self.dataset.examples[index].captions for index in setup.data.images[places]]
         scorer = Scorer([references for references in texts for _ in range(samples)])

@@ -18,7 +18,7 @@ from benchmarks.timing import around, race
 from dgcn_jax.data.scenes import make_scene
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.metrics.scores import Scorer
-from dgcn_jax.pretrained.smolvlm.base import Base
+from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.runtime import bfloat16
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.storage.files import write_csv
@@ -51,7 +51,7 @@ class PretrainedContest:
     """A short race finds the peer's best form. Then each side does the whole job, compiled."""
 
     def __init__(self, dataset: Dataset, compile_peer: bool, base: str | None = None) -> None:
-        self._dataset, self._name, self._base = dataset, base, Base.named(base)
+        self._dataset, self._name, self._base = dataset, base, PretrainedModel.named(base)
         self._on_gpu = jax.default_backend() == "gpu"
         forms = itertools.product(("sdpa", "eager"), {False, compile_peer})
         device = "cuda" if self._on_gpu else "cpu"
@@ -118,7 +118,7 @@ class PretrainedContest:
         )
         rows = (best.tokens for best, *_ in itertools.chain(*found))
         ours = [tokenizer.text(row[row != PAD]) for row in rows]
-        tokens = [setup.data.dataset.regions(index).features for index in self._held_out]
+        tokens = [setup.data.features[index].features for index in self._held_out]
         with torch.compiler.set_stance("force_eager"):
             written = [peer.search(torch.tensor(np.array(x))) for x in chunks(tokens, 25)]
         sides = (ours, seconds), ([*itertools.chain(*written)], peer_seconds)

@@ -7,7 +7,7 @@ only targets get logits. Ids are ours at both ends.
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import peft
@@ -16,9 +16,11 @@ import transformers
 from PIL import Image
 
 from dgcn_jax.config.schema import Config
-from dgcn_jax.decoding.generator import BASE_HORIZON
-from dgcn_jax.pretrained.smolvlm.base import Base
-from dgcn_jax.pretrained.smolvlm.plain_caption import LIMIT, PROMPT, SEARCH, full_stops, openings
+from dgcn_jax.decoding.generator import LARGE_HORIZON
+from dgcn_jax.decoding.rules import full_stops, openings
+from dgcn_jax.pretrained.model import PretrainedModel
+from dgcn_jax.pretrained.smolvlm.family import LIMIT, PROMPT, SEARCH
+from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
 from dgcn_jax.pretrained.weights import checkpoint_of
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.types import END, PAD, UNKNOWN, Batch
@@ -28,26 +30,32 @@ MATRICES = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down"
 
 def _can_improve(**search: Any) -> torch.Tensor:
     """Our rule for stopping. Its own would wait for a finished caption from each beam."""
-    longest = search["cur_len"] - search["decoder_prompt_len"] + BASE_HORIZON
+    longest = search["cur_len"] - search["decoder_prompt_len"] + LARGE_HORIZON
     bound = search["running_beam_scores"][:, :1] / longest ** search["length_penalty"]
     return search["is_early_stop_heuristic_unsatisfied"] & (bound > search["beam_scores"][:, :1])
 
 
 class PretrainedPeer:
     def __init__(
-        self, base: Base, device: str, compiled: bool, rounded: bool, attention: str = "sdpa"
+        self,
+        model: PretrainedModel,
+        device: str,
+        compiled: bool,
+        rounded: bool,
+        attention: str = "sdpa",
     ) -> None:
-        self._base, self._device, self._compiled = base, device, compiled
+        self._spec, self._device, self._compiled = model.base, device, compiled
+        self._tokenizer = cast(SmolTokenizer, model.tokenizer)
         self._dtype = torch.bfloat16 if rounded else torch.float32
-        model = transformers.Idefics3ForConditionalGeneration.from_pretrained(
-            checkpoint_of(base.spec).folder, dtype=self._dtype, attn_implementation=attention
+        published = transformers.Idefics3ForConditionalGeneration.from_pretrained(
+            checkpoint_of(self._spec).folder, dtype=self._dtype, attn_implementation=attention
         ).to(device)
-        self._tower, self._connector = model.model.vision_model, model.model.connector
+        self._tower, self._connector = published.model.vision_model, published.model.connector
         with torch.device("meta"):  # A plain language model, whose `generate` takes a cache.
-            self._language = transformers.LlamaForCausalLM(model.config.text_config)
-        self._language.model, self._language.lm_head = model.model.text_model, model.lm_head
-        self._rows = torch.tensor(base.tokenizer.checkpoint_ids, device=device)
-        self._before, self._after = (self._rows[ids] for ids in base.tokenizer.prompt(PROMPT))
+            self._language = transformers.LlamaForCausalLM(published.config.text_config)
+        self._language.model, self._language.lm_head = published.model.text_model, published.lm_head
+        self._rows = torch.tensor(self._tokenizer.checkpoint_ids, device=device)
+        self._before, self._after = (self._rows[ids] for ids in self._tokenizer.prompt(PROMPT))
         self._language._check_early_stop_heuristic = _can_improve
         self._adapted: Any = None
         for layer in self._tower.encoder.layers if compiled else ():
@@ -55,7 +63,7 @@ class PretrainedPeer:
 
     @torch.no_grad()
     def visual_tokens(self, photos: Sequence[Path]) -> torch.Tensor:
-        side = self._base.spec.input_size
+        side = self._spec.input_size
 
         def tile(path: Path) -> np.ndarray:
             with Image.open(path) as photo:
@@ -80,7 +88,7 @@ class PretrainedPeer:
     @torch.no_grad()
     def search(self, tokens: torch.Tensor) -> list[str]:
         """Without adapters, it is held to one plain sentence, as ours is."""
-        tokenizer, prompt = self._base.tokenizer, self._prompt(tokens)
+        tokenizer, prompt = self._tokenizer, self._prompt(tokens)
         rows, rules = tokenizer.checkpoint_ids[: len(tokenizer)], {}
         ends = [rows[END]]
         if self._adapted is None:

@@ -87,7 +87,7 @@ def score(flags: argparse.Namespace) -> None:
 
 def by_similarity(dataset: Dataset) -> list[tuple[str, str]]:
     """The baseline: training pairs by the cosine of the photo's and the caption's embeddings."""
-    from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
+    from dgcn_jax.features.sentences import sentence_vectors
     from dgcn_jax.pretrained.weights import checkpoint_of
 
     assert dataset.source.extractor

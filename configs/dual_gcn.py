@@ -1,6 +1,6 @@
 """Dual-GCN with a transformer and cross-review curriculum learning.
 
-Presets: none (the built-in scenes), `pretrained` (adapters on SmolVLM, for up to a few thousand
+Presets: none (the built-in scenes), `pretrained` (LoRA on SmolVLM, for up to a few thousand
 photos), `small` (from scratch, for thousands of photos on a laptop) and `paper`.
 """
 
@@ -81,7 +81,7 @@ PRETRAINED = {
     "fit_to_data": True,
     "rivals": True,
     "data": {"max_words": 0},
-    "model": {"decoder": "smolvlm", "width": 256, "residual_graphs": True},
+    "model": {"decoder": "pretrained", "width": 256, "residual_graphs": True},
     "train": {
         "batch_images": 4,
         "epochs": 5,

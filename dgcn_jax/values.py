@@ -14,7 +14,16 @@ if TYPE_CHECKING:
 ImageId = int | str
 SPLITS = ("train", "val", "test")
 PHASES = ("sentences", "cross-entropy", "fine-tuning", "self-critical")
-CHECKPOINT_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+PRETRAINED = "pretrained"
+"""The name of a pretrained vision-language model's decoder, and of its tower as an extractor."""
+FEATURES = {
+    "grid": ("features", "boxes", "labels"),
+    "visual_tokens": ("features", "boxes", "labels"),
+    "box_features": ("features",),
+    "boxes": ("boxes", "labels"),
+    "embedding": ("embedding",),
+}
+"""A photo's features by name, each with the fields of `Regions` that it fills."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +100,9 @@ class Regions:
     """[width]: the whole image as a unit vector, where the extractor gives one."""
     facts: Facts = NO_FACTS
 
+    def with_feature(self, name: str, other: Regions) -> Regions:
+        return dataclasses.replace(self, **{x: getattr(other, x) for x in FEATURES[name]})
+
 
 @dataclasses.dataclass(frozen=True)
 class FeatureEntry:
@@ -153,13 +165,13 @@ class ExtractorSpec:
     regions: int | None = None
     """Boxes kept, for detectors."""
     revision: str | None = None
-    """The hub's commit of the weights. A folder has none, nor has format 1."""
+    """The hub's commit of the weights. A folder has none."""
     digest: str | None = None
-    """The SHA-256 of the checkpoint's files. Formats 1 and 2 have none."""
+    """The SHA-256 of the checkpoint's files, if it was recorded."""
     form: str | None = None
     """SigLIP's products: "bfloat16" or "8bit". Stored data may also have "float32", which gives
-    no embedding, and "global", which appends the pooled feature to each region. SmolVLM's may
-    be "shortcuts", where the machine has them."""
+    no embedding, and "global", which appends the pooled feature to each region. A pretrained
+    model's tower has the forms of its family."""
 
     def with_weights(self, weights: object) -> ExtractorSpec:
         """With other weights, if any are given."""
@@ -184,3 +196,11 @@ class ExtractorSpec:
     def embeds(self) -> bool:
         """Whether each image also gets an embedding."""
         return self.form in ("bfloat16", "8bit")
+
+    @property
+    def gives(self) -> tuple[str, ...]:
+        """The names of its `FEATURES`."""
+        if self.name == PRETRAINED:
+            return ("visual_tokens",)
+        regions = ("grid",) if self.grid else ("box_features", "boxes")
+        return (*regions, "embedding") if self.embeds else regions

@@ -9,7 +9,7 @@ SENTENCES = ["A dog runs on the grass.", "Two dogs play in the snow.", "In this 
 TEMPLATE = "<|im_start|>User:<image>{}<end_of_utterance>\nAssistant:"
 
 
-def _tokenizer(sentences):
+def _tokenizer(sentences, marks):
     """As published, it has special tokens both before and after the others."""
     import transformers as hf
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -24,29 +24,30 @@ def _tokenizer(sentences):
     )
     tokenizer.train_from_iterator([f" {sentence}" for sentence in sentences], trainer)
     tokenizer.add_special_tokens(
-        ["<global-img>", "<fake_token_around_image>", "<image>", "<end_of_utterance>"]
+        [*marks, "<fake_token_around_image>", "<image>", "<end_of_utterance>"]
     )
     return hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<|im_end|>")
 
 
-def save_smolvlm(folder, sentences=SENTENCES):
+def save_smolvlm(folder, sentences=SENTENCES, kind="Idefics3", marks=("<global-img>",), **more):
     """Each word of `sentences` is one token. Any other text is spelled in bytes."""
     import torch
     import transformers as hf
 
-    tokenizer = _tokenizer(sentences)
+    tokenizer = _tokenizer(sentences, marks)
     tower = {"hidden_size": 16, "intermediate_size": 32, "image_size": SIDE, "patch_size": 8}
     language = {"hidden_size": WIDTH, "intermediate_size": 40, "head_dim": 8, "rms_norm_eps": 1e-5}
     language |= {"num_hidden_layers": 3, "num_attention_heads": 6, "num_key_value_heads": 2}
-    config = hf.Idefics3Config(
+    config = getattr(hf, f"{kind}Config")(
         vision_config=tower | {"num_hidden_layers": 2, "num_attention_heads": 2},
         text_config=language | {"vocab_size": len(tokenizer), "rope_theta": 100.0},
         scale_factor=2,
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=tokenizer.pad_token_id,
+        **more,
     )
     torch.manual_seed(0)
-    model = hf.Idefics3ForConditionalGeneration(config)
+    model = getattr(hf, f"{kind}ForConditionalGeneration")(config)
     # Fresh norms are all ones and fresh matrices are nearly zero, which would hide mistakes.
     for name, tensor in model.state_dict().items():
         if tensor.ndim == 1 and name.endswith("weight"):

@@ -8,8 +8,11 @@ import jax
 import numpy as np
 
 from dgcn_jax.config.schema import ModelConfig
+from dgcn_jax.data.source import Source
 from dgcn_jax.models.model import Architecture, Sizes
-from dgcn_jax.types import Images
+from dgcn_jax.models.scratch import ScratchModel
+from dgcn_jax.text.vocabulary import Vocabulary
+from dgcn_jax.types import UNKNOWN, Images
 
 SEED = int(os.environ.get("DGCN_TEST_SEED", 0))
 """Of every model that the tests train. No test may lean on what one seed happens to learn."""
@@ -40,9 +43,14 @@ SIZE_FLAGS = [
 TINY_FLAGS = [*SIZE_FLAGS, f"--config.seed={SEED}"]
 
 
+def architecture_of(config, sizes):
+    tokenizer = Vocabulary([f"w{n}" for n in range(UNKNOWN + 1, sizes.vocab_size)])
+    return Architecture(ScratchModel(config, tokenizer, sizes, Source("imported")))
+
+
 def random_model(seed=0, words=WORDS, **changes):
     """An architecture with weights that are all random, biases and gains included."""
-    architecture = Architecture(dataclasses.replace(MODEL, **changes), Sizes(FEATURES, 9, words))
+    architecture = architecture_of(dataclasses.replace(MODEL, **changes), Sizes(FEATURES, 9, words))
     random = np.random.default_rng(seed)
     params = {
         name: random.normal(0, 0.5, shape).astype(np.float32)

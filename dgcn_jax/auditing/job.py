@@ -13,7 +13,7 @@ from dgcn_jax.auditing.scorers import LEAST_IMAGES, PairScorers
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.evaluation.stored_regions import regions_for
+from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.records.ledger import check_ours, claimed
 from dgcn_jax.records.record import MARK_FIELD, TO_REVIEW, Mark
 from dgcn_jax.storage.cloud import local_copy
@@ -34,7 +34,7 @@ def _suggestions(dataset: Dataset, images: Sequence[int], base: str | None) -> d
         return {}
     try:
         captioner = RegionCaptioner.load(base=base)
-        stream = captioner.describe(regions_for(captioner.features_from, dataset, images))
+        stream = captioner.describe(ImageFeatures(dataset, captioner.features).stream(images))
         bar = tqdm(stream, "Suggesting", len(images), unit="photo", delay=2, leave=False)
         return {index: one.caption for index, one in bar}
     except DgcnError as error:
@@ -85,6 +85,7 @@ def audit(data: str, output: Path, base: str | None = None) -> list[dict[str, An
                 "split": example.split,
                 **dict.fromkeys(labels, ""),
                 **{label.lower(): value for label, value in example.facts.lines()},
+                **({"people": "; ".join(example.facts.people)} if example.facts.people else {}),
                 MARK_FIELD: str(Mark.of(scorers.captions[pair]))
                 if example.unchecked
                 else TO_REVIEW,

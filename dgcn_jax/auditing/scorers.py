@@ -15,7 +15,7 @@ from scipy import sparse, special
 
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
+from dgcn_jax.features.sentences import sentence_vectors
 from dgcn_jax.pretrained.weights import checkpoint_of
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.text.tokenizer import tokenize

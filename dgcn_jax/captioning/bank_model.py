@@ -54,6 +54,7 @@ class BankCaptioner:
     def __init__(self, folder: Path) -> None:
         self.features_from = Source.from_json(read_model_header(folder)["source"])
         self.sources, self.options = [self.features_from], SearchOptions.of(_OWN)
+        self.features = self.features_from.features
         self._texts: list[str] = read_json(folder / "sentences.json")
         self._bank = SentenceBank(read_arrays(folder / "bank.safetensors")["sentence_vectors"])
         self._frequencies = Frequencies(read_arrays(folder / "frequencies.safetensors"))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,35 +18,25 @@ from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.reranking import Choice, Reranker
 from dgcn_jax.decoding.rules import Rules
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.models.model import Architecture, Sizes
-from dgcn_jax.pretrained.smolvlm.base import Base
+from dgcn_jax.models.model import Architecture
+from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import compute_type
 from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.text.facts import fact_room
-from dgcn_jax.values import ExtractorSpec, Regions
+from dgcn_jax.values import Regions
 
 Key = TypeVar("Key")
 
 
-def _sizes(model: TrainedModel) -> Sizes:
-    vocab_size, bank = len(model.vocabulary), model.bank
-    nodes = bank.vectors.shape[1]
-    return Sizes(model.feature_width, model.regions, vocab_size, bool(bank.sentences), nodes)
-
-
 def _generator(models: Sequence[TrainedModel], known: Generator | None) -> Generator:
-    wanted = [(model.config, _sizes(model)) for model in models]
+    wanted = [(model.config, model.definition.sizes) for model in models]
     if known and wanted == [(one.config, one.sizes) for one in known.architectures]:
         return known
-    parts = zip(wanted, models, strict=True)
-    shards_base = known.mesh.config.shard_weights if known else True
-    return Generator(
-        [Architecture(*own, compute_type(model.precision), model.base) for own, model in parts],
-        shards_base,
-    )
+    architectures = [Architecture(one.definition, compute_type(one.precision)) for one in models]
+    return Generator(architectures, known.mesh.config.shard_weights if known else True)
 
 
 def _refuse_misfits(models: Sequence[TrainedModel], folders: Sequence[str | Path]) -> None:
@@ -58,7 +48,7 @@ def _refuse_misfits(models: Sequence[TrainedModel], folders: Sequence[str | Path
                 f"{folders[0]} takes features from {first.features_from}, and {folder} from "
                 f"{model.features_from}. An ensemble's models must take the same."
             )
-        if model.vocabulary.entries != first.vocabulary.entries:
+        if model.tokenizer.entries != first.tokenizer.entries:
             raise DgcnError(
                 f"{folders[0]} and {folder} have different vocabularies. Train an ensemble's "
                 "models on the same data, with the same config.data."
@@ -76,7 +66,7 @@ class RegionCaptioner:
         self.models, self.model = models, (model := models[0])
         self.generator = _generator(models, generator)
         self.options = options or SearchOptions.of(model.decode)
-        if self.options.prompt and not model.base:
+        if self.options.prompt and not model.definition.takes_prompt:
             raise DgcnError("Only a pretrained decoder reads a `prompt`, and this model has none.")
         for one, architecture in zip(models, self.generator.architectures, strict=True):
             shapes = {name: x.shape for name, x in one.params.items()}
@@ -86,9 +76,9 @@ class RegionCaptioner:
                     "The model's weights do not fit its config and vocabulary. "
                     "Copy its folder whole."
                 )
-        rules = Rules.of(self.options, model.vocabulary, model.limit, model.capitals)
+        rules = Rules.of(self.options, model.tokenizer, model.limit, model.capitals)
         self._reranker = Reranker(
-            self.generator, model.vocabulary, *rules, self.options, model.frequencies
+            self.generator, model.tokenizer, *rules, self.options, model.frequencies
         )
         self._params = [
             self.generator.place(one.params, n, self.options.prompt) for n, one in enumerate(models)
@@ -102,9 +92,9 @@ class RegionCaptioner:
         allow_import: bool = False,
         **search: Any,
     ) -> "RegionCaptioner":
-        """With no folder, the untrained `base`. In `search`, None leaves the model's own."""
+        """With no folder, the pretrained `base`. In `search`, None leaves the model's own."""
         models = [TrainedModel.load(one, base) for one in folders]
-        models = models or [TrainedModel.untrained(Base.named(base))]
+        models = models or [TrainedModel.zero_shot(PretrainedModel.named(base))]
         for model, folder in zip(models, folders, strict=False):
             if model.config.imports and not allow_import:
                 raise DgcnError(
@@ -123,7 +113,7 @@ class RegionCaptioner:
     @functools.cached_property
     def identity(self) -> str:
         """Tells this model from any other, wherever it lies."""
-        bases = [one.base.version for one in self.models if one.base]
+        bases = [base.version for one in self.models if (base := one.definition.base)]
         return json_digest([*(weights_digest(model.params) for model in self.models), *bases])
 
     @property
@@ -138,8 +128,13 @@ class RegionCaptioner:
     def records(self) -> list[TrainingRecord | None]:
         return [model.record for model in self.models]
 
-    def extractor(self, weights: Path | None) -> ExtractorSpec:
-        return self.model.extractor(weights)
+    @property
+    def features(self) -> Mapping[str, Source]:
+        return self.model.definition.features
+
+    def extractor(self, weights: Path | None) -> Any:
+        """For each of its features."""
+        return self.model.extractors(weights)
 
     @property
     def reads_facts(self) -> bool:
@@ -148,7 +143,7 @@ class RegionCaptioner:
     @property
     def needs_features(self) -> bool:
         """False if a data set's kept photos are all that it needs."""
-        return not self.model.base or self.model.config.image_embedding
+        return bool(self.model.prepared_features)
 
     def using(self, **search: Any) -> "RegionCaptioner":
         return RegionCaptioner(
@@ -176,10 +171,9 @@ class RegionCaptioner:
                     "To caption feature files, train with `config.model.image_embedding=False`."
                 )
             flattened = (config.encoder, config.edges) == ("gated_graph", "flattened")
-            if (flattened and count > model.regions) or (
-                config.needs_grid and count != model.regions
-            ):
-                raise DgcnError(f"There are {count} regions, and the model takes {model.regions}.")
+            usual = model.definition.sizes.regions
+            if (flattened and count > usual) or (config.needs_grid and count != usual):
+                raise DgcnError(f"There are {count} regions, and the model takes {usual}.")
         # A model that learned from the mean of the regions goes on with that.
         return regions if self.model.source.embeds else dataclasses.replace(regions, embedding=None)
 
@@ -188,8 +182,8 @@ class RegionCaptioner:
     ) -> Iterator[tuple[Key, Description]]:
         """Streams each image's caption, with up to `count` - 1 alternatives, in order."""
         check_count(count)
-        # For a base on a processor, empty slots cost more than compiling another shape.
-        slots, is_slow = 0, self.model.base and jax.default_backend() == "cpu"
+        # For a large model on a CPU, empty slots cost more than compiling another shape.
+        slots, is_slow = 0, self.model.definition.is_large and jax.default_backend() == "cpu"
         for part in chunks(images, self.options.batch_images):
             if not slots or is_slow:
                 slots = self._slots(len(part))
@@ -206,10 +200,11 @@ class RegionCaptioner:
     def warm_up(self) -> None:
         """Compiles its search for every batch size: as it is, with a prefix, and with a prompt."""
         model, nodes = self.model, self.model.bank.vectors.shape[1]
-        features, boxes = np.ones((model.regions, model.feature_width)), np.ones((model.regions, 4))
+        count = model.definition.sizes.regions
+        features, boxes = np.ones((count, model.feature_width)), np.ones((count, 4))
         blank = Regions(features, boxes, (1, 1), embedding=np.ones(nodes))
-        word = model.vocabulary.text(np.flatnonzero(model.vocabulary.starts_word)[-1:])
-        changes = [{}, {"prefix": word}, *[{"prompt": word}] * bool(model.base)]
+        word = model.tokenizer.text(np.flatnonzero(model.tokenizer.starts_word)[-1:])
+        changes = [{}, {"prefix": word}, *[{"prompt": word}] * model.definition.takes_prompt]
         sizes = {self._slots(n + 1) for n in range(self.options.batch_images)}
         for one, slots in itertools.product([self.using(**x) for x in changes], sizes):
             inputs = one.batch([blank], slots)[0]
@@ -217,7 +212,7 @@ class RegionCaptioner:
             list(one._reranker(unused, 1))
 
     def _description(self, ranked: list[Choice], count: int, is_far: bool | None) -> Description:
-        tokenizer, known = self.model.vocabulary, self.model.record
+        tokenizer, known = self.model.tokenizer, self.model.record
         copied = known.has_caption(tokenizer.ptb_ids(ranked[0].tokens)) if known else None
         captions = (
             Caption(tokenizer.text(tokens), confidence, self._reranker.is_finished(tokens))
@@ -237,12 +232,13 @@ class RegionCaptioner:
         most = max(len(image.features) for image in images)
         for model, params in zip(self.models, self._params, strict=True):
             facts = (image.facts for image in images if model.capitals is not None)
-            room = fact_room(model.vocabulary, facts)
-            lookup = Lookup(model.config, model.bank, model.vocabulary, room)
+            room = fact_room(model.tokenizer, facts)
+            lookup = Lookup(model.config, model.bank, model.tokenizer, room)
             nodes = np.stack(list(map(lookup.node, images)))
             rows = model.bank.nearest(nodes, lookup.neighbours)
             # Whole multiples of the training size keep the shapes, and so the compilations, few.
-            regions = -(-most // model.regions) * model.regions
+            usual = model.definition.sizes.regions
+            regions = -(-most // usual) * usual
             inputs.append((params, lookup.images(images, rows, slots, regions, search=True)))
             graphs.append((rows[:, : model.config.neighbours_used], nodes))
         return inputs, *graphs[0]

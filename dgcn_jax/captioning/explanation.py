@@ -51,7 +51,7 @@ def explain(
     """The model reads its own captions again while its attention is recorded."""
     model, generator = captioner.model, captioner.generator
     ((params, inputs), *_), rows = captioner.batch(images, len(images))
-    tokenizer = model.vocabulary
+    tokenizer = model.tokenizer
     captions = list(map(tokenizer.encode, texts))
     width = max(model.limit.tokens + 2, *map(len, captions))
     text = pack_text([[tokens.tolist()] for tokens in captions], len(images), width)

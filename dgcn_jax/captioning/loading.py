@@ -19,7 +19,7 @@ def load(
     allow_import: bool = False,
     **search: Any,
 ) -> AnyCaptioner:
-    """With no location, the untrained `base`."""
+    """With no location, the pretrained `base`."""
     folders = [model_location(str(one)) for one in locations]
     if len(folders) == 1 and SENTENCE_BANK.encode() in (peek(folders[0], HEADER) or b""):
         return BankCaptioner(local_copy(folders[0])).using(**search)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dgcn_jax.config.schema import ModelConfig
+
 FEW, VERY_FEW, ENOUGH_FOR_FULL_RATE = 1000, 200, 2000
 """Training photos."""
 RECURRING = 250
@@ -39,7 +41,9 @@ def fitted(
     }
     if photos < FEW:  # Compiling would take longer than the steps, which would only overfit.
         most |= {"train.shapes": 1, "self_critical.epochs": 0}
-    if preset["model.decoder"] == "smolvlm":  # Its steps take far longer than its compiling.
+    if ModelConfig(
+        decoder=preset["model.decoder"]
+    ).is_pretrained:  # Its steps take far longer than its compiling.
         most |= for_adapters(photos, likeness) | {"train.shapes": 2}
     elif photos < VERY_FEW:
         most |= {"train.epochs": 6}

@@ -16,6 +16,8 @@ import ml_collections
 
 from dgcn_jax.config.imported import declared_settings, is_imported
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.storage.upgrade import DECODER_ALIASES
+from dgcn_jax.values import PRETRAINED
 
 STORED_NEIGHBOURS = 16
 MOST_BEAMS = 100
@@ -49,7 +51,7 @@ class DataConfig:
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
     encoder: str = _network("dual_gcn", "gated_graph")
-    decoder: str = _network("transformer", "lstm", "gated_lstm", "smolvlm")
+    decoder: str = _network("transformer", "lstm", "gated_lstm", PRETRAINED, *DECODER_ALIASES)
     object_input: str = _choice("graph", "features", "none")
     image_input: str = _choice("graph", "features", "none")
     neighbours: int = _number(6, 1, STORED_NEIGHBOURS + 1)
@@ -75,9 +77,12 @@ class ModelConfig:
     tied_embeddings: bool = False
     adapter_rank: int = _number(8, 0, 257)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "decoder", DECODER_ALIASES.get(self.decoder, self.decoder))
+
     @property
     def is_pretrained(self) -> bool:
-        return self.decoder == "smolvlm"
+        return self.decoder == PRETRAINED
 
     @property
     def neighbours_used(self) -> int:

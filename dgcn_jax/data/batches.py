@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,10 +11,7 @@ from jaxtyping import Float, Int
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.data.plan import deal
 from dgcn_jax.data.shards import pooled
-from dgcn_jax.data.store import Dataset
 from dgcn_jax.retrieval.bank import Bank, Rows, Vectors
-from dgcn_jax.runtime.chunks import chunks
-from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.text.facts import fact_tokens
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import START, Images, PackedCaptions, Retrieved, empty_images
@@ -48,7 +45,7 @@ class Lookup:
         """`rows` are each image's nearest in the bank. Only a `search` needs their captions."""
         width, nodes = images[0].features.shape[1], np.stack(list(map(self.node, images)))
         embeddings = np.array([one.embedding for one in images]) if self.bank.sentences else nodes
-        batch, facts = _stack(images, slots, regions, width), [one.facts for one in images]
+        batch, facts = stack_regions(images, slots, regions, width), [one.facts for one in images]
         return self.completed(batch, nodes, embeddings, rows, facts, search)
 
     def completed(
@@ -90,7 +87,7 @@ def _padded(array: np.ndarray, slots: int) -> np.ndarray:
     return np.concatenate([array, unused]) if len(unused) else array
 
 
-def _stack(images: Sequence[Regions], slots: int, regions: int, width: int) -> Images:
+def stack_regions(images: Sequence[Regions], slots: int, regions: int, width: int) -> Images:
     batch = empty_images(slots, regions, width)
     for slot, image in enumerate(images):
         count = len(image.features)
@@ -100,35 +97,6 @@ def _stack(images: Sequence[Regions], slots: int, regions: int, width: int) -> I
             batch.boxes[slot, :count] = image.boxes
             batch.size[slot] = image.size or image.boxes[:, 2:].max(axis=0)
     return batch
-
-
-@dataclasses.dataclass(frozen=True)
-class StoredImages:
-    """A data set's images with their neighbours, which were found before training."""
-
-    dataset: Dataset
-    regions: Callable[[Int[np.ndarray, " images"], int], Images]
-    """As `Dataset.read`."""
-    lookup: Lookup
-    nearest: Rows
-    """For every image of the data set, as rows of the bank."""
-
-    def read(self, indices: Int[np.ndarray, " images"], slots: int, search: bool = False) -> Images:
-        return self.completed(self.regions(indices, slots), indices, search)
-
-    def completed(self, batch: Images, indices: Int[np.ndarray, " images"], search: bool) -> Images:
-        kinds = self.lookup.config.image_embedding, True
-        nodes, embeddings = (self.dataset.nodes(kind)[0][indices] for kind in kinds)
-        facts = [self.dataset.examples[index].facts for index in indices]
-        return self.lookup.completed(batch, nodes, embeddings, self.nearest[indices], facts, search)
-
-    def batches(
-        self, indices: Int[np.ndarray, " images"], mesh: Mesh, most: int
-    ) -> Iterator[Images]:
-        """Each of `indices` once, in order, for a search. They are read and placed ahead."""
-        slots = mesh.slots(most)
-        parts = list(map(np.array, chunks(indices, slots)))
-        return prefetch(lambda part: mesh.split(self.read(part, slots, search=True)), parts)
 
 
 def pack_text(

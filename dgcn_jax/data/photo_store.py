@@ -1,11 +1,11 @@
 """Small upright copies of a data set's photos, for networks that read pixels, and the report."""
 
 import io
-import zlib
 from pathlib import Path
 
 from PIL import Image
 
+from dgcn_jax.storage.checksums import sealed, unsealed
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import replacing
 
@@ -32,14 +32,10 @@ def keep_photo(photo: Image.Image, path: Path, side: int = SHORTER_SIDE) -> None
     jpeg = io.BytesIO()
     photo.resize(size, Image.Resampling.BICUBIC).save(jpeg, "JPEG", quality=QUALITY)
     with replacing(path) as scratch:
-        scratch.write_bytes(jpeg.getvalue() + _checksum(jpeg.getvalue()))
+        scratch.write_bytes(sealed(jpeg.getvalue()))
 
 
 def is_intact(path: Path) -> bool:
     """A copy ends in its checksum, which viewers pass over. An older one ends as JPEG does."""
     content = path.read_bytes() if path.exists() else b""
-    return content.endswith((_END_OF_JPEG, _checksum(content[:-8]))) and len(content) > 8
-
-
-def _checksum(jpeg: bytes) -> bytes:
-    return b"%08x" % zlib.crc32(jpeg)
+    return bool(unsealed(content)) or content.endswith(_END_OF_JPEG)

@@ -1,13 +1,13 @@
 """Where the features of a data set, and so of a model, came from."""
 
 import dataclasses
-import functools
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
 from dgcn_jax.storage import upgrade
-from dgcn_jax.storage.digests import digest
-from dgcn_jax.values import CHECKPOINT_FILES, ExtractorSpec
+from dgcn_jax.storage.checksums import json_digest
+from dgcn_jax.storage.pretrained_files import folder_digest
+from dgcn_jax.values import ExtractorSpec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +46,12 @@ class Source:
     def embeds(self) -> bool:
         return self.extractor is not None and self.extractor.embeds
 
+    @property
+    def features(self) -> dict[str, "Source"]:
+        """All that it gives, as a model would list them."""
+        names = self.extractor.gives if self.extractor else ("box_features", "boxes")
+        return dict.fromkeys(names, self)
+
     def __str__(self) -> str:
         if spec := self.extractor:
             version = spec.revision or spec.digest
@@ -58,17 +64,10 @@ class Source:
         return f"imported files ({', '.join(self.files)})" if self.files else "imported files"
 
 
-def folder_digest(folder: Path) -> str | None:
-    """Of the checkpoint in `folder`, if there is one. Unchanged files are read only once."""
-    files = [folder / name for name in CHECKPOINT_FILES]
-    if not all(file.is_file() for file in files):
-        return None
-    return _files_digest(*((file.resolve(), file.stat().st_ctime_ns) for file in files))
-
-
-@functools.cache
-def _files_digest(*files: tuple[Path, int]) -> str:
-    return digest(*(file for file, _ in files))
+def extractor_digest(spec: ExtractorSpec) -> str:
+    """Of all that decides its output, wherever its weights lie."""
+    weights = spec.revision or _digest_of(spec) or spec.weights
+    return json_digest([spec.name, weights, spec.input_size, spec.grid, spec.regions, spec.form])
 
 
 def _digest_of(spec: ExtractorSpec) -> str | None:

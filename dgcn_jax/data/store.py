@@ -265,11 +265,6 @@ class Dataset:
             read_table(self._tables["sentences"]), arrays["vectors"], arrays["nearest"]
         )
 
-    @property
-    def bytes(self) -> int:
-        """The most that the features can take in memory."""
-        return 2 * len(self.examples) * self.max_regions * self.feature_width
-
     def nodes(self, by_embedding: bool) -> tuple[Float[np.ndarray, "images width"], np.ndarray]:
         """Each image's vector, and its nearest training images by that, as indices of `examples`.
 
@@ -322,13 +317,6 @@ class Dataset:
             dataclasses.replace(one, captions=captions.get(one.key, one.captions))
             for one in self.examples
         ]
-        return other
-
-    def with_regions(self, reader: Any, count: int, width: int) -> Self:
-        """The same images, captions and embeddings. `reader` is as a `ShardReader`."""
-        other = copy.copy(self)
-        other._shards, other.max_regions, other.feature_width = reader, count, width
-        other.has_boxes = True
         return other
 
     def regions(self, index: int) -> Regions:

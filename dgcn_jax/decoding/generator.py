@@ -25,9 +25,9 @@ from dgcn_jax.types import END, PAD, Batch, Images, Params, SearchState, Step, T
 Inputs = Sequence[tuple[Params, Images]]
 """For each model: its weights, and the same images as it takes them."""
 Start = tuple[Step, SearchState]
-Found = tuple[Int[Array, "images captions length"], Float[Array, "images captions"]]
-BASE_HORIZON = 3
-"""Tokens. A base's limit is far above its usual length, and its steps are costly."""
+ScoredTokens = tuple[Int[Array, "images captions length"], Float[Array, "images captions"]]
+LARGE_HORIZON = 3
+"""Tokens. A large model's limit is far above its usual length, and its steps are costly."""
 
 
 class Candidate(NamedTuple):
@@ -37,11 +37,11 @@ class Candidate(NamedTuple):
 
 
 class Generator:
-    def __init__(self, architectures: Sequence[Architecture], shards_base: bool = False) -> None:
+    def __init__(self, architectures: Sequence[Architecture], shards_frozen: bool = False) -> None:
         """Several `architectures` make an ensemble."""
         self.architectures = architectures
-        self._horizon = BASE_HORIZON if architectures[0].base else None
-        self.mesh = Mesh(DevicesConfig(shard_weights=shards_base), local=True)
+        self._horizon = LARGE_HORIZON if architectures[0].model.is_large else None
+        self.mesh = Mesh(DevicesConfig(shard_weights=shards_frozen), local=True)
         jit = functools.partial(
             jax.jit, out_shardings=self.mesh.replicated, compiler_options=compiler_options()
         )
@@ -54,7 +54,7 @@ class Generator:
         """For given captions: the first model's attention, the regions attended, and the edges."""
 
     def place(self, params: Params, member: int = 0, prompt: str = "") -> Params:
-        """A model's weights on this host's devices, with those of any base."""
+        """A model's weights on this host's devices, with any frozen ones."""
         architecture = self.architectures[member]
         own = self.mesh.replicate({name: params[name] for name in architecture.shapes})
         return own | architecture.frozen(self.mesh, prompt)
@@ -81,7 +81,7 @@ class Generator:
 
     def _run_search(
         self, inputs: Inputs, rules: Rules | None, length: int, beam: int, penalty: float, kept: int
-    ) -> Found:
+    ) -> ScoredTokens:
         step, state = self._starter(inputs, rules, length)(beam)
         if beam == 1:
             return sample(step, state, length, used=_used(inputs))
@@ -96,11 +96,11 @@ class Generator:
         count: int,
         seed: int,
         temperatures: Float[Array, " draws"],
-    ) -> tuple[Found, Found]:
+    ) -> tuple[ScoredTokens, ScoredTokens]:
         start, slots = self._starter(inputs, rules, length), len(inputs[0][1].mask)
         step, state = start(count)
 
-        def draw(how: tuple[Array, Array]) -> Found:
+        def draw(how: tuple[Array, Array]) -> ScoredTokens:
             key = jax.random.fold_in(jax.random.key(seed), how[0])
             return sample(step, state, length, jnp.tile(key, slots), how[1], used=_used(inputs))
 
@@ -122,7 +122,7 @@ class Generator:
         streams: Array,
         temperature: float,
         top_p: float | None,
-    ) -> Found:
+    ) -> ScoredTokens:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), streams)
         step, state = self._starter(inputs, rules, length)(count)
         return sample(step, state, length, keys, temperature, top_p, _used(inputs))
@@ -192,7 +192,7 @@ def used_slots(inputs: Inputs) -> np.ndarray:
     return np.flatnonzero(np.asarray(inputs[0][1].mask).any(axis=1))
 
 
-def _candidates(inputs: Inputs, found: Found, penalty: float = 0.0) -> list[list[Candidate]]:
+def _candidates(inputs: Inputs, found: ScoredTokens, penalty: float = 0.0) -> list[list[Candidate]]:
     def candidate(row: Tokens, score: float) -> Candidate:
         tokens = row[row != PAD] if END in row else row[:-1]  # The last position holds no word.
         return Candidate(tokens, float(score) * len(tokens) ** penalty)

@@ -13,7 +13,6 @@ from jaxtyping import Array, Bool, Int
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.search import IMPOSSIBLE
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.pretrained.smolvlm.plain_caption import answer_limit, full_stops, openings
 from dgcn_jax.text.banned import DEAD, Automaton, automaton, matcher
 from dgcn_jax.text.facts import capitals
 from dgcn_jax.text.lengths import MOST_TOKENS, Limit
@@ -23,6 +22,9 @@ from dgcn_jax.types import END, PAD, UNKNOWN, SearchState, Step, Tensor
 _JOINS = regex.compile(r"[\p{L}\p{M}\p{N}]").match
 _SLACK = 8
 """A prefix is given room in steps of so many subwords, since each length is compiled anew."""
+_ANSWER_WORDS = 256
+_PREAMBLES = "In On At This These That The There Here It I We Image Picture Photo"
+"""They begin a remark about the photo, such as "In this image we can see" or "The image shows"."""
 
 
 class Rules(NamedTuple):
@@ -55,7 +57,7 @@ class Rules(NamedTuple):
         plain_capitals: Sequence[int] | None = None,
     ) -> tuple[Self | None, int]:
         """Also gives the most tokens of a caption, with END."""
-        limit = answer_limit(options.max_words) if options.prompt else limit
+        limit = _answer_limit(options.max_words) if options.prompt else limit
         most, prefix = options.max_words or limit.words, tokenizer.encode(options.prefix)[:-1]
         tokens = min(max(-(-most * limit.tokens // limit.words), limit.tokens), MOST_TOKENS)
         if UNKNOWN in prefix:
@@ -80,7 +82,7 @@ class Rules(NamedTuple):
             if ((first == DEAD) | banned.pending[first]).all():
                 raise DgcnError("Every word that the model knows is banned. Ban fewer.")
         joins, past_limit = _joins(tokenizer), tokenizer.starts_word
-        if tokenizer.kind == "smolvlm":  # It would go on, with dashes in place of spaces.
+        if tokenizer.is_pretrained:  # It would go on, with dashes in place of spaces.
             past_limit = past_limit | ~(joins | full_stops(tokenizer))
             past_limit[END] = False
         # A rare word of the prefix may take many subwords, which are not the caption's to pay for.
@@ -104,6 +106,27 @@ class Rules(NamedTuple):
             names,
         )
         return rules if any(rule is not None for rule in rules[3:]) else None, tokens + 1
+
+
+def _answer_limit(max_words: int) -> Limit:
+    """For a user's own prompt."""
+    words = max_words or _ANSWER_WORDS
+    return Limit(words, words * 3 // 2 + 2)
+
+
+@functools.lru_cache(4)
+def openings(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
+    """The tokens that a caption may begin with: those that begin any other word with a capital."""
+    preambles = {f" {word}".encode() for word in _PREAMBLES.split()}
+    return capitals(tokenizer) & np.array([one not in preambles for one in tokenizer.spellings()])
+
+
+@functools.lru_cache(4)
+def full_stops(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
+    """The tokens that only END may follow."""
+    return np.array(
+        [one.rstrip(b"\"')").endswith((b".", b"!", b"?")) for one in tokenizer.spellings()]
+    )
 
 
 @functools.lru_cache(4)

@@ -114,21 +114,21 @@ def bank_card(spec: ExtractorSpec, sentences: int) -> str:
 def trained_card(model: TrainedModel, dataset: Dataset, scores: Mapping[str, Evaluation]) -> str:
     """`scores` has the model's for each held-out split of the `dataset` that it was trained on."""
     config, is_scenes = model.config, dataset.source.kind == "scenes"
+    base, tuned = model.definition.base, model.definition.tuned
     summary = (
         f"Its encoder is {_literal(config.encoder)} and its decoder {_literal(config.decoder)}, "
         f"with {sum(x.size for x in model.params.values()):,} weights, as the {model.phase} stage "
         f"left them. It takes features from {_features(model.source)}"
-        f"{', fine-tuned' if model.tuned else ''}."
+        f"{', fine-tuned' if tuned else ''}."
     )
-    if model.base:
-        adapted = "It adapts" if model.params else "Unchanged, it is"
+    knows = "It knows only images like those that it was trained on, and still captions others."
+    if base:
+        knows = "The pretrained model knows only English, and has probably seen COCO's photos."
+        verb = "It is a fine-tune of" if model.params else "Unchanged, it is"
         summary = (
-            f"{adapted} {_features(model.features_from)}, which it names and does not hold. "
+            f"{verb} {_features(model.features_from)}, which it names and does not hold. "
             f"It has {sum(x.size for x in model.params.values()):,} weights of its own."
         )
-    knows = "It knows only images like those that it was trained on, and still captions others."
-    if model.base:
-        knows = "Its base knows only English, and has probably seen COCO's training photos."
     limits = {
         knows: True,
         "It was trained on drawn shapes, and is of no use for photos.": is_scenes,
@@ -137,9 +137,7 @@ def trained_card(model: TrainedModel, dataset: Dataset, scores: Mapping[str, Eva
     }
     limits |= {f"On {split}: {text}": True for split in scores for text in scores[split].warnings}
     sections = {
-        "Use": _use(
-            model.source, bool(model.tuned), config.imports, model.base.spec if model.base else None
-        ),
+        "Use": _use(model.source, bool(tuned), config.imports, base),
         "Data": _data(model, dataset),
         "Scores": _scores(model, scores),
         "Limits": [_bullets(limits)],
@@ -193,14 +191,15 @@ def _scores(model: TrainedModel, scores: Mapping[str, Evaluation]) -> list[str]:
 
 
 def _holds(model: TrainedModel) -> list[str]:
-    bank, quotes, kind = model.bank, model.bank.captions is not None, model.vocabulary.kind
+    bank, quotes, kind = model.bank, model.bank.captions is not None, model.tokenizer.kind
+    has_vocabulary = not model.tokenizer.is_pretrained
     items = {
         "`bank.safetensors`: a vector of each training image's features, which tells what it "
         "shows.": len(bank.vectors),
         "`bank.safetensors`: a vector of each sentence.": bank.sentences,
         f"`bank.safetensors`: **the training captions**, up to {MOST_CAPTIONS} of each image, and "
         "any sentences, as tokens that anyone can read back.": quotes,
-        f"`vocabulary.json`: {kind} of the training text, names included.": not model.base,
+        f"`vocabulary.json`: {kind} of the training text, names included.": has_vocabulary,
         f"`frequencies.safetensors`: how rare each word {'and phrase ' * quotes}is.": True,
         "The weights, from which the model may repeat a training caption word for word.": True,
     }

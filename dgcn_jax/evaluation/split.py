@@ -14,7 +14,7 @@ from dgcn_jax.data.scenes import states_true_relation
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.overlap import overlap_warnings
-from dgcn_jax.evaluation.stored_regions import regions_for
+from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.metrics.scores import Scorer, Scores
 from dgcn_jax.records.record import MARK_FIELD, Mark
 from dgcn_jax.runtime import hosts
@@ -69,7 +69,7 @@ def evaluate(
     if split != "train":
         warnings += overlap_warnings(captioner.records, captioner.sources[0], dataset, split)
     own = hosts.share(indices)
-    stream = captioner.describe(regions_for(captioner.features_from, dataset, own))
+    stream = captioner.describe(ImageFeatures(dataset, captioner.features).stream(own))
     bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)
     described = hosts.collect([vars(one) | {"ranked": ()} for _, one in bar])
     captions, variety = [one["caption"] for one in described], Variety()

@@ -12,11 +12,12 @@ from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.photo_store import MOST_TILES
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.metrics.scores import Scorer
-from dgcn_jax.pretrained.smolvlm.base import Base
+from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of
 from dgcn_jax.saved.locations import model_location
 from dgcn_jax.storage.cloud import local_copy
+from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.training.checks import unfit_for_base
 from dgcn_jax.training.validation import MIN_IMAGES
 
@@ -63,9 +64,9 @@ def neighbour_likeness(dataset: Dataset) -> float:
     return scorer.cider([examples[index].captions[0] for index in nearest])
 
 
-def can_spell(dataset: Dataset, base: Base) -> bool:
+def can_spell(dataset: Dataset, tokenizer: Tokenizer) -> bool:
     texts = [dataset.examples[index].captions[0] for index in dataset.split("train")[:SAMPLE]]
-    tokens = sum(len(base.tokenizer.encode(text)) - 1 for text in texts)
+    tokens = sum(len(tokenizer.encode(text)) - 1 for text in texts)
     return len(" ".join(texts)) >= LEAST_CHARACTERS * tokens
 
 
@@ -95,11 +96,11 @@ def _affordable(dataset: Dataset, base: str) -> str:
     if reason := unfit_for_base(dataset):
         why = f"A pretrained decoder cannot learn from this data set, since {reason}."
     elif both > MOST_MINUTES or len(dataset.examples) > MOST_TILES:
-        why = f"Adapting SmolVLM, with `config={PRETRAINED}`, would take about {both:,}."
-    elif not can_spell(dataset, Base.named(base)):
-        why = "The captions are far from English, which is all that SmolVLM knows."
+        why = f"Fine-tuning, with `config={PRETRAINED}`, would take about {both:,}."
+    elif not can_spell(dataset, PretrainedModel.named(base).tokenizer):
+        why = "The captions are far from English, which is all that the pretrained model knows."
     else:
-        log.info(f"Adapting SmolVLM ({PRETRAINED}) takes about {both} minutes.")
+        log.info(f"Fine-tuning ({PRETRAINED}) takes about {both} minutes.")
         if len(dataset.split("val")) >= MIN_IMAGES:
             log.info("Validation will choose among it, its base and a model from scratch.")
         return PRETRAINED

@@ -8,6 +8,7 @@ import logging
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -15,14 +16,15 @@ from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.config.schema import Config
 from dgcn_jax.config.settings import Preset, Settings
 from dgcn_jax.data.scenes import write_scenes
-from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import trained_card
-from dgcn_jax.evaluation.stored_regions import extract_again
 from dgcn_jax.experiment.choosing import neighbour_likeness
 from dgcn_jax.experiment.results import Result, Run, score, write_results
 from dgcn_jax.experiment.rivals import rivals, winner
+from dgcn_jax.models.model import Model
+from dgcn_jax.models.scratch import ScratchModel
+from dgcn_jax.pretrained.model import find_base
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of, holding, kept_subwords, record, refuse_other_run
 from dgcn_jax.saved.export import TrainedModel, weights_digest
@@ -34,7 +36,7 @@ from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.text.facts import plain_capitals
 from dgcn_jax.training.checks import check_against_data
-from dgcn_jax.training.data import TrainingData, base_of
+from dgcn_jax.training.data import TrainingData
 from dgcn_jax.training.loop import Outcome, run_phase
 from dgcn_jax.training.metric_writer import Callback
 from dgcn_jax.training.phase import Phase
@@ -80,13 +82,20 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
     knows_sentences = bool(learns or (model or {}).get("sentences"))
     # A start that failed on other data leaves a header that binds nobody.
     own = header if header and header.get("data_fingerprint") == dataset.fingerprint else None
-    likeness = neighbour_likeness(dataset) if settings.values.model.decoder == "smolvlm" else 0.0
+    likeness = neighbour_likeness(dataset) if settings.config().model.is_pretrained else 0.0
     return settings.fitting(len(dataset.split("train")), knows_sentences, own, likeness)
 
 
 def load_start(config: Config) -> TrainedModel | None:
     start = config.init_from
     return TrainedModel.load(model_location(start)) if start else None
+
+
+def _start_digest(config: Config, start: TrainedModel | None) -> str | None:
+    """Of the weights that a run starts from, unless they are random."""
+    if start:
+        return weights_digest(start.params)
+    return find_base(config.base).version if config.model.is_pretrained else None
 
 
 @contextlib.contextmanager
@@ -98,10 +107,9 @@ def prepared(
     It is `given` the user's data set, None for the built-in scenes, or what several runs share.
     """
     data = given if isinstance(given, TrainingData) else None
-    dataset = given.stored if isinstance(given, TrainingData) else given
+    dataset = given.dataset if isinstance(given, TrainingData) else given
     start = data.start if data else load_start(config)
-    base = data.base if data else base_of(config, start)
-    digest = weights_digest(start.params) if start else base.version if base else None
+    digest = _start_digest(config, start)
     with holding(str(location)) as workdir:
         refuse = functools.partial(refuse_other_run, workdir.path, str(location), config)
         if dataset is None:
@@ -118,16 +126,17 @@ def prepared(
         own, kept = copy.copy(data), hosts.on_leader(lambda: kept_subwords(workdir.path))
         if captions := hosts.on_leader(lambda: upgrade.repaired_captions(workdir.path)):
             own, dataset = None, dataset.with_captions(captions)
-        if own is None or kept not in (None, own.vocabulary.entries):
-            own = TrainingData(dataset, config, start, kept, base)
+        if own is None or kept not in (None, own.tokenizer.entries):
+            own = TrainingData(dataset, config, start, kept)
         if not len(own.images) and not own.new_sentences:
             raise DgcnError(f"{config.init_from} has learned all that {dataset.folder} holds.")
-        if dataset.sentences and not config.sentences.epochs and not base:
+        if dataset.sentences and not config.sentences.epochs and not config.model.is_pretrained:
             log.info("The data's sentences go unused, since config.sentences.epochs is 0.")
         if with_facts := sum(bool(one.facts) for one in dataset.examples):
-            log.info(f"The data set holds facts of {with_facts:,} photos. {_FACTS[bool(base)]}")
+            use = _FACTS[own.model.takes_prompt]
+            log.info(f"The data set holds facts of {with_facts:,} photos. {use}")
         setup = Setup(config, own)
-        subwords = own.vocabulary.entries if own.vocabulary.kind == "subwords" else None
+        subwords = own.tokenizer.entries if own.tokenizer.kind == "subwords" else None
         record(workdir.path, config, preset, fingerprint, digest, subwords)
         workdir.publish()
         weights = sum(np.prod(shape) for shape in setup.architecture.shapes.values())
@@ -158,7 +167,7 @@ def finish(
     setup: Setup, workdir: Workdir, callback: Callback | None = None, others: Iterable[Result] = ()
 ) -> Run:
     """Trains, exports and scores. One of the `others` may take the place of its model."""
-    config, dataset, phases = setup.config, setup.data.stored, _Phases(setup, workdir, callback)
+    config, dataset, phases = setup.config, setup.data.dataset, _Phases(setup, workdir, callback)
     phases.run()
     phases.chosen.model.save(workdir.path / "model")
     others = list(others)
@@ -188,12 +197,9 @@ class _Phases:
     def __init__(self, setup: Setup, workdir: Workdir, callback: Callback | None) -> None:
         self._setup, self._workdir, self._callback = setup, workdir, callback
         self._record = setup.data.record
-        base, self._source = setup.data.base, setup.data.stored.source
-        if base and not setup.config.model.image_embedding:
-            self._source = Source("photos", base.spec)
         examples = (setup.data.dataset.examples[index] for index in setup.data.images)
-        photos = [(one.captions, one.facts) for one in examples if base]
-        self._capitals = plain_capitals(setup.data.vocabulary, photos)
+        photos = [(one.captions, one.facts) for one in examples if setup.data.model.takes_prompt]
+        self._capitals = plain_capitals(setup.data.tokenizer, photos)
         self.done: list[Result] = []
         self.saved: list[tuple[Path, Result]] = []
 
@@ -214,29 +220,23 @@ class _Phases:
         self._add("cross-entropy", outcome)
         origin = [self.chosen.step]
 
-        # The tuned ResNet and its features can be made again from the checkpoint.
+        # The tuned ResNet can be made again from the checkpoint.
         scratch = workdir.path.resolve() / ".tuned"
         if resnet:
             outcome = self._continue(fine_tune_phase(setup, resnet, outcome))
             params, folder = set_resnet_apart(resnet, outcome.params, scratch)
-            self._add("fine-tuning", dataclasses.replace(outcome, params=params), folder)
+            model = cast(ScratchModel, setup.architecture.model)
+            tuned = dataclasses.replace(model, tuned=folder)
+            self._add("fine-tuning", dataclasses.replace(outcome, params=params), tuned)
 
         if config.self_critical.epochs:
             start = self.chosen.model
-            origin += [self.chosen.step] if start.tuned else []
+            origin += [self.chosen.step] if start.definition.tuned else []
             phase = self_critical_phase(setup, start.params, tuple(origin))
-            if start.tuned:
-                again = (
-                    start.features_from,
-                    setup.data.dataset,
-                    scratch / f"{start.tuned.name}-features",
-                )
-                phase = dataclasses.replace(
-                    phase, before=lambda: setup.data.read_from(extract_again(*again))
-                )
-            self._add("self-critical", self._continue(phase), start.tuned)
-            for folder in scratch.glob("*-features"):
-                shutil.rmtree(folder)
+            if start.definition.tuned:
+                extract = functools.partial(setup.data.read_features, start.definition.features)
+                phase = dataclasses.replace(phase, before=extract)
+            self._add("self-critical", self._continue(phase), start.definition)
 
     def _run(self, phase: Phase) -> Outcome:
         return run_phase(phase, self._workdir, self._setup.config, self._callback)
@@ -248,22 +248,17 @@ class _Phases:
                 shutil.rmtree(folder)
         return self._run(phase)
 
-    def _add(self, kind: str, outcome: Outcome, tuned: Path | None = None) -> None:
+    def _add(self, kind: str, outcome: Outcome, definition: Model | None = None) -> None:
         setup, config, counts = self._setup, self._setup.config, self._setup.data.frequencies
         model = TrainedModel(
-            config=config.model,
+            definition=definition or setup.architecture.model,
             decode=setup.decode,
             limit=setup.data.limit,
-            source=self._source,
-            regions=setup.data.dataset.max_regions,
             phase=kind,
-            vocabulary=setup.data.vocabulary,
             params=outcome.params,
             bank=setup.bank,
             record=self._record,
             precision="float32" if config.devices.precision == "float32" else "auto",
-            tuned=tuned,
-            base=setup.data.base,
             capitals=self._capitals,
             frequencies=counts if config.model.word_neighbours_used else counts.of_words(),
         )

@@ -42,7 +42,7 @@ class Run:
 
 def score(setup: Setup, results: Sequence[Result]) -> None:
     """Those that a run of their own has not scored. Every host captions its share."""
-    dataset, is_leader = setup.data.stored, hosts.is_leader()
+    dataset, is_leader = setup.data.dataset, hosts.is_leader()
     meteor = "both" if setup.config.log.meteor and is_leader else "none"
     baselines = Baselines(dataset, setup.data.texts)
     for result in (result for result in results if not result.splits):
@@ -53,7 +53,7 @@ def score(setup: Setup, results: Sequence[Result]) -> None:
 
 
 def write_results(setup: Setup, results: Sequence[Result], chosen: Result, workdir: Path) -> Run:
-    dataset = setup.data.stored
+    dataset = setup.data.dataset
     for split, kind in itertools.product(SPLITS, PHASES):
         (workdir / f"captions-{split}-{kind}.json").unlink(missing_ok=True)
     for result in results:
@@ -69,7 +69,7 @@ def write_results(setup: Setup, results: Sequence[Result], chosen: Result, workd
     how = {
         "data": config.data.dir or "the built-in scenes",
         "data_fingerprint": dataset.fingerprint,
-        "features": str(model.features_from if model.base else dataset.source),
+        "features": str(model.source if model.definition.tuned else model.features_from),
         "images": {split: len(found.examples) for split, found in chosen.splits.items()},
         "stage": model.phase,
         "curriculum": config.curriculum.schedule,
@@ -78,7 +78,7 @@ def write_results(setup: Setup, results: Sequence[Result], chosen: Result, workd
         "beam": model.decode.beam,
         "length_penalty": model.decode.length_penalty,
         "no_repeat": model.decode.no_repeat,
-        "tokenizer": model.vocabulary.kind,
+        "tokenizer": model.tokenizer.kind,
         "max_words": model.limit.words,
         "training_images": len(setup.data.images),
         "training_captions": len(setup.data.texts),

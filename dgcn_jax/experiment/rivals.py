@@ -8,6 +8,7 @@ from dgcn_jax.config.schema import flat
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.experiment.choosing import FROM_SCRATCH
 from dgcn_jax.experiment.results import Result, Run
+from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.text.facts import uses_names
 from dgcn_jax.training.setup import Setup
@@ -35,8 +36,8 @@ def rivals(
         best = train(own.overriding({"log.report": False}), name).chosen
         return dataclasses.replace(best, model=dataclasses.replace(best.model, phase=name))
 
-    if data.base and config.rivals:
-        yield Result(TrainedModel.untrained(data.base), step=0, steps=0, validation=0)
+    if config.rivals and isinstance(data.model, PretrainedModel):
+        yield Result(TrainedModel.zero_shot(data.model), step=0, steps=0, validation=0)
         shared = {name: x for name, x in flat(config).items() if name.startswith(SHARED_FIELDS)}
         examples = (data.dataset.examples[index] for index in data.images)
         if sum(uses_names(one.captions, one.facts) for one in examples) < NAMED * len(data.images):
@@ -52,7 +53,7 @@ def winner(own: Result, others: Sequence[Result]) -> Result:
         ours, theirs = own.splits["val"], other.splits["val"]
         difference = theirs.scores.compare(ours.scores)["CIDEr"]
         low, high = difference.interval
-        is_unsure = own.model.base and len(ours.examples) < FEW_IMAGES
+        is_unsure = own.model.config.is_pretrained and len(ours.examples) < FEW_IMAGES
         return difference.value - ((high - low) / 4 if is_unsure else 0)
 
     best = max([own, *others], key=lambda one: 0 if one is own else lead(one))

@@ -1,9 +1,10 @@
-"""An encoder and a decoder as one model, whose weights are a flat dictionary of arrays."""
+"""The protocol of both kinds of model, whose weights are a flat dictionary of arrays."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,35 +13,14 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from dgcn_jax.config.imported import import_class
 from dgcn_jax.config.schema import ModelConfig
-from dgcn_jax.models.decoders.context_attention import VisualGatedCell
+from dgcn_jax.data.source import Source
 from dgcn_jax.models.decoders.recurrent import RecurrentDecoder
-from dgcn_jax.models.decoders.top_down import TopDownCell
-from dgcn_jax.models.decoders.transformer import TransformerDecoder
-from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.models.encoders.dual_gcn import DualGcnEncoder
-from dgcn_jax.models.encoders.gated_graph import GatedGraphEncoder
-from dgcn_jax.models.layers import Frozen, ZeroGate
-from dgcn_jax.models.linear import Linear
-from dgcn_jax.types import Decoder, Dropout, Encoder, Images, Memory, Params, Tensor
-
-if TYPE_CHECKING:
-    from dgcn_jax.pretrained.smolvlm.base import Base
-    from dgcn_jax.runtime.mesh import Mesh
-
-ENCODERS: dict[str, Callable[[int, int, ModelConfig, nnx.Rngs], Encoder]] = {
-    "dual_gcn": DualGcnEncoder,
-    "gated_graph": GatedGraphEncoder,
-}
-"""Each takes the feature width and the most regions that an image has."""
-DECODERS: dict[str, Callable[[int, ModelConfig, nnx.Rngs], Decoder]] = {
-    "transformer": TransformerDecoder,
-    "lstm": functools.partial(RecurrentDecoder, TopDownCell),
-    "gated_lstm": functools.partial(RecurrentDecoder, VisualGatedCell),
-}
-"""Each takes the size of the vocabulary."""
-
+from dgcn_jax.models.layers import Frozen
+from dgcn_jax.runtime.mesh import Mesh
+from dgcn_jax.text.protocol import Tokenizer
+from dgcn_jax.types import Decoder, Dropout, Images, Params
+from dgcn_jax.values import ExtractorSpec
 
 WORD_BIAS = "decoder.words.bias"
 """The bias on the logits, in a decoder that has a `TokenEmbedding`."""
@@ -74,10 +54,10 @@ class Sizes(NamedTuple):
 
 
 class FeatureScale(NamedTuple):
-    """Brings any extractor's features to about zero mean and unit spread."""
+    """Brings any extractor's features to about zero mean and unit standard deviation."""
 
     mean: Float[np.ndarray, " feature"]
-    spread: Float[np.ndarray, " feature"]
+    std: Float[np.ndarray, " feature"]
 
     @classmethod
     def none(cls, width: int) -> "FeatureScale":
@@ -91,112 +71,93 @@ class FeatureScale(NamedTuple):
             total, squares = total + regions.sum(axis=0), squares + (regions**2).sum(axis=0)
         variance = np.maximum(squares / count - (total / count) ** 2, 0)
         # The floor keeps a channel that is nearly always silent from being blown up.
-        spread = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
-        return cls((total / count).astype(np.float32), spread.astype(np.float32))
+        std = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
+        return cls((total / count).astype(np.float32), std.astype(np.float32))
 
 
-class ImageEmbedding(nnx.Module):
-    """Ours: the whole image's vector, through two layers, to be added to every region."""
+class Network(Protocol):
+    """A model with its weights, inside a compiled function."""
 
-    def __init__(self, features: int, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        self.project = Linear(features, config.width, rngs)
-        self.output = Linear(config.width, config.width, rngs)
+    decoder: Decoder
+    """It gives the logits of whole captions, and the step function for a search."""
 
-    def __call__(self, embedding: Array, drop: Dropout) -> Float[Array, "images 1 width"]:
-        return self.output(drop(jax.nn.relu(self.project(embedding))))[:, None]
+    def encode(self, images: Images, drop: Dropout = ..., drop_input: Dropout = ...) -> Any:
+        """The memory that its decoder takes."""
 
-
-class Model(nnx.Module):
-    def __init__(
-        self,
-        config: ModelConfig,
-        sizes: Sizes,
-        scale: FeatureScale,
-        node_scale: FeatureScale,
-        rngs: nnx.Rngs,
-        dtype: DTypeLike,
-    ) -> None:
-        """The scales are stored with the weights, and never trained."""
-        self.dtype = dtype
-        self.feature_mean, self.feature_spread = (nnx.Param(jnp.asarray(x)) for x in scale)
-        encoder = ENCODERS.get(config.encoder) or import_class(config.encoder, "__call__")
-        decoder = DECODERS.get(config.decoder) or import_class(config.decoder, "__call__", "start")
-        self.encoder: Encoder = encoder(sizes.features, sizes.regions, config, rngs)
-        self.decoder: Decoder = decoder(sizes.vocab_size, config, rngs)
-        self.embed = (
-            ImageEmbedding(sizes.features, config, rngs) if config.image_embedding else None
-        )
-        self.text_encoder = (
-            ImageEmbedding(sizes.features, config, rngs) if sizes.sentences else None
-        )
-        self.photo_gate = ZeroGate(config.width) if sizes.sentences else None
-        if config.image_embedding:
-            self.node_mean, self.node_spread = (nnx.Param(jnp.asarray(x)) for x in node_scale)
-
-    def standardised(self, images: Images) -> Images:
-        def scaled(values: Tensor, scale: tuple[nnx.Param, nnx.Param]) -> Array:
-            mean, spread = jax.lax.stop_gradient([part[...] for part in scale])
-            return ((values - mean) / spread).astype(self.dtype)
-
-        regions = self.feature_mean, self.feature_spread
-        nodes = (self.node_mean, self.node_spread) if self.embed else regions
-        return images._replace(
-            features=scaled(images.features, regions),
-            neighbours=scaled(images.neighbours, nodes),
-            embedding=scaled(images.embedding, nodes) if self.embed else None,  # type: ignore[arg-type]
-        )
-
-    def encode(
-        self, images: Images, drop: Dropout = no_dropout, drop_input: Dropout = no_dropout
-    ) -> Memory:
-        images = self.standardised(images)
-        features, embedding = jax.tree.map(drop_input, (images.features, images.embedding))
-        memory = self.encoder(images._replace(features=features, embedding=embedding), drop)
-        features = memory.features
-        if self.embed is not None:
-            features += self.embed(embedding, drop)
-        if self.photo_gate is not None and images.retrieved_mean is not None:
-            # Shut at first, so that photos start from just what the sentences taught.
-            features = (
-                self.photo_gate(features)
-                + self.encode_text(images.retrieved_mean, drop, drop_input).features
-            )
-        return memory._replace(features=features)
+    def encode_some_regions(
+        self, images: Images, rate: float, key: PRNGKeyArray, drop: Dropout, drop_input: Dropout
+    ) -> Any:
+        """In training, with region dropout at this `rate`."""
 
     def edges(self, images: Images) -> Array | None:
-        """A user's encoder need not have any."""
-        return getattr(self.encoder, "edges", lambda _: None)(self.standardised(images))
+        """For the report: [images, receivers, senders] of spatial labels or weights, if any."""
 
-    def encode_text(
-        self, retrieved_mean: Float[Tensor, "items feature"], drop: Dropout, drop_input: Dropout
-    ) -> Memory:
-        """Ours: one region, from the mean of a photo's or a sentence's nearest sentences."""
-        assert self.text_encoder is not None
-        features = self.text_encoder(drop_input(jnp.asarray(retrieved_mean, self.dtype)), drop)
-        return Memory(features, jnp.ones(features.shape[:2], bool))
+
+class Model(Protocol):
+    """A captioner without its trained weights: a `ScratchModel`, or a `PretrainedModel`."""
+
+    @property
+    def config(self) -> ModelConfig: ...
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    @property
+    def sizes(self) -> Sizes: ...
+
+    @property
+    def features(self) -> Mapping[str, Source]:
+        """Those that it needs, by name. The first gives the regions."""
+
+    @property
+    def source(self) -> Source:
+        """Of the data that it learned from."""
+
+    @property
+    def base(self) -> ExtractorSpec | None:
+        """The checkpoint of its frozen weights, if it has any."""
+
+    @property
+    def tuned(self) -> Path | None:
+        """The checkpoint of an extractor that was fine-tuned with it."""
+
+    @property
+    def takes_prompt(self) -> bool:
+        """Whether it can read text: a user's request, or a photo's facts."""
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a needless step of a search costs more than a compilation."""
+
+    def with_config(self, config: ModelConfig) -> Self: ...
+
+    def network(
+        self, scale: FeatureScale, node_scale: FeatureScale, rngs: nnx.Rngs, dtype: DTypeLike
+    ) -> Any:
+        """A `Network` with new weights to train, and with blanks for the frozen ones."""
+
+    def frozen(self, dtype: DTypeLike, mesh: Mesh, prompt: str) -> Params: ...
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Writes its own files, and returns its part of `model.json`."""
 
 
 class Architecture:
-    """A model without its weights: makes new ones, and turns given ones into a `Model`.
+    """Makes a model's first weights, and turns given ones into a `Network`.
 
-    On a pretrained `base`, some are frozen. They are no part of `shapes`, nor of what `init` gives.
+    Frozen weights are no part of `shapes`, nor of what `init` gives.
     """
 
-    def __init__(
-        self,
-        config: ModelConfig,
-        sizes: Sizes,
-        dtype: DTypeLike = jnp.float32,
-        base: "Base | None" = None,
-    ) -> None:
-        """Weights are float32, and the model computes in `dtype`."""
-        self.config, self.sizes, self.dtype, self.base = config, sizes, jnp.dtype(dtype), base
+    def __init__(self, model: Model, dtype: DTypeLike = jnp.float32) -> None:
+        """Weights are float32, and the network computes in `dtype`."""
+        config, sizes = model.config, model.sizes
+        self.model, self.config, self.sizes, self.dtype = model, config, sizes, jnp.dtype(dtype)
         units = FeatureScale.none(sizes.features), FeatureScale.none(sizes.nodes or sizes.features)
 
-        def build(key: PRNGKeyArray) -> Model:
+        def build(key: PRNGKeyArray) -> Any:
             # Shapes need no fresh keys, which are slow to trace. A user's model gets real ones.
             rngs: Any = nnx.Rngs(key) if config.imports else SimpleNamespace(params=lambda: key)
-            return self._model(*units, rngs)
+            return model.network(*units, rngs, self.dtype)
 
         abstract = nnx.eval_shape(lambda: build(jax.random.key(0)))
         self.takes_lanes = type(abstract.decoder) is RecurrentDecoder
@@ -205,19 +166,14 @@ class Architecture:
         self._names, self._tree = list(_named(state)), jax.tree.structure(nnx.to_pure_dict(state))
         self.shapes = {name: leaf.shape for name, leaf in _trained(abstract).items()}
 
-    def _model(self, scale: FeatureScale, node_scale: FeatureScale, rngs: nnx.Rngs) -> Any:
-        if self.base:
-            return self.base.model(self.config, scale, node_scale, rngs)
-        return Model(self.config, self.sizes, scale, node_scale, rngs, self.dtype)
-
     def init(self, key: PRNGKeyArray, scale: FeatureScale, node_scale: FeatureScale) -> Params:
-        return _trained(self._model(scale, node_scale, nnx.Rngs(key)))
+        return _trained(self.model.network(scale, node_scale, nnx.Rngs(key), self.dtype))
 
-    def frozen(self, mesh: "Mesh", prompt: str = "") -> Params:
+    def frozen(self, mesh: Mesh, prompt: str = "") -> Params:
         """On the devices. A compiled function takes them as an argument, or it would copy them."""
-        return self.base.frozen(self.dtype, mesh, prompt) if self.base else {}
+        return self.model.frozen(self.dtype, mesh, prompt)
 
-    def bind(self, params: Params) -> Model:
+    def bind(self, params: Params) -> Network:
         """`params` has the frozen ones too."""
 
         def leaf(name: str) -> Array:

@@ -11,8 +11,8 @@ from dgcn_jax.config.schema import STORED_NEIGHBOURS
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import bank_card
+from dgcn_jax.features.sentences import sentence_vectors
 from dgcn_jax.pretrained.networks import load_network
-from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.pretrained.weights import checkpoint_of, pinned
 from dgcn_jax.readers.captions.reading import CaptionOptions

@@ -1,14 +1,16 @@
-"""Photos to regions: decoded in the background, batched by shape, spread over the devices."""
+"""Photos to features: decoded in the background, batched by shape, spread over the devices."""
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,10 +20,12 @@ from PIL import Image
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.decoding import FULL_SIZE, as_shown, open_photo
-from dgcn_jax.pretrained.networks import Found, load_network
+from dgcn_jax.pretrained.families import family_of
+from dgcn_jax.pretrained.networks import Loaded, RegionBatch, load_network
 from dgcn_jax.pretrained.views import View
+from dgcn_jax.pretrained.weights import checkpoint_of
 from dgcn_jax.runtime.chunks import chunks
-from dgcn_jax.values import ExtractorSpec, Regions
+from dgcn_jax.values import PRETRAINED, ExtractorSpec, Regions
 
 _CPU_BATCH, _ACCELERATOR_BATCH = (8, 500_000), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""
@@ -33,117 +37,70 @@ OnDecoded = Callable[[str, Image.Image], None]
 
 @dataclasses.dataclass
 class _Job:
-    key: str
     state: View | Callable[[], Regions] | DgcnError
     """Waiting for its batch, then under way."""
 
 
-class Extractor:
-    """A pretrained network, loaded once and used for any number of photos."""
+class BatchedNetwork:
+    """One network on this host's devices. It gives views of one shape to it together."""
 
-    def __init__(self, spec: ExtractorSpec) -> None:
-        self.spec = spec
-        network, self._view, self._class_names, compiles = load_network(spec)
+    def __init__(self, loaded: Loaded) -> None:
+        network, self.view, self._class_names, self._compiles = loaded
         mesh = Mesh(np.array(jax.local_devices()), ("photos",))
         self._devices = mesh.size
         self._batch = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
-        self._window = 2 * self._batch[0] * self._devices
-        """Photos that may be decoded ahead, and that may wait or be under way."""
-        self._compiles = compiles
-        if not compiles:  # Outside JAX, each photo goes alone, on a core of its own.
-            self._batch, self._window = (1, 0), max(self._window, 2 * _CORES)
+        self.window = 2 * self._batch[0] * self._devices
+        """Photos that may wait or be under way."""
+        if not self._compiles:  # Outside JAX, each photo goes alone, on a core of its own.
+            self._batch, self.window = (1, 0), max(self.window, 2 * _CORES)
         self._by_photo = NamedSharding(mesh, PartitionSpec("photos"))
         graph, weights = nnx.split(network)
         self._weights = jax.device_put(weights, NamedSharding(mesh, PartitionSpec()))
 
-        def forward(weights: nnx.State, pixels: jax.Array, extents: jax.Array) -> Found:
+        def forward(weights: nnx.State, pixels: jax.Array, extents: jax.Array) -> RegionBatch:
             # Accelerators round products by default, and a photo must give the same features where
             # a model is used as where it was trained.
             with jax.default_matmul_precision("highest"):
                 return nnx.merge(graph, weights)(pixels, extents)
 
-        self._forward = jax.jit(forward, out_shardings=self._by_photo) if compiles else forward
+        self._forward: Callable[..., RegionBatch] = forward
+        if self._compiles:
+            self._forward = jax.jit(forward, out_shardings=self._by_photo)
 
-    def extract(
-        self, photos: Photos, on_decoded: OnDecoded = lambda *_: None
-    ) -> Iterator[tuple[str, Regions | DgcnError]]:
-        """Each key with its regions, or with the reason why there are none, in the order given.
-
-        A batch is handed over once the next is under way, so the device works meanwhile.
-        `on_decoded` is shown each key and photo, on the thread that decoded it.
-        """
-        workers = ThreadPoolExecutor(_CORES, "extract")
-        try:
-            yield from self._extracted(self._decoded(photos, on_decoded), workers)
-        finally:
-            workers.shutdown(cancel_futures=True)
-
-    def _extracted(
-        self, jobs: Iterable[_Job], workers: ThreadPoolExecutor
-    ) -> Iterator[tuple[str, Regions | DgcnError]]:
+    def __call__(
+        self, views: Iterable[View | DgcnError], workers: ThreadPoolExecutor
+    ) -> Iterator[Regions | DgcnError]:
+        """In order. A batch is handed over once the next is under way, so the device works on."""
         queue: deque[_Job] = deque()
         waiting: dict[tuple[int, ...], list[_Job]] = {}
 
-        def finished(keep: int) -> Iterator[tuple[str, Regions | DgcnError]]:
+        def finished(keep: int) -> Iterator[Regions | DgcnError]:
             while len(queue) > keep:
                 state = queue[0].state
                 if isinstance(state, View):
                     self._run(waiting.pop(state.pixels.shape), workers)
                 else:
-                    yield queue.popleft().key, state if isinstance(state, DgcnError) else state()
+                    queue.popleft()
+                    yield state if isinstance(state, DgcnError) else state()
 
-        for job in jobs:
-            queue.append(job)
-            if isinstance(job.state, View):
-                shape = job.state.pixels.shape
+        for view in views:
+            queue.append(job := _Job(view))
+            if isinstance(view, View):
+                shape = view.pixels.shape
                 waiting.setdefault(shape, []).append(job)
-                if len(waiting[shape]) == self._full_batch(shape):
+                if len(waiting[shape]) == self.full_batch(shape):
                     self._run(waiting.pop(shape), workers)
-            yield from finished(keep=self._window - 1)
+            yield from finished(keep=self.window - 1)
         yield from finished(keep=0)
 
-    def warm_up(self) -> None:
-        """Compiles a full batch and a single photo, which are all that a square view needs."""
-        photo = Image.new("RGB", (640, 480))
-        count = self._full_batch(self._view(photo).pixels.shape) + 1
-        list(self.extract([("", photo)] * count))
-
-    def _decoded(self, photos: Photos, on_decoded: OnDecoded) -> Iterator[_Job]:
-        ahead: deque[Future[_Job]] = deque()
-        pool = ThreadPoolExecutor(_CORES, "decode")
-        try:
-            for key, photo in photos:
-                ahead.append(pool.submit(self._decode, key, photo, on_decoded))
-                if isinstance(photo, Image.Image):
-                    ahead[-1].result()  # Its owner may close or change it once we ask for the next.
-                if len(ahead) > self._window:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def _decode(self, key: str, photo: Path | Image.Image, on_decoded: OnDecoded) -> _Job:
-        try:
-            if isinstance(photo, Image.Image):
-                shown = as_shown(photo, key)
-            else:
-                shown = open_photo(photo, self.spec.input_size)
-        except DgcnError as error:
-            return _Job(key, type(error)(*error.args))  # Its traceback would keep the pixels alive.
-        on_decoded(key, shown)
-        return _Job(key, self._view(shown).scaled_to(shown.info[FULL_SIZE]))
-
-    def _full_batch(self, shape: tuple[int, ...]) -> int:
+    def full_batch(self, shape: tuple[int, ...]) -> int:
         photos, pixels = self._batch
         return self._devices * max(1, min(photos, pixels // (shape[0] * shape[1])))
 
     def _run(self, jobs: list[_Job], workers: ThreadPoolExecutor) -> None:
         """Starts on views of one shape: as a full batch, or else one to a device."""
         views = [job.state for job in jobs if isinstance(job.state, View)]
-        size = (
-            len(views) if len(views) == self._full_batch(views[0].pixels.shape) else self._devices
-        )
+        size = len(views) if len(views) == self.full_batch(views[0].pixels.shape) else self._devices
         for part, batch in zip(chunks(jobs, size), chunks(views, size), strict=True):
             batch += batch[-1:] * (size - len(batch))
             inputs = np.stack([v.pixels for v in batch]), np.array([v.extent for v in batch])
@@ -151,13 +108,13 @@ class Extractor:
             for row, job in enumerate(part):
                 job.state = functools.partial(self._regions, fetch, row, batch[row])
 
-    def _start(self, workers: ThreadPoolExecutor, *inputs: Any) -> Callable[[], Found]:
+    def _start(self, workers: ThreadPoolExecutor, *inputs: Any) -> Callable[[], RegionBatch]:
         """Returns at once, with a way to wait for the result."""
         if not self._compiles:
             return workers.submit(lambda: jax.device_get(self._forward(*inputs))).result
         return functools.cache(functools.partial(jax.device_get, self._forward(*inputs)))
 
-    def _regions(self, fetch: Callable[[], Found], row: int, view: View) -> Regions:
+    def _regions(self, fetch: Callable[[], RegionBatch], row: int, view: View) -> Regions:
         found = fetch()
         corner, far_corner = np.reshape(view.area, (2, 2))
         boxes = corner + found.boxes[row].reshape(-1, 2, 2) * (far_corner - corner)
@@ -169,3 +126,94 @@ class Extractor:
             labels=tuple(self._class_names[index] for index in classes),
             embedding=None if found.embeddings is None else np.array(found.embeddings[row]),
         )
+
+
+def _load(spec: ExtractorSpec) -> Loaded:
+    if spec.name != PRETRAINED:
+        return load_network(spec)
+    checkpoint = checkpoint_of(spec)
+    with checkpoint.reading_settings():
+        return family_of(checkpoint).vision_tower(spec.form)
+
+
+class _Decoded(NamedTuple):
+    key: str
+    views: Mapping[ExtractorSpec, View | DgcnError]
+
+
+def _views(photos: Iterable[_Decoded], spec: ExtractorSpec) -> Iterator[View | DgcnError]:
+    return (photo.views[spec] for photo in photos)
+
+
+class Extractor:
+    """The one way from photos to features. Each photo is decoded once, for all the networks."""
+
+    def __init__(self, features: ExtractorSpec | Mapping[str, ExtractorSpec]) -> None:
+        """`features` has the extractor of each name. One alone gives all that it has."""
+        if isinstance(features, ExtractorSpec):
+            features = dict.fromkeys(features.gives, features)
+        self.features = features
+        specs = dict.fromkeys(features.values())
+        self._networks = {spec: BatchedNetwork(_load(spec)) for spec in specs}
+
+    def extract(
+        self, photos: Photos, on_decoded: OnDecoded = lambda *_: None
+    ) -> Iterator[tuple[str, Regions | DgcnError]]:
+        """Each key with its features, or with the reason why there are none, in the order given.
+
+        `on_decoded` is shown each key and photo, on the thread that decoded it.
+        """
+        with contextlib.ExitStack() as stack:
+            decoders, workers = (ThreadPoolExecutor(_CORES, x) for x in ("decode", "extract"))
+            for pool in (decoders, workers):
+                stack.callback(pool.shutdown, cancel_futures=True)
+            decoded = self._decoded(photos, on_decoded, decoders)
+            decoded, *copies = itertools.tee(decoded, 1 + len(self._networks))
+            streams = {
+                spec: network(_views(copy, spec), workers)
+                for (spec, network), copy in zip(self._networks.items(), copies, strict=True)
+            }
+            for key, _ in decoded:
+                yield key, self._joined({spec: next(one) for spec, one in streams.items()})
+
+    def warm_up(self) -> None:
+        """Compiles a full batch and a single photo, which are all that a square view needs."""
+        photo = Image.new("RGB", (640, 480))
+        batches = (one.full_batch(one.view(photo).pixels.shape) for one in self._networks.values())
+        for count in (max(batches), 1):
+            list(self.extract([("", photo)] * count))
+
+    def _joined(self, results: Mapping[ExtractorSpec, Any]) -> Regions | DgcnError:
+        regions = next(iter(results.values()))
+        if not isinstance(regions, DgcnError):
+            for name, spec in self.features.items():
+                regions = regions.with_feature(name, results[spec])
+        return regions
+
+    def _decoded(
+        self, photos: Photos, on_decoded: OnDecoded, pool: ThreadPoolExecutor
+    ) -> Iterator[_Decoded]:
+        ahead: deque[Future[_Decoded]] = deque()
+        window = max(network.window for network in self._networks.values())
+        for key, photo in photos:
+            ahead.append(pool.submit(self._decode, key, photo, on_decoded))
+            if isinstance(photo, Image.Image):
+                ahead[-1].result()  # Its owner may close or change it once we ask for the next.
+            if len(ahead) > window:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+    def _decode(self, key: str, photo: Path | Image.Image, on_decoded: OnDecoded) -> _Decoded:
+        try:
+            if isinstance(photo, Image.Image):
+                shown = as_shown(photo, key)
+            else:
+                shown = open_photo(photo, max(spec.input_size for spec in self._networks))
+        except DgcnError as error:
+            bare = type(error)(*error.args)  # Its traceback would keep the pixels alive.
+            return _Decoded(key, dict.fromkeys(self._networks, bare))
+        on_decoded(key, shown)
+        size = shown.info[FULL_SIZE]
+        views = {spec: one.view(shown).scaled_to(size) for spec, one in self._networks.items()}
+        return _Decoded(key, views)

@@ -1,6 +1,5 @@
 """Each extractor as a network from views to regions, with the way it looks at a photo."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,14 +17,12 @@ from dgcn_jax.pretrained import siglip_8bit, views
 from dgcn_jax.pretrained.detr import Detr, pool_boxes
 from dgcn_jax.pretrained.resnet import Extents, ResNet
 from dgcn_jax.pretrained.siglip import Siglip
-from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, takes_shortcuts
-from dgcn_jax.pretrained.specs import RESNET_CROP, Paired
-from dgcn_jax.pretrained.weights import SMOLVLM, Checkpoint, checkpoint_of
-from dgcn_jax.runtime import bfloat16
+from dgcn_jax.pretrained.specs import RESNET_CROP
+from dgcn_jax.pretrained.weights import Checkpoint, checkpoint_of
 from dgcn_jax.values import ExtractorSpec
 
 
-class Found(NamedTuple):
+class RegionBatch(NamedTuple):
     """The regions of a batch of views."""
 
     features: Float[Array, "photos regions width"]
@@ -53,14 +50,14 @@ class GridNetwork(nnx.Module):
     def __init__(self, checkpoint: Checkpoint, backbone: nnx.Module, grid: int) -> None:
         self.normalise, self.backbone, self.grid = _Normalise(checkpoint), backbone, grid
 
-    def __call__(self, pixels: UInt8[Array, "photos side side 3"], extents: Extents) -> Found:
+    def __call__(self, pixels: UInt8[Array, "photos side side 3"], extents: Extents) -> RegionBatch:
         return self._found(self.backbone(self.normalise(pixels)))
 
     @jax.jit  # For a backbone that runs outside JAX, where each operation would be compiled alone.
-    def _found(self, maps: Float[Array, "photos rows columns width"]) -> Found:
+    def _found(self, maps: Float[Array, "photos rows columns width"]) -> RegionBatch:
         embed = getattr(self.backbone, "embed", None)
         boxes = jnp.tile(grid_boxes((0, 0, 1, 1), self.grid), (len(maps), 1, 1))
-        return Found(pool_to_grid(maps, self.grid), boxes, embeddings=embed and embed(maps))
+        return RegionBatch(pool_to_grid(maps, self.grid), boxes, embeddings=embed and embed(maps))
 
 
 class BoxNetwork(nnx.Module):
@@ -69,32 +66,22 @@ class BoxNetwork(nnx.Module):
     def __init__(self, checkpoint: Checkpoint, detector: Detr, regions: int) -> None:
         self.normalise, self.detector, self.regions = _Normalise(checkpoint), detector, regions
 
-    def __call__(self, pixels: UInt8[Array, "photos rows columns 3"], extents: Extents) -> Found:
+    def __call__(
+        self, pixels: UInt8[Array, "photos rows columns 3"], extents: Extents
+    ) -> RegionBatch:
         seen = self.detector(self.normalise(pixels), extents)
         chances = jax.nn.softmax(seen.logits)[..., :-1]
         _, best = jax.lax.top_k(chances.max(axis=-1), self.regions)
         boxes = jnp.take_along_axis(seen.boxes, best[..., None], axis=1).clip(0, 1)
         classes = jnp.take_along_axis(chances.argmax(axis=-1), best, axis=1)
-        return Found(pool_boxes(seen.maps, seen.extents, boxes), boxes, classes)
-
-
-class PairedNetwork(nnx.Module):
-    """One network's regions with another's embedding, from their two views stacked."""
-
-    def __init__(self, regions: nnx.Module, embedder: nnx.Module, side: int) -> None:
-        self.regions, self.embedder, self.side = regions, embedder, side
-
-    def __call__(self, pixels: UInt8[Array, "photos rows columns 3"], extents: Extents) -> Found:
-        upper, lower = (x[:, :, : x.shape[1]] for x in jnp.split(pixels, [self.side], axis=1))
-        embeddings = self.embedder(lower, extents).embeddings
-        return self.regions(upper, extents)._replace(embeddings=embeddings)
+        return RegionBatch(pool_boxes(seen.maps, seen.extents, boxes), boxes, classes)
 
 
 class Loaded(NamedTuple):
     """All that differs between extractors."""
 
     network: nnx.Module
-    """Takes the pixels and extents of a batch of views, and returns `Found`."""
+    """Takes the pixels and extents of a batch of views, and returns `RegionBatch`."""
     view: Callable[[Image.Image], views.View]
     class_names: tuple[str, ...] = ()
     compiles: bool = True
@@ -144,30 +131,7 @@ def _detr(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
     return Loaded(BoxNetwork(checkpoint, detector, spec.regions), view, class_names)
 
 
-def _smolvlm(checkpoint: Checkpoint, spec: ExtractorSpec) -> Loaded:
-    shortcuts = takes_shortcuts(spec)
-    tokens = VisualTokens(checkpoint, bfloat16.on_device(), shortcuts)
-    # The processor first enlarges a photo to 2,048 pixels, which is slow and changes little.
-    resample = checkpoint.preprocessing["resample"]
-    view = functools.partial(views.squeezed, side=tokens.input_size, resample=resample)
-    return Loaded(GridNetwork(checkpoint, tokens, tokens.grid), view, compiles=not shortcuts)
-
-
-def _paired(regions: Loaded, spec: Paired) -> Loaded:
-    embedder, columns = load_network(spec.embedder), max(spec.input_size, spec.embedder.input_size)
-
-    def view(photo: Image.Image) -> views.View:
-        upper = regions.view(photo)
-        squares = upper.pixels, embedder.view(photo).pixels
-        padded = [np.pad(x, [(0, 0), (0, columns - len(x)), (0, 0)]) for x in squares]
-        return dataclasses.replace(upper, pixels=np.concatenate(padded))
-
-    network = PairedNetwork(regions.network, embedder.network, spec.input_size)
-    return Loaded(network, view, compiles=embedder.compiles)
-
-
 _KINDS = {
-    SMOLVLM: (_smolvlm, ("idefics3",)),
     "siglip": (_siglip, ("siglip", "siglip_vision_model")),
     "resnet50": (_resnet, ("resnet",)),
     "resnet101": (_resnet, ("resnet",)),
@@ -185,8 +149,5 @@ def load_network(spec: ExtractorSpec) -> Loaded:
         raise checkpoint.refusal(
             f"has the model_type {found!r}, but `extractor={spec.name}` needs {model_types[0]!r}"
         )
-    try:
-        loaded = load(checkpoint, spec)
-    except KeyError as error:
-        raise checkpoint.refusal(f"lacks the setting {error}") from error
-    return _paired(loaded, spec) if isinstance(spec, Paired) else loaded
+    with checkpoint.reading_settings():
+        return load(checkpoint, spec)

@@ -156,10 +156,12 @@ class Siglip(nnx.Module):
         rounds: bool = False,
         eight_bit: bool = False,
         merges: bool = False,
+        usual_heads: int = 12,
     ) -> None:
         # The published config leaves out what equals the base model's defaults.
         config = checkpoint.config.get("vision_config", checkpoint.config)
-        heads, epsilon = config.get("num_attention_heads", 12), config.get("layer_norm_eps", 1e-6)
+        heads = config.get("num_attention_heads", usual_heads)
+        epsilon = config.get("layer_norm_eps", 1e-6)
         if (activation := config.get("hidden_act", "gelu_pytorch_tanh")) != "gelu_pytorch_tanh":
             raise checkpoint.refusal(f"uses the activation {activation}, not gelu_pytorch_tanh")
         prefix = checkpoint.prefix_of("embeddings.patch_embedding.weight")

@@ -29,13 +29,6 @@ RESNET_CROP = 224 / 256
 _RANGES = {"input_size": (32, 1600), "grid": (1, 32), "regions": (1, 100)}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Paired(ExtractorSpec):
-    """Regions from one network, and the photo's embedding from another."""
-
-    embedder: ExtractorSpec
-
-
 def choose_spec(
     stored: ExtractorSpec | None, name: str | None = None, **settings: Any
 ) -> ExtractorSpec:

@@ -16,9 +16,10 @@ from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.pretrained.networks import load_network
 from dgcn_jax.pretrained.resnet import Kernel
 from dgcn_jax.pretrained.weights import checkpoint_of
-from dgcn_jax.storage.arrays import read_arrays, write_arrays
+from dgcn_jax.storage.arrays import write_arrays
+from dgcn_jax.storage.pretrained_files import WEIGHTS, settings_files
 from dgcn_jax.types import Images, Params, Tensor, empty_images
-from dgcn_jax.values import CHECKPOINT_FILES, ExtractorSpec
+from dgcn_jax.values import ExtractorSpec
 
 PREFIX = "cnn."
 
@@ -56,9 +57,9 @@ class TunableResNet:
 
     def save(self, params: Params, folder: Path) -> None:
         """Writes the published checkpoint with these convolutions, as `weights` takes it."""
-        source = checkpoint_of(self._spec).folder
-        tuned = {n.removeprefix(PREFIX): params[n].transpose(3, 2, 0, 1) for n in self._names}
-        *settings, weights = CHECKPOINT_FILES
-        write_arrays(folder / weights, read_arrays(source / weights) | tuned, {"format": "pt"})
-        for name in settings:
-            shutil.copyfile(source / name, folder / name)
+        published = checkpoint_of(self._spec)
+        arrays = {name: published.as_stored(name) for name in published.names}
+        arrays |= {n.removeprefix(PREFIX): params[n].transpose(3, 2, 0, 1) for n in self._names}
+        write_arrays(folder / WEIGHTS, arrays, {"format": "pt"})
+        for name in settings_files(published.folder):
+            shutil.copyfile(published.folder / name, folder / name)

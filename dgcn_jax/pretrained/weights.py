@@ -6,25 +6,24 @@ import json
 import os
 import re
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
+from huggingface_hub.errors import EntryNotFoundError
 from safetensors import SafetensorError, safe_open
 
-from dgcn_jax.data.source import folder_digest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.hub import fetch
+from dgcn_jax.storage import pretrained_files as layout
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import cache_folder, replacing
-from dgcn_jax.values import CHECKPOINT_FILES as FILES
-from dgcn_jax.values import ExtractorSpec
+from dgcn_jax.storage.pretrained_files import folder_digest
+from dgcn_jax.values import PRETRAINED, ExtractorSpec
 
-SMOLVLM = "smolvlm"
-"""The name in the spec of a pretrained decoder's checkpoint, which the user calls `base`."""
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _COMMIT = re.compile("[0-9a-f]{40}")
 _NO_KEYS: Any = types.SimpleNamespace(params=lambda: None)
@@ -32,7 +31,7 @@ _NO_KEYS: Any = types.SimpleNamespace(params=lambda: None)
 
 
 def _option(kind: str) -> str:
-    return "`base`" if kind == SMOLVLM else "`weights`"
+    return "`base`" if kind == PRETRAINED else "`weights`"
 
 
 def _given(value: np.ndarray) -> nnx.Initializer:
@@ -44,21 +43,40 @@ class Checkpoint:
 
     def __init__(self, source: str, revision: str | None = None, kind: str = "") -> None:
         """With no `revision`, the hub gives its newest. `kind` is the name in its spec."""
-        self._source, self._revision = source, revision
-        files = (*FILES, "tokenizer.json") if kind == SMOLVLM else FILES
-        self._remedy = (
-            f"Give {_option(kind)} a model hub name, or a folder with {', '.join(files)}."
-        )
-        self.folder = folder = Path(source) if Path(source).is_dir() else self._download(files)
-        if missing := [name for name in FILES if not (folder / name).is_file()]:
+        self._source, self.revision = source, revision
+        self._usual_files = [layout.CONFIG, layout.IMAGE_PROCESSOR, layout.WEIGHTS]
+        if kind == PRETRAINED:
+            self._usual_files.append("tokenizer.json")
+        names = ", ".join(self._usual_files)
+        self._remedy = f"Give {_option(kind)} a model hub name, or a folder with {names}."
+        self.folder = folder = Path(source) if Path(source).is_dir() else self._download_all()
+        settings, shards = layout.settings_files(folder), layout.weight_files(folder)
+        if missing := [name for name in settings + shards if not (folder / name).is_file()]:
             raise self.refusal(f"has no {' or '.join(missing)}")
-        self.config = self._settings(folder / FILES[0])
-        self.preprocessing = self._settings(folder / FILES[1])
+        self.config, processor = (self._settings(folder / name) for name in settings)
+        self.preprocessing = processor.get("image_processor", processor)
+        self._shard_of: dict[str, Any] = {}
+        for name in shards:
+            try:
+                shard = safe_open(folder / name, "np")
+            except (OSError, SafetensorError) as error:
+                raise self.refusal(f"has a {name} that cannot be read ({error})") from error
+            self._shard_of |= dict.fromkeys(shard.keys(), shard)
+
+    @property
+    def digest(self) -> str:
+        return str(folder_digest(self.folder))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._shard_of)
+
+    @contextlib.contextmanager
+    def reading_settings(self) -> Iterator[None]:
         try:
-            self._file = safe_open(folder / FILES[2], "np")
-        except (OSError, SafetensorError) as error:
-            raise self.refusal(f"has a {FILES[2]} that cannot be read ({error})") from error
-        self._names = frozenset(self._file.keys())
+            yield
+        except KeyError as error:
+            raise self.refusal(f"lacks the setting {error}") from error
 
     def refusal(self, cause: str) -> DgcnError:
         return DgcnError(f"The checkpoint {self._source} {cause}.", self._remedy)
@@ -70,16 +88,35 @@ class Checkpoint:
             raise DgcnError(f"The checkpoint {self._source} has no {name}. Copy it there.")
         return path
 
+    def _download_all(self) -> Path:
+        folder = self._download([layout.CONFIG])
+        self._download_either(layout.IMAGE_PROCESSOR, layout.PROCESSOR)
+        self._download_either(layout.WEIGHTS, layout.SHARD_INDEX)
+        return self._download(layout.weight_files(folder))
+
+    def _download_either(self, usual: str, other: str) -> None:
+        """Only if the hub has no `usual` file, since the other may lie beside it and not do."""
+        try:
+            self._download([usual])
+        except DgcnError as error:
+            if not isinstance(error.__cause__, EntryNotFoundError):
+                raise
+            try:
+                self._download([other])
+            except DgcnError:
+                raise error from None
+
     def _download(self, names: Sequence[str]) -> Path:
-        source, revision = self._source, self._revision
+        source, revision = self._source, self.revision
         if not _HUB_NAME.fullmatch(source) or Path(source).exists():
             raise self.refusal("is not a folder")
         if revision and not _COMMIT.fullmatch(revision):
             raise self.refusal(f"has no revision {revision!r}")
-        command = f"hf download {source} {' '.join(names)} --revision {revision or 'main'}"
+        wanted = self._usual_files if set(names) <= set(self._usual_files) else names
+        command = f"hf download {source} {' '.join(wanted)} --revision {revision or 'main'}"
         remedy = f"To work offline, first run `{command}`. {self._remedy}"
         folder = fetch(source, names, revision, remedy)
-        self._revision = folder.name  # So that later files are of the same commit.
+        self.revision = folder.name  # So that later files are of the same commit.
         return folder
 
     def _settings(self, path: Path) -> dict[str, Any]:
@@ -89,7 +126,7 @@ class Checkpoint:
             raise self.refusal(f"has a {path.name} that cannot be read ({error})") from error
 
     def __contains__(self, name: str) -> bool:
-        return name in self._names
+        return name in self._shard_of
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.as_stored(name).astype(np.float32, copy=False)
@@ -97,11 +134,11 @@ class Checkpoint:
     def as_stored(self, name: str) -> np.ndarray:
         if name not in self:
             raise self.refusal(f"has no tensor {name}")
-        return self._file.get_tensor(name)
+        return self._shard_of[name].get_tensor(name)
 
     def prefix_of(self, ending: str) -> str:
         """What precedes `ending` in a tensor's name, which depends on the head saved with it."""
-        names = [name for name in self._names if name.endswith(ending)]
+        names = [name for name in self.names if name.endswith(ending)]
         if not names:
             raise self.refusal(f"has no tensor {ending}")
         return min(names).removesuffix(ending)

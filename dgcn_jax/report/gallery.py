@@ -7,7 +7,7 @@ import numpy as np
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.explanation import Explanation, explain
-from dgcn_jax.evaluation.stored_regions import regions_for
+from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.models.encoders.spatial import LABEL_NAMES, SELF
 from dgcn_jax.report.pictures import Pictures
 from dgcn_jax.report.ranking import Ranked
@@ -65,7 +65,7 @@ def gallery(
     if not (places := np.concatenate(list(groups.values())).tolist()):
         return {}
     indices: list[Any] = [pictures.index(ranked[n].id) for n in places]
-    stream = regions_for(captioner.features_from, pictures.dataset, indices)
+    stream = ImageFeatures(pictures.dataset, captioner.features).stream(indices)
     regions, captions = [found for _, found in stream], [ranked[n].caption for n in places]
     explained = dict(zip(places, explain(captioner, regions, captions), strict=True))
     names = {id_hash(example.id): example.id for example in pictures.dataset.examples}

@@ -4,10 +4,11 @@ Every host runs the same code, and so makes these calls in the same order, on it
 Only the first host, the leader, reads and writes the work directory.
 """
 
+import base64
 import json
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -100,6 +101,14 @@ def collect(items: Sequence[Any]) -> list[Any]:
     padded = np.frombuffer(text.ljust(1 << max(longest.bit_length(), 10)), np.uint8)
     rows = multihost_utils.process_allgather(padded)
     return [item for row in rows for item in json.loads(row.tobytes())]
+
+
+def collect_bytes(entries: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Every host's entries."""
+    if count() == 1:
+        return dict(entries)
+    own = [(key, base64.b64encode(content).decode()) for key, content in entries.items()]
+    return {key: base64.b64decode(text) for key, text in collect(own)}
 
 
 def highest(numbers: Sequence[int]) -> Callable[[], list[int]]:

@@ -1,6 +1,7 @@
 """JSON objects that vouch for themselves, by a checksum among their keys."""
 
 import json
+import zlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -27,3 +28,14 @@ def checksum_holds(header: Mapping[str, Any], editable: Collection[str] = ()) ->
     """A data set's header may have the short checksum that also names its tables."""
     short = json_digest(_content(header, editable))
     return header.get(CHECKSUM) in (with_checksum(header, editable)[CHECKSUM], short)
+
+
+def sealed(content: bytes) -> bytes:
+    """With its CRC-32 at the end."""
+    return content + b"%08x" % zlib.crc32(content)
+
+
+def unsealed(stored: bytes) -> bytes | None:
+    """The content, unless it is damaged."""
+    content = stored[:-8]
+    return content if content and sealed(content) == stored else None

@@ -9,10 +9,13 @@ import numpy as np
 from dgcn_jax.storage.arrays import read_arrays
 from dgcn_jax.storage.checksums import CHECKSUM
 from dgcn_jax.storage.files import read_json
+from dgcn_jax.values import PRETRAINED
 
 Header = Mapping[str, Any]
 Arrays = dict[str, np.ndarray]
 
+DECODER_ALIASES = {"smolvlm": PRETRAINED}
+"""Format 3 named the pretrained decoder and its tower after the one family that it had."""
 _FILES_OF_MODEL_1 = (
     "vocabulary.json",
     "training-ids.json",
@@ -28,11 +31,17 @@ _SIGLIP_FORMS = {
 }
 
 
+def _renamed(fields: Mapping[str, Any], key: str) -> dict[str, Any]:
+    return {**fields, key: DECODER_ALIASES.get(fields[key], fields[key])}
+
+
 def extractor(source: Header) -> dict[str, Any] | None:
     """The fields of a source's extractor. Each form of SigLIP had a name of its own."""
     fields = source["extractor"]
-    if not fields or "form" in fields:
-        return fields
+    if not fields:
+        return None
+    if "form" in fields:
+        return _renamed(fields, "name")
     fields = {"revision": source.get("revision"), **fields}
     if form := _SIGLIP_FORMS.get(fields["name"]):
         return fields | {"name": "siglip", "form": form}
@@ -97,6 +106,9 @@ def run_preset(header: Header, name: str) -> dict[str, Any]:
 
 def model_header(header: dict[str, Any]) -> dict[str, Any]:
     """Format 1 listed no files, so theirs have None for a checksum."""
+    if header.get("base"):
+        model, base = _renamed(header["model"], "decoder"), _renamed(header["base"], "name")
+        return header | {"model": model, "base": base}
     if header["format_version"] > 2 or "model" not in header:
         return header
     tuned = [f"{header['tuned']}/{name}" for name in _FILES_OF_RESNET if header["tuned"]]

@@ -13,6 +13,8 @@ class Tokenizer(Protocol):
     """Every tokenizer begins with PAD, START, END and UNKNOWN, which have no spelling."""
 
     kind: str
+    is_pretrained: bool
+    """Whether it came with a model that can write any text, and not from the captions."""
     entries: list[str]
     """What a model folder stores, for the ids after UNKNOWN."""
     starts_word: Bool[np.ndarray, " ids"]

@@ -54,6 +54,7 @@ class Subwords:
     """A `Tokenizer` that never gives UNKNOWN, since every byte is an entry."""
 
     kind = "subwords"
+    is_pretrained = False
 
     def __init__(self, entries: Sequence[str]) -> None:
         self.entries = list(entries)

@@ -42,6 +42,7 @@ class Vocabulary:
     """A `Tokenizer`. With `letters_only`, it reads captions as paper 2 does."""
 
     kind = "words"
+    is_pretrained = False
 
     def __init__(self, entries: Sequence[str], letters_only: bool = False) -> None:
         self.entries, self._letters_only = list(entries), letters_only

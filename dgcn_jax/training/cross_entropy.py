@@ -1,7 +1,5 @@
 """The loss of supervised training: paper 1's eq. 11 and paper 2's eq. 28."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.random import fold_in
@@ -11,7 +9,7 @@ from dgcn_jax.config.schema import TrainConfig
 from dgcn_jax.models.dropout import dropout
 from dgcn_jax.models.model import Architecture
 from dgcn_jax.training.step import Loss, Metrics
-from dgcn_jax.types import PAD, Batch, Images, Params, Tensor
+from dgcn_jax.types import PAD, Batch, Params, Tensor
 
 
 def pick(values: Float[Array, "... words"], tokens: Int[Tensor, "..."]) -> Float[Array, "..."]:
@@ -28,14 +26,6 @@ def token_loss(
     return total / jnp.maximum(real.sum(), 1), {"tokens": real.sum()}
 
 
-def _without_some_regions(images: Images, rate: float, key: PRNGKeyArray) -> Images:
-    """An image that would lose all of its regions keeps them all."""
-    if not rate:
-        return images
-    kept = images.mask & (jax.random.uniform(key, images.mask.shape) >= rate)
-    return images._replace(mask=jnp.where(kept.any(axis=1, keepdims=True), kept, images.mask))
-
-
 def cross_entropy(architecture: Architecture, config: TrainConfig) -> Loss:
     """A mean over real tokens, plus `config.l2` times the squares of the model's matrices."""
     matrices = [name for name, shape in architecture.shapes.items() if len(shape) > 1]
@@ -46,12 +36,12 @@ def cross_entropy(architecture: Architecture, config: TrainConfig) -> Loss:
         model = architecture.bind(params | (frozen or {}))
         drop = dropout(architecture.config.dropout, key)
         drop_input, rate = dropout(config.feature_dropout, fold_in(key, 2)), config.region_dropout
-        images = _without_some_regions(
-            batch.images, 0 if architecture.base else rate, fold_in(key, 1)
-        )
-        memory: Any = model.encode(images, drop, drop_input)
-        if architecture.base and rate:  # Its graphs are cheap, and see all tokens.
-            memory = memory.sampled(1 - rate, fold_in(key, 1))
+        if rate:
+            memory = model.encode_some_regions(
+                batch.images, rate, fold_in(key, 1), drop, drop_input
+            )
+        else:
+            memory = model.encode(batch.images, drop, drop_input)
         logits = model.decoder(memory, batch.text, drop).logits
         value, metrics = token_loss(logits, batch.text.targets, config.label_smoothing)
         if config.l2:

@@ -1,23 +1,25 @@
-"""The training split as tokens and pairs. No model shapes it, so a study's runs share one."""
+"""The training split as tokens, pairs and features. A study's runs share one."""
 
 import collections
 import functools
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from dgcn_jax.config.schema import Config, DataConfig, TrainConfig
 from dgcn_jax.data.plan import Pairs, Slot
-from dgcn_jax.data.region_table import RegionTable
+from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.decoding.consensus import Frequencies
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.models.model import FeatureScale
-from dgcn_jax.pretrained.smolvlm.base import Base
-from dgcn_jax.pretrained.smolvlm.kept_tokens import KeptTokens
+from dgcn_jax.features.batches import RegionTable
+from dgcn_jax.features.images import ImageFeatures
+from dgcn_jax.models.model import FeatureScale, Model, Sizes
+from dgcn_jax.models.scratch import ScratchModel
+from dgcn_jax.pretrained.model import PretrainedModel, find_base
 from dgcn_jax.retrieval.bank import caption_table
 from dgcn_jax.retrieval.sentences import SentenceBank, Sentences
 from dgcn_jax.saved.export import TrainedModel
@@ -62,12 +64,6 @@ def validation_images(dataset: Dataset, config: TrainConfig) -> np.ndarray:
     return images[np.arange(count) * len(images) // max(count, 1)]
 
 
-def base_of(config: Config, start: TrainedModel | None) -> Base | None:
-    if not config.model.is_pretrained:
-        return None
-    return start.base if start else Base.named(config.base)
-
-
 class TrainingData:
     def __init__(
         self,
@@ -75,20 +71,14 @@ class TrainingData:
         config: Config,
         start: TrainedModel | None,
         subwords: Sequence[str] | None = None,
-        base: Base | None = None,
     ) -> None:
         """`start` is the model that `config.init_from` names, whose tokens are kept.
 
         A run that goes on gives the `subwords` that it began with.
         """
         self.start, self._in_memory = start, config.input.in_memory
-        self.stored = dataset
-        """With the regions that `prepare` gave it, whatever `dataset` comes to have."""
-        self.images, self.base = dataset.split("train"), base or base_of(config, start)
-        if self.base:
-            used = [*self.images, *validation_images(dataset, config.train)]
-            dataset = KeptTokens(dataset, self.base.spec, used).complete()
-        self.read_from(dataset)
+        self.dataset, self.images = dataset, dataset.split("train")
+        self._used = [*self.images, *validation_images(dataset, config.train)]
         self.captions = [text for i in self.images for text in dataset.examples[i].captions]
         self.words = [tokenize(caption) for caption in self.captions]
         """As the scores see them, whatever the model is taught."""
@@ -101,10 +91,12 @@ class TrainingData:
             f"Training on {len(self.images):,} images and {len(self.captions):,} captions{more}."
         )
 
-        given = self.base.tokenizer if self.base else subwords and Subwords(subwords)
-        self.vocabulary: Tokenizer = given or self._make_vocabulary(texts, config.data)
-        whole = list(map(self.vocabulary.encode, texts))
-        self.limit, every = lengths.cut(self.vocabulary, whole, config.data.max_words)
+        self.model = self._new_model(config, texts, subwords)
+        """A study's runs each give it their own config."""
+        self.tokenizer = self.model.tokenizer
+        self.read_features(self.model.features)
+        whole = list(map(self.tokenizer.encode, texts))
+        self.limit, every = lengths.cut(self.tokenizer, whole, config.data.max_words)
         self.texts, self.texts_cut = texts, lengths.count_cut(every)
         if self.texts_cut:
             log.info(
@@ -122,10 +114,10 @@ class TrainingData:
         self._ends = counts.cumsum()
         self.tokens = self.by_image(tokens)
         """Each training image's captions."""
-        self.scale = self.node_scale = FeatureScale.none(dataset.feature_width)
+        self.scale = self.node_scale = FeatureScale.none(self.model.sizes.features)
         if len(self.images):
             sample = self.images[:: -(-len(self.images) // SCALE_IMAGES)]
-            self.scale = FeatureScale.of(dataset.regions(i).features for i in sample)
+            self.scale = FeatureScale.of(self.features[i].features for i in sample)
             self.node_scale = FeatureScale.of([dataset.nodes(by_embedding=True)[0][sample]])
 
     def by_image(self, of_pairs: Sequence[T]) -> list[Sequence[T]]:
@@ -135,7 +127,7 @@ class TrainingData:
     def _documents(self) -> list[list[Tokens]]:
         """A sentence counts as an image with one caption."""
         documents = [*self.tokens, *([one] for one in self.sentence_tokens)]
-        return [list(map(self.vocabulary.ptb_ids, captions)) for captions in documents]
+        return [list(map(self.tokenizer.ptb_ids, captions)) for captions in documents]
 
     @functools.cached_property
     def frequencies(self) -> Frequencies:
@@ -148,7 +140,7 @@ class TrainingData:
     def record(self) -> TrainingRecord:
         before = (self.start and self.start.record) or TrainingRecord()
         # The features that a tuned ResNet gives cannot be compared with those from before.
-        is_tuned = self.start and self.start.tuned
+        is_tuned = self.start and self.start.definition.tuned
         images = before.images.without_sketches() if is_tuned else before.images
         sentences = sentence_hashes(self.texts[len(self.captions) :])
         return TrainingRecord(
@@ -157,9 +149,24 @@ class TrainingData:
             np.union1d(before.sentences, sentences),
         )
 
-    def read_from(self, dataset: Dataset) -> None:
-        """Takes features from `dataset`, which has the same images, from now on."""
-        self.dataset, self.regions = dataset, RegionTable(dataset, self._in_memory)
+    def read_features(self, features: Mapping[str, Source]) -> None:
+        """Takes these from now on. Every host must call it."""
+        self.features = ImageFeatures(self.dataset, features)
+        self.features.extract(self._used, together=True)
+        self.regions = RegionTable(self.features, self._used, self.model.sizes, self._in_memory)
+
+    def _new_model(
+        self, config: Config, texts: Sequence[str], subwords: Sequence[str] | None
+    ) -> Model:
+        dataset, start = self.dataset, self.start
+        if config.model.is_pretrained:
+            base = (start and start.definition.base) or find_base(config.base)
+            model = PretrainedModel.open(base).with_config(config.model)
+            return model.with_embedder(dataset.source, dataset.feature_width)
+        tokenizer = Subwords(subwords) if subwords else self._make_vocabulary(texts, config.data)
+        has_sentences = bool(self.new_sentences or (start and start.bank.sentences))
+        sizes = Sizes(dataset.feature_width, dataset.max_regions, len(tokenizer), has_sentences)
+        return ScratchModel(config.model, tokenizer, sizes, dataset.source)
 
     def _make_vocabulary(self, texts: Sequence[str], data: DataConfig) -> Tokenizer:
         letters_only = data.words == "alphabetic"
@@ -182,7 +189,7 @@ class TrainingData:
             )
         if self.start is None:
             return vocabulary
-        old = self.start.vocabulary
+        old = self.start.tokenizer
         old = Vocabulary(old.entries, letters_only) if old.kind == "words" else old
         return warm_start.extended(old, vocabulary)
 

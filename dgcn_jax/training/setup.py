@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Int
 
 from dgcn_jax.config.schema import Config
-from dgcn_jax.data.batches import Lookup, StoredImages, pack_lanes
+from dgcn_jax.data.batches import Lookup, pack_lanes
 from dgcn_jax.data.plan import Plan, Slot, row_widths
 from dgcn_jax.decoding.generator import Generator
-from dgcn_jax.models.model import WORD_BIAS, Architecture, Sizes
+from dgcn_jax.features.batches import StoredImages
+from dgcn_jax.models.model import WORD_BIAS, Architecture
 from dgcn_jax.retrieval.bank import Bank, caption_table
 from dgcn_jax.retrieval.sentences import SentenceBank
 from dgcn_jax.runtime.mesh import Mesh, compute_type
@@ -33,15 +34,8 @@ class Setup:
     def __init__(self, config: Config, data: TrainingData) -> None:
         self.config, self.data, self.mesh = config, data, Mesh(config.devices)
         nodes, nearest = data.dataset.nodes(config.model.image_embedding)
-        sizes = Sizes(
-            data.dataset.feature_width,
-            data.dataset.max_regions,
-            len(data.vocabulary),
-            data.sentence_bank is not None,
-            nodes.shape[1],
-        )
         dtype = compute_type(config.devices.precision)
-        self.architecture = Architecture(config.model, sizes, dtype, data.base)
+        self.architecture = Architecture(data.model.with_config(config.model), dtype)
         self.generator = Generator([self.architecture], config.devices.shard_weights)
         self.length = data.limit.tokens + 1
         """The most tokens of a caption, with END."""
@@ -60,8 +54,9 @@ class Setup:
             caption_table(data.tokens) if model.word_neighbours_used else None,
             sentences,
         )
-        room = fact_room(data.vocabulary, (one.facts for one in data.dataset.examples if data.base))
-        self._lookup = Lookup(model, self.bank, data.vocabulary, room)
+        facts = (one.facts for one in data.dataset.examples if data.model.takes_prompt)
+        room = fact_room(data.tokenizer, facts)
+        self._lookup = Lookup(model, self.bank, data.tokenizer, room)
         self._nodes, self._nearest = nodes, np.searchsorted(data.images, nearest)
 
     def stored(self, fold: Int[np.ndarray, " images"] | None = None) -> StoredImages:
@@ -72,7 +67,7 @@ class Setup:
             nearest = lookup.bank.nearest(self._nodes, lookup.neighbours)
             # A fold of one image has no other to offer it.
             nearest = nearest if nearest.size else np.zeros((len(nearest), 1), int)
-        return StoredImages(self.data.dataset, self.data.regions.take, lookup, nearest)
+        return StoredImages(self.data.features, self.data.regions.take, lookup, nearest)
 
     def plan(
         self, sets: Sequence[Sequence[Slot]], batch_images: int, stream: int, shapes: int
@@ -100,7 +95,7 @@ class Setup:
         if self.config.train.unigram_bias and WORD_BIAS in fresh:
             counts = np.bincount(
                 np.concatenate([*data.pairs.tokens, *data.sentence_tokens]),
-                minlength=len(data.vocabulary),
+                minlength=len(data.tokenizer),
             )
             fresh[WORD_BIAS] = np.log1p(counts, dtype=np.float32)
         return warm_start.carry_over(data.start, fresh) if data.start else fresh

@@ -39,7 +39,7 @@ class Validation:
         self._images = validation_images(data.dataset, config)
         self._generator, self._beam = generator, config.validation_beam
         self._examples = [data.dataset.examples[index] for index in self._images]
-        self._tokenizer, self._length = data.vocabulary, data.limit.tokens + 1
+        self._tokenizer, self._length = data.tokenizer, data.limit.tokens + 1
         references = [example.captions for example in self._examples]
         self._scorer = Scorer(references) if len(references) >= MIN_IMAGES else None
         if self._scorer is None:

@@ -17,11 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None:
-    same_width = model.feature_width == dataset.feature_width
+    # The bank's vectors are as wide as the features of the data that the model learned from.
+    same_width = model.bank.vectors.shape[1] == dataset.feature_width
     same_nodes = not model.config.image_embedding or model.source.embeds == dataset.source.embeds
-    fits = model.features_from.matches(dataset.source) and same_width
-    if model.base:
-        fits = not model.config.image_embedding or model.source.matches(dataset.source)
+    fits = all(same_width and x.matches(dataset.source) for x in model.prepared_features.values())
     if not (fits and same_nodes):
         raise DgcnError(
             f"{config.init_from} takes features {model.feature_width} wide from "
@@ -34,17 +33,17 @@ def refuse_misfit(model: TrainedModel, config: Config, dataset: Dataset) -> None
         for name, value in dataclasses.asdict(model.config).items()
         if value != ours.get(name) and name not in FREE_OF_WEIGHTS
     ]
-    if not model.base and (model.vocabulary.kind == "subwords") != (
-        config.data.words == "subwords"
-    ):
+    same_tokens = (model.tokenizer.kind == "subwords") == (config.data.words == "subwords")
+    if not (same_tokens or model.tokenizer.is_pretrained):
         flags += [f"`config.data.words={'all' if config.data.words == 'subwords' else 'subwords'}`"]
     if flags:
         raise DgcnError(
             f"{config.init_from} is another model than this config's. Use the config and preset "
             f"that trained it, or add {' '.join(flags)}"
         )
-    if model.config.edges == "flattened" and model.regions != dataset.max_regions:
-        raise DgcnError(f"{config.init_from} takes {model.regions} regions, and no other number.")
+    regions = model.definition.sizes.regions
+    if model.config.edges == "flattened" and regions != dataset.max_regions:
+        raise DgcnError(f"{config.init_from} takes {regions} regions, and no other number.")
 
 
 def warn_of_overlap(model: TrainedModel, dataset: Dataset) -> None:
@@ -72,6 +71,6 @@ def carry_over(model: TrainedModel, fresh: Params) -> Params:
         params |= {name: x for name, x in fresh.items() if name.startswith(("feature_", "node_"))}
     for name in (name for name in params if params[name].shape != fresh[name].shape):
         # Around the old words' mean, so that a new word starts about as likely as a rare one.
-        new = 0.1 * fresh[name][len(model.vocabulary) :] + params[name].mean(axis=0)
+        new = 0.1 * fresh[name][len(model.tokenizer) :] + params[name].mean(axis=0)
         params[name] = np.concatenate([params[name], new])
     return params

@@ -9,7 +9,7 @@ import dgcn_jax
 from dgcn_jax import DgcnError
 from dgcn_jax.auditing.scorers import CONTRAST, SIGLIP_SCALE, PairScorers
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
+from dgcn_jax.features.sentences import sentence_vectors
 from dgcn_jax.pretrained.weights import checkpoint_of
 from dgcn_jax.readers.captions.reading import read_captions
 from tests.auditing.subjects import SUBJECTS, write_subjects

@@ -68,14 +68,14 @@ def test_an_ensemble_takes_models_that_fit_together(dgcn, folder, tmp_path):
     model, photo = folder / "run/model", Image.open(folder / "photos/0.png")
     other = TrainedModel.load(model)
     other.params["decoder.words.bias"][:] = 0
-    other.params["decoder.words.bias"][other.vocabulary.encode("by")[0]] = 50
+    other.params["decoder.words.bias"][other.tokenizer.encode("by")[0]] = 50
     other.save(tmp_path / "other")
     # Half of each step's probability is then on one word, which the other half cannot outvote.
     words = Captioner.load([model, tmp_path / "other"], beam=1, no_repeat=0).caption(photo).split()
     assert words.count("by") > len(words) / 2
     assert Captioner.load(model, beam=1).caption(photo).split() != words
 
-    other.vocabulary.entries.reverse()
+    other.tokenizer.entries.reverse()
     other.save(tmp_path / "other")
     flags = "caption", "--model", model, "--model", tmp_path / "other", folder / "photos"
     assert "different vocabularies" in dgcn(*flags, fails=True).err

@@ -18,8 +18,9 @@ def test_a_model_keeps_its_extractors_revision(photo_run, tmp_path):
     model, revision = TrainedModel.load(photo_run / "run/model"), "a" * 40
     spec = dataclasses.replace(model.source.extractor, weights="us/net", revision=revision)
     source = dataclasses.replace(model.source, extractor=spec)
-    dataclasses.replace(model, source=source).save(tmp_path / "model")
-    assert TrainedModel.load(tmp_path / "model").extractor(None) == spec
+    definition = dataclasses.replace(model.definition, source=source)
+    dataclasses.replace(model, definition=definition).save(tmp_path / "model")
+    assert TrainedModel.load(tmp_path / "model").extractors(None) == {"grid": spec}
 
 
 def test_a_mistaken_command_does_not_take_a_bucket_over(dgcn, photo_run, bucket, storage):

@@ -21,7 +21,7 @@ from dgcn_jax.experiment import choosing, pipeline
 from dgcn_jax.experiment.rivals import winner
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.pretrained import hub
-from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION
+from dgcn_jax.pretrained.smolvlm.family import NAME, REVISION
 from dgcn_jax.saved.export import TrainedModel
 from tests.smolvlm_fixtures import SENTENCES
 from tests.tiny import SEED
@@ -129,9 +129,9 @@ def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapte
     run = settings.config(), settings.preset, tmp_path, Dataset(folder / "data")
     with pipeline.prepared(*run) as (setup, _):
         trained, fresh = TrainedModel.load(adapted), setup.first_params(0)
-    base = TrainedModel.untrained(trained.base)
+    base = TrainedModel.zero_shot(trained.definition)
     start = dataclasses.replace(trained, params=fresh, decode=base.decode, limit=base.limit)
-    images = [(n, setup.data.dataset.regions(n)) for n in setup.data.images[:2]]
+    images = [(n, setup.data.features[n]) for n in setup.data.images[:2]]
     ours, theirs = ([x for _, x in RegionCaptioner([m]).describe(images)] for m in (start, base))
     assert [x.caption for x in ours] == [x.caption for x in theirs]
     np.testing.assert_allclose(*([x.confidence for x in own] for own in (ours, theirs)), 1e-4)
@@ -179,12 +179,13 @@ def test_the_default_is_from_scratch_where_the_base_cannot_help(
 def test_on_few_images_a_rival_must_clearly_lead_the_adapters(images, better, is_adapted, wins):
     references = [[f"a w{n} here now"] for n in range(images)]
 
-    def result(right, base):
+    def result(right, is_pretrained):
         captions = [x[0] if n in right else "other" for n, x in enumerate(references)]
         found = SimpleNamespace(scores=Scorer(references).score(captions), examples=references)
-        return SimpleNamespace(model=SimpleNamespace(base=base, phase=""), splits={"val": found})
+        model = SimpleNamespace(config=SimpleNamespace(is_pretrained=is_pretrained), phase="")
+        return SimpleNamespace(model=model, splits={"val": found})
 
-    own, rival = result({0}, is_adapted), result({*range(1, 2 + better)}, None)
+    own, rival = result({0}, is_adapted), result({*range(1, 2 + better)}, False)
     assert (winner(own, [rival]) is rival) == wins
 
 
@@ -196,7 +197,7 @@ def test_reviewers_and_self_critical_training_share_the_frozen_base(folder, tiny
     assert list(found["stages"]) == ["cross-entropy", "self-critical"]
     assert (tmp_path / "a/difficulty.csv").exists()
     more = train(folder, "", tmp_path / "b", init_from=tmp_path / "a", rivals=False)
-    assert TrainedModel.load(tmp_path / "b/model").base and more["how"]["init_from"]
+    assert TrainedModel.load(tmp_path / "b/model").config.is_pretrained and more["how"]["init_from"]
 
 
 SHARDED = """

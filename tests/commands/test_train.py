@@ -251,7 +251,7 @@ def test_a_start_from_a_model_keeps_its_words_and_adds_new_ones(dgcn, trained, s
     assert "it started from" in dgcn(*flags, fails=True).err
 
     old, new = (TrainedModel.load(run / "model") for run in (trained[1], tmp_path / "run"))
-    assert new.vocabulary.entries == [*old.vocabulary.entries, "zebra", "sleeps"]
+    assert new.tokenizer.entries == [*old.tokenizer.entries, "zebra", "sleeps"]
     for name, weights in old.params.items():
         np.testing.assert_array_equal(new.params[name][tuple(map(slice, weights.shape))], weights)
     assert (len(old.bank.vectors), len(new.bank.vectors)) == (8, 11)

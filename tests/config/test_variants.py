@@ -10,7 +10,7 @@ from dgcn_jax.config.variants import ALIASES, DEFAULTS, TABLES, VARIANTS
 from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
-from dgcn_jax.models.model import DECODERS, ENCODERS
+from dgcn_jax.models.scratch import DECODERS, ENCODERS
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.training.phases.supervised import MOST_PASSES, supervised_phase
 from dgcn_jax.types import END, PAD
@@ -109,7 +109,7 @@ def test_a_curriculum_counted_by_captions_sees_those_of_a_run_without_one(grids)
     assert seen == pytest.approx([2 * 48] * 3, abs=3)  # Half of a step's captions.
     assert len(runs[1]) > len(runs[0])
     easiest, shuffled = (np.concatenate([b.ravel() for b in run[:2]]) for run in runs[1:])
-    (cat,) = setup.data.vocabulary.encode("cat")[:-1]
+    (cat,) = setup.data.tokenizer.encode("cat")[:-1]
     assert set(easiest) == {PAD, END, cat} < set(shuffled)
 
 

@@ -5,11 +5,12 @@ import pytest
 from dgcn_jax.config.schema import ModelConfig, TrainConfig
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.models.dropout import dropout, no_dropout
-from dgcn_jax.models.model import DECODERS, Architecture, FeatureScale, Sizes
+from dgcn_jax.models.model import FeatureScale, Sizes
+from dgcn_jax.models.scratch import DECODERS
 from dgcn_jax.training.cross_entropy import _without_some_regions, cross_entropy
 from dgcn_jax.types import END, START, Batch
 from tests.models import paper
-from tests.tiny import assert_trees_close, random_images, random_model
+from tests.tiny import architecture_of, assert_trees_close, random_images, random_model
 
 CAPTIONS = [[[4, 5, 6, END], [7, END]], [[8, 9, 10, 11, 4, END]]]
 COUNTS = [7, 4]
@@ -128,7 +129,7 @@ def test_a_silent_channel_is_not_blown_up():
 
 
 def test_the_defaults_have_the_papers_shapes():
-    shapes = Architecture(ModelConfig(), Sizes(2048, 36, 9488)).shapes
+    shapes = architecture_of(ModelConfig(), Sizes(2048, 36, 9488)).shapes
     assert shapes["decoder.words.table"] == (9488, 1000)
     assert shapes["decoder.project.kernel"] == (512, 1000)
     for part in ("encoder", "decoder"):

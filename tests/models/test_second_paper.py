@@ -8,13 +8,13 @@ from dgcn_jax.config.schema import ModelConfig, TrainConfig
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.encoders.distances import weighted_distances
-from dgcn_jax.models.model import Architecture, Sizes
+from dgcn_jax.models.model import Sizes
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.text.vocabulary import alphabetic
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.types import END, START, Batch, Memory
 from tests.models import second_paper as paper
-from tests.tiny import assert_trees_close, random_images, random_model
+from tests.tiny import architecture_of, assert_trees_close, random_images, random_model
 
 CAPTIONS = [[[4, 5, 6, END], [7, END]], [[8, 9, 10, 11, 4, END]]]
 METHOD = {"encoder": "gated_graph", "decoder": "gated_lstm", "graph_steps": 2}
@@ -139,7 +139,10 @@ def test_the_loss_is_equation_28():
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds 32 MiB of workspace")
 def test_no_array_of_the_gradient_holds_every_pairs_difference():
     config = dataclasses.replace(ModelConfig(**METHOD), width=64, embedding=8, graph_steps=1)
-    architecture, images = Architecture(config, Sizes(10, 100, 12)), random_images([100] * 8, 100)
+    architecture, images = (
+        architecture_of(config, Sizes(10, 100, 12)),
+        random_images([100] * 8, 100),
+    )
     params = {name: np.ones(shape, np.float32) for name, shape in architecture.shapes.items()}
     gradient = jax.grad(lambda p, x: architecture.bind(p).encode(x).features.sum())
     memory = jax.jit(gradient).lower(params, images).compile().memory_analysis()

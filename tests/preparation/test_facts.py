@@ -8,7 +8,7 @@ from PIL import Image
 
 import dgcn_jax
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.evaluation.stored_regions import regions_for
+from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.readers.xmp import Packet
 from dgcn_jax.values import Facts
 from tests.smolvlm_fixtures import SENTENCES
@@ -36,7 +36,7 @@ def test_facts_are_edited_like_captions(dgcn, sample, tmp_path):
     assert "2 of 12 images have facts" in said
     assert stored(data) == {"101": Facts(people="Jane"), "102": Facts("Launch")}
     dataset = Dataset(data)
-    assert next(regions_for(dataset.source, dataset, [0]))[1].facts == Facts(people="Jane")
+    assert ImageFeatures(dataset, dataset.source.features)[0].facts == Facts(people="Jane")
     assert dataset.fingerprint != plain and {*data.glob("features/*")} == shards
     dgcn(*sample.prepare(data))
     assert Dataset(data).fingerprint == plain

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import huggingface_hub
 import jax
@@ -16,8 +17,10 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained import views
 from dgcn_jax.pretrained.detr import pool_boxes
-from dgcn_jax.pretrained.extractor import Extractor
+from dgcn_jax.pretrained.extractor import BatchedNetwork, Extractor
+from dgcn_jax.pretrained.networks import Loaded, RegionBatch
 from dgcn_jax.pretrained.resnet import ResNet
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.pretrained.weights import Checkpoint
@@ -39,16 +42,20 @@ def alone(extractor, photo):
     return regions
 
 
-def batch_shapes(extractor, monkeypatch):
-    """A list that grows by the shape of each batch that the network is given."""
-    shapes, forward = [], extractor._forward
+class BatchSizes(nnx.Module):
+    """A network whose one feature is the size of the batch that a photo came in."""
 
-    def recording(weights, pixels, extents):
-        shapes.append(pixels.shape)
-        return forward(weights, pixels, extents)
+    def __call__(self, pixels, extents):
+        photos = len(pixels)
+        return RegionBatch(jnp.full((photos, 1, 1), photos), jnp.zeros((photos, 1, 4)))
 
-    monkeypatch.setattr(extractor, "_forward", recording)
-    return shapes
+
+def batch_sizes(count, bad=()):
+    view = views.squeezed(Image.new("RGB", (4, 4)), 4, 0)
+    given = (DgcnError() if n in bad else view for n in range(count))
+    with ThreadPoolExecutor() as workers:
+        results = BatchedNetwork(Loaded(BatchSizes(), None))(given, workers)
+        return [0 if isinstance(one, DgcnError) else one.features.item() for one in results]
 
 
 @pytest.mark.parametrize("name", SETTINGS)
@@ -64,18 +71,15 @@ def test_a_photo_gives_the_same_in_any_company_and_in_order(extractors, picture,
         assert (regions.size, regions.labels) == (photos[key].size, expected.labels)
 
 
-def test_bad_photos_are_reported_in_place_and_leave_batches_full(
-    extractors, picture, tmp_path, monkeypatch
-):
+def test_bad_photos_are_reported_in_place_and_leave_batches_full(extractors, picture, tmp_path):
     paths = [tmp_path / f"{index}.png" for index in range(11)]
     for path in paths[1:]:
         picture(40, 30).save(path)
     paths[4].write_bytes(paths[4].read_bytes()[:200])
-    shapes = batch_shapes(extractors["resnet50"], monkeypatch)
     results = list(extractors["resnet50"].extract((path.name, path) for path in paths))
     assert [key for key, _ in results] == [path.name for path in paths]
     assert [key for key, found in results if isinstance(found, DgcnError)] == ["0.png", "4.png"]
-    assert [shape[0] for shape in shapes] == [8, 1]
+    assert batch_sizes(11, bad=(0, 4)) == [0, 8, 8, 8, 0, 8, 8, 8, 8, 8, 1]
 
 
 def test_an_endless_stream_is_read_only_a_little_ahead(extractors, picture, tmp_path):
@@ -134,30 +138,26 @@ jax.config.update("jax_num_cpu_devices", 3)
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.photos.decoding import find_photos
 from dgcn_jax.pretrained.specs import make_spec
+from tests.pretrained.test_extractor import batch_sizes
 
 extractor = Extractor(make_spec(sys.argv[1], **json.loads(sys.argv[2])))
-forward, shards = extractor._forward, []
-
-def recording(weights, pixels, extents):
-    shards.append([len(shard.data) for shard in pixels.addressable_shards])
-    return forward(weights, pixels, extents)
-
-extractor._forward = recording
 results = extractor.extract(find_photos(Path(sys.argv[3])).items())
-print(json.dumps([{key: found.features.tolist() for key, found in results}, shards]))
+print(json.dumps([{key: found.features.tolist() for key, found in results}, batch_sizes(28)]))
 """
 
 
 @pytest.mark.parametrize("name", ["resnet50", pytest.param("detr", marks=pytest.mark.slow)])
-def test_several_devices_share_the_work_and_give_the_same(extractors, picture, tmp_path, name):
+def test_several_devices_share_the_work_and_give_the_same(
+    extractors, tiny, picture, tmp_path, name
+):
     for seed in range(28):
         picture(200 + 10 * seed, 100, seed).save(tmp_path / f"{seed:02}.png")
-    settings = json.dumps(SETTINGS[name] | {"weights": extractors[name].spec.weights})
+    settings = json.dumps(SETTINGS[name] | {"weights": str(tiny[name])})
     command = [sys.executable, "-c", ON_THREE_DEVICES, name, settings, tmp_path]
-    features, shards = json.loads(
+    features, sizes = json.loads(
         subprocess.check_output(command, env=os.environ | {"JAX_PLATFORMS": "cpu"})
     )
-    assert shards == [[8, 8, 8], [1, 1, 1], [1, 1, 1]]
+    assert sizes == [3 * 8] * 24 + [3] * 4
     assert len(features) == 28
     for key, shared in features.items():
         expected = alone(extractors[name], tmp_path / key).features

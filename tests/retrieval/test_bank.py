@@ -39,7 +39,7 @@ def setup(tmp_path_factory):
 
 def sources(setup, images):
     """For each slot, the images whose captions it was given."""
-    found = (setup.data.vocabulary.ptb_tokens(row.ravel()) for row in images.retrieved.captions)
+    found = (setup.data.tokenizer.ptb_tokens(row.ravel()) for row in images.retrieved.captions)
     return [{int(word[1:]) for word in words if word != "a"} for words in found]
 
 
@@ -55,7 +55,7 @@ def test_neighbours_are_the_nearest_by_embedding_but_for_the_image_and_its_copie
 
 
 def test_held_out_captions_are_not_in_the_bank(setup):
-    words = setup.data.vocabulary.ptb_tokens(setup.bank.captions.ravel())
+    words = setup.data.tokenizer.ptb_tokens(setup.bank.captions.ravel())
     assert set(words) == {"a", *(f"w{n}" for n in range(TRAINING))}
     assert len(setup.bank.captions) == len(setup.bank.vectors) == TRAINING
 

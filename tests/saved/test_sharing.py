@@ -41,7 +41,8 @@ def test_the_card_has_the_runs_data_and_scores_in_the_hubs_form(photo_run):
 def test_the_folder_names_no_photo(photo_run, tmp_path):
     model = TrainedModel.load(photo_run / "run/model")
     source = Source("imported", files=("0.png.npz", "1.png.npz", "all.tsv"))
-    dataclasses.replace(model, source=source).save(tmp_path / "model")
+    definition = dataclasses.replace(model.definition, source=source)
+    dataclasses.replace(model, definition=definition).save(tmp_path / "model")
     assert TrainedModel.load(tmp_path / "model").source.files == ()
     for file in [*(photo_run / "run/model").iterdir(), *(tmp_path / "model").iterdir()]:
         assert b".png" not in file.read_bytes()

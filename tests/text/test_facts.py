@@ -4,7 +4,7 @@ import numpy as np
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.rules import Rules, with_rules
 from dgcn_jax.decoding.search import sample
-from dgcn_jax.pretrained.smolvlm.plain_caption import LIMIT, SEARCH
+from dgcn_jax.pretrained.smolvlm.family import LIMIT, SEARCH
 from dgcn_jax.text.facts import MOST_TOKENS, fact_room, fact_tokens, plain_capitals, uses_names
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.types import SearchState

@@ -76,7 +76,7 @@ def test_difficulty_equals_equations_12_and_13_and_no_reviewer_scores_its_fold(s
     images = setup.stored().read(setup.data.images, setup.mesh.slots(32))
     decoded = [
         map(
-            setup.data.vocabulary.ptb_tokens,
+            setup.data.tokenizer.ptb_tokens,
             np.array(setup.generator.best([(p, images)], setup.length)),
         )
         for p in reviewers

@@ -31,7 +31,7 @@ def drawn(setup, params):
 @pytest.mark.parametrize(("paper", "words"), [(1, "all"), (2, "all"), (1, "subwords")])
 def test_the_loss_is_reinforce_on_the_scorers_cider_with_the_end_token(scenes, paper, words):
     setup = tiny_setup(scenes, PAPERS[paper], words=words)
-    params, tokenizer = setup.first_params(0), setup.data.vocabulary
+    params, tokenizer = setup.first_params(0), setup.data.tokenizer
     common = np.bincount(np.concatenate(setup.data.pairs.tokens), minlength=len(tokenizer))
     params["decoder.words.bias"] = np.log1p(common, dtype=np.float32)
     phase, batch = drawn(setup, params)

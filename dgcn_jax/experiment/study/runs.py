@@ -35,7 +35,8 @@ class Runs:
 
     def _data(self, config: Config) -> TrainingData:
         """The last run's, if this one reads and tokenizes as that did."""
-        key = config.data, config.input, bool(config.sentences.epochs)
+        model = config.model.is_pretrained, config.base, bool(config.sentences.epochs)
+        key = model, config.data, config.input, config.train.validation_images
         if self._shared is None or self._shared[0] != key:
             self._shared = key, TrainingData(self.dataset, config, load_start(config))
         return self._shared[1]

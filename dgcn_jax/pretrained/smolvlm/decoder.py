@@ -1,17 +1,14 @@
 """SmolVLM's language model as a `Decoder`, whose memory is the visual tokens in its prompt."""
 
-import operator
-from typing import NamedTuple, Self
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
 from dgcn_jax.models.layers import Frozen, masked_softmax
 from dgcn_jax.pretrained.smolvlm.llama import Hidden, Layers, LlamaConfig, RmsNorm
-from dgcn_jax.pretrained.smolvlm.products import as_numbers, frozen_product, held_like
+from dgcn_jax.pretrained.smolvlm.products import as_numbers, frozen_product, stored_like
 from dgcn_jax.types import (
     PAD,
     DecoderOutput,
@@ -27,32 +24,11 @@ _IMAGE_MARKS = 2
 """Tokens that a prompt holds and no caption does."""
 
 
-class Prompted(NamedTuple):
-    """A `Memory` with what else this decoder takes."""
-
-    features: Float[Array, "images regions width"]
-    mask: Shaped[Array, "images regions"]
-    """For how many visual tokens each stands, in attention and in the positions after it."""
-    steer: Float[Array, "images 1 width"] | float = 0.0
-    """Added to the last hidden state: a direct way to the words, which learns faster."""
-    facts: Int[Tensor, "images tokens"] | None = None
-    """They stand between the image and the request."""
-
-    def sampled(self, share: float, key: PRNGKeyArray) -> Self:
-        """One visual token of each run, which stands for the run. The rest then cost nothing."""
-        images, tokens = self.mask.shape
-        runs = max(round(tokens * share), 1)
-        first = np.arange(runs + 1) * tokens // runs
-        kept = jax.random.randint(key, (images, runs), first[:-1], first[1:])
-        features, mask = (jax.vmap(operator.getitem)(x, kept) for x in (self.features, self.mask))
-        return self._replace(features=features, mask=mask * np.diff(first))
-
-
 class SmolDecoder(nnx.Module):
     """The prompt's last token takes START's place. A masked visual token is as if left out."""
 
     def __init__(self, vocab_size: int, config: LlamaConfig, rank: int, rngs: nnx.Rngs) -> None:
-        """Only the adapters are made. The prompt's two parts may be given at any lengths."""
+        """Only LoRA's weights are made. The prompt's two parts may be given at any lengths."""
         self.before_image = Frozen.blank(1, dtype=np.int32)
         self.after_image = Frozen.blank(1, dtype=np.int32)
         self.embedding = Frozen.blank(vocab_size + _IMAGE_MARKS, config.width)
@@ -83,7 +59,7 @@ class SmolDecoder(nnx.Module):
         return self._rows(jnp.where(position == 0, self.after_image[...][-1], tokens))
 
     def _logits(self, x: Hidden, memory: Memory) -> Float[Array, "images tokens words"]:
-        x = self.norm(x) + getattr(memory, "steer", 0)
+        x = self.norm(x) + getattr(memory, "output_bias", 0)
         return frozen_product(x, self.head[...]).astype(jnp.float32)
 
     def __call__(self, memory: Memory, text: PackedCaptions, drop: Dropout) -> DecoderOutput:
@@ -118,12 +94,12 @@ class SmolDecoder(nnx.Module):
         def step(state: SearchState, tokens: Array, position: Array) -> tuple[Array, SearchState]:
             x, visible = self._embed(tokens, position), jnp.concatenate([state.own, itself], axis=2)
             x, new, _ = self.layers(x, first + position, visible, state.shared)
-            new, place = held_like(self.head[...], new), mask.shape[1] + position * beams
+            new, place = stored_like(self.head[...], new), mask.shape[1] + position * beams
             return self._logits(x, memory), SearchState(
                 jax.lax.dynamic_update_slice_in_dim(state.own, itself, place, axis=2),
                 jax.lax.dynamic_update_slice_in_dim(state.shared, new, place, axis=4),
             )
 
         seen = jnp.pad(mask, ((0, 0), room))[:, None].repeat(beams, axis=1)
-        cache = jnp.pad(held_like(self.head[...], cache), [*[(0, 0)] * 4, room, (0, 0)])
+        cache = jnp.pad(stored_like(self.head[...], cache), [*[(0, 0)] * 4, room, (0, 0)])
         return step, SearchState(seen, cache)

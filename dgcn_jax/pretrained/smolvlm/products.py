@@ -14,8 +14,8 @@ def _rows(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1])
 
 
-def held_like(weight: Array, x: Array) -> Array:
-    """As bits too, if the weight is."""
+def stored_like(weight: Array, x: Array) -> Array:
+    """`x` as the bits of bfloat16 too, if the weight is stored so."""
     is_narrow = weight.dtype == BITS
     return jax.lax.bitcast_convert_type(x.astype(jnp.bfloat16), BITS) if is_narrow else x
 

@@ -32,13 +32,17 @@ class SmolTokenizer(Subwords):
     """
 
     kind = "smolvlm"
+    is_pretrained = True
 
     def __init__(self, tokenizer_json: bytes) -> None:
         settings = json.loads(tokenizer_json)
         special = {token["content"]: token["id"] for token in settings["added_tokens"]}
         ids = settings["model"]["vocab"] | special
         super().__init__(sorted(ids.keys() - special, key=ids.__getitem__))
-        order = _PAD, _START, _END, _UNKNOWN, *self.entries, _AROUND_IMAGE, _WHOLE_IMAGE
+        self._marks_whole_image = _WHOLE_IMAGE in special
+        """Some checkpoints spell that mark as plain text."""
+        marks = _AROUND_IMAGE, _WHOLE_IMAGE if self._marks_whole_image else _AROUND_IMAGE
+        order = _PAD, _START, _END, _UNKNOWN, *self.entries, *marks
         self.checkpoint_ids = np.array([ids[token] for token in order])
         """For each id, its row in the checkpoint's embedding and head."""
         settings["model"]["vocab"] = {entry: n for n, entry in enumerate(self.entries)}
@@ -51,11 +55,12 @@ class SmolTokenizer(Subwords):
 
     def prompt(self, text: str) -> Prompt:
         """The chat template, for one photo and one request."""
-        around, whole, request = len(self), len(self) + 1, self._ids(text)
+        around, request = len(self), self._ids(text)
+        whole = [around + 1] if self._marks_whole_image else self._ids(_WHOLE_IMAGE)
         if len(request) > MOST_PROMPT_TOKENS:
             raise DgcnError(f"`prompt` takes more than {MOST_PROMPT_TOKENS:,} tokens. Shorten it.")
         return Prompt(
-            np.array([START, *self._ids("User:"), around, whole], np.int32),
+            np.array([START, *self._ids("User:"), around, *whole], np.int32),
             np.array([around, *request, END, *self._ids("\nAssistant:")], np.int32),
         )
 

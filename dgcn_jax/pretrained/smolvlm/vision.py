@@ -5,19 +5,11 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from dgcn_jax.models.linear import project
-from dgcn_jax.pretrained import siglip_8bit
 from dgcn_jax.pretrained.siglip import Siglip
-from dgcn_jax.pretrained.smolvlm.base import REVISION
 from dgcn_jax.pretrained.weights import Checkpoint
-from dgcn_jax.values import ExtractorSpec
 
-SHORTCUTS = "shortcuts"
-"""The form of the untrained base's tokens. Adapters learn better from exact ones."""
-
-
-def takes_shortcuts(spec: ExtractorSpec) -> bool:
-    """Only for our base do we know that 8 bits and merged patches do no harm."""
-    return (spec.form, spec.revision) == (SHORTCUTS, REVISION) and siglip_8bit.can_run()
+_USUAL_HEADS = 16
+"""Where a config names none. SigLIP's own configs then mean 12."""
 
 
 class VisualTokens(nnx.Module):
@@ -27,8 +19,14 @@ class VisualTokens(nnx.Module):
     tower is SigLIP's as it is.
     """
 
-    def __init__(self, checkpoint: Checkpoint, rounds: bool, shortcuts: bool = False) -> None:
-        self.tower = Siglip(checkpoint, rounds=rounds, eight_bit=shortcuts, merges=shortcuts)
+    def __init__(self, checkpoint: Checkpoint, rounds: bool, int8_merged: bool = False) -> None:
+        self.tower = Siglip(
+            checkpoint,
+            rounds=rounds,
+            eight_bit=int8_merged,
+            merges=int8_merged,
+            usual_heads=_USUAL_HEADS,
+        )
         self.input_size, self.merged = self.tower.input_size, checkpoint.config["scale_factor"]
         self.grid = self.input_size // self.tower.patch // self.merged
         kernel = checkpoint["model.connector.modality_projection.proj.weight"]

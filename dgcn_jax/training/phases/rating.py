@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from tqdm import tqdm
 
-from dgcn_jax.data.batches import StoredImages, prefetch
+from dgcn_jax.data.batches import prefetch
+from dgcn_jax.features.batches import StoredImages
 from dgcn_jax.metrics.bleu import bleu_by_reference
 from dgcn_jax.metrics.ngrams import ByImage, Words
 from dgcn_jax.runtime import hosts
@@ -95,7 +96,7 @@ def review(
     @functools.cache
     def words(caption: bytes) -> list[str]:
         tokens = np.frombuffer(caption, np.int32)
-        return data.vocabulary.ptb_tokens(tokens[tokens != PAD])
+        return data.tokenizer.ptb_tokens(tokens[tokens != PAD])
 
     written = captions_by(setup, folds, group, stacked, images)
     for row, captions in zip(errors, written, strict=True):

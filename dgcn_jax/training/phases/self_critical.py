@@ -76,7 +76,7 @@ def self_critical_loss(architecture: Architecture, config: SelfCriticalConfig) -
 
 
 def _sampler(setup: Setup) -> Callable[..., Samples]:
-    architecture, mesh, tokenizer = setup.architecture, setup.mesh, setup.data.vocabulary
+    architecture, mesh, tokenizer = setup.architecture, setup.mesh, setup.data.tokenizer
     config, shapes = setup.config.self_critical, setup.config.train.shapes
     reward = Reward(setup.data.by_image(setup.data.words), config.repeat_penalty)
 

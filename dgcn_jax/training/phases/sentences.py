@@ -4,7 +4,7 @@ The idea of a noised embedding is CapDec's (Nukrai et al., 2022). What the decod
 for a photo, a mean of sentences, so it never has to cross from text's vectors to images'.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.data.plan import Pairs, Plan, row_widths
 from dgcn_jax.models.dropout import dropout
+from dgcn_jax.models.scratch import EncoderDecoder
 from dgcn_jax.training.cross_entropy import token_loss
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.phase import Phase, Span
@@ -63,7 +64,8 @@ def sentence_phase(setup: Setup, start: Params) -> Phase:
     trained = {name: x for name, x in start.items() if name.startswith(("decoder.", "gist."))}
 
     def loss(params: Params, batch: _Batch, key: PRNGKeyArray, _: Params) -> tuple[Array, Metrics]:
-        model, drop = setup.architecture.bind(start | params), dropout(config.model.dropout, key)
+        model = cast(EncoderDecoder, setup.architecture.bind(start | params))
+        drop = dropout(config.model.dropout, key)
         drop_input = dropout(config.train.feature_dropout, jax.random.fold_in(key, 2))
         logits = model.decoder(
             model.encode_text(batch.retrieved_mean, drop, drop_input), batch.text, drop

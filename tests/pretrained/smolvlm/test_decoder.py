@@ -11,8 +11,8 @@ from dgcn_jax.decoding.search import beam_search
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.layers import Frozen
-from dgcn_jax.pretrained.smolvlm.base import Base
-from dgcn_jax.pretrained.smolvlm.decoder import Prompted
+from dgcn_jax.pretrained.family import Prompted
+from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.pretrained.smolvlm.products import BITS
 from dgcn_jax.text.facts import fact_tokens
 from dgcn_jax.types import END, PAD, START, Memory, PackedCaptions
@@ -25,7 +25,7 @@ MEMORY = Memory(FEATURES, np.array([[1, 1, 1, 1, 1], [1, 0, 1, 1, 0], [0, 0, 0, 
 
 @pytest.fixture(scope="module")
 def base(tiny_smolvlm):
-    return Base.named(tiny_smolvlm)
+    return PretrainedModel.named(tiny_smolvlm).family
 
 
 @pytest.fixture(scope="module")
@@ -159,11 +159,11 @@ def test_bfloat16_gives_nearly_the_same_logits(base, decoder):
         ({"model_type": "siglip"}, "model_type 'siglip'"),
         ({"text_config": {"hidden_act": "gelu"}}, "its hidden_act is gelu"),
         ({"text_config": {"rope_parameters": {"rope_type": "llama3"}}}, "rope_type is llama3"),
-        ({"text_config": {}}, "lacks 'hidden_size'"),
+        ({"text_config": {}}, "lacks the setting 'hidden_size'"),
     ],
 )
 def test_another_kind_of_checkpoint_is_refused(tiny_smolvlm, tmp_path, change, cause):
     config = shutil.copytree(tiny_smolvlm, tmp_path / "other") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(DgcnError, match=cause):
-        Base.named(config.parent)
+        PretrainedModel.named(config.parent)

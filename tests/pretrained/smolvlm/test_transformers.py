@@ -1,28 +1,34 @@
 """Pixels, visual tokens, ids, logits and greedy captions, against those of `transformers`."""
 
+import dataclasses
+import json
+import shutil
+
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
 from flax import nnx
 
 from dgcn_jax.decoding.search import sample
+from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.pretrained import siglip
 from dgcn_jax.pretrained.extractor import Extractor
-from dgcn_jax.pretrained.networks import GridNetwork, load_network
-from dgcn_jax.pretrained.smolvlm.base import NAME, REVISION, Base
-from dgcn_jax.pretrained.smolvlm.vision import VisualTokens, takes_shortcuts
+from dgcn_jax.pretrained.model import PretrainedModel
+from dgcn_jax.pretrained.networks import GridNetwork
+from dgcn_jax.pretrained.smolvlm.family import INT8_MERGED, NAME, REVISION, SmolVlm
+from dgcn_jax.pretrained.smolvlm.vision import VisualTokens
 from dgcn_jax.pretrained.weights import Checkpoint
-from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.types import END, PAD, START, UNKNOWN, Memory, PackedCaptions
-from tests.smolvlm_fixtures import GRID, TEMPLATE, WIDTH, bound
+from tests.smolvlm_fixtures import GRID, TEMPLATE, WIDTH, bound, save_smolvlm
 
 REQUEST, LENGTH = "Describe it in 12 words.", 12
 
 
 def tile(checkpoint, photo):
-    return load_network(Base.named(checkpoint.folder).spec).view(photo)
+    return SmolVlm(checkpoint).vision_tower(None).view(photo)
 
 
 def visual_tokens(checkpoint, photo, rounds=False):
@@ -37,9 +43,9 @@ def assert_agrees(checkpoint, photo, tolerance):
     import torch
     import transformers as hf
 
-    folder, base = checkpoint.folder, Base.named(checkpoint.folder)
+    folder, base = checkpoint.folder, SmolVlm(checkpoint)
     features, rows = visual_tokens(checkpoint, photo), base.tokenizer.checkpoint_ids
-    model = hf.Idefics3ForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
+    model = hf.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     tokenizer = hf.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
     images = hf.Idefics3ImageProcessorPil.from_pretrained(
         folder, do_image_splitting=False, do_resize=False
@@ -79,6 +85,61 @@ def test_a_tiny_checkpoint_gives_the_same_logits_and_greedy_caption(tiny_smolvlm
     assert assert_agrees(Checkpoint(str(tiny_smolvlm)), picture(90, 61), tolerance=1e-4)
 
 
+def save_as_transformers_5_does(source, folder):
+    """In shards, and with the image settings inside the processor's file."""
+    import transformers as hf
+
+    model = hf.AutoModelForImageTextToText.from_pretrained(source)
+    model.save_pretrained(folder, max_shard_size="20KB")
+    images = hf.Idefics3ImageProcessorPil.from_pretrained(source)
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_file=str(source / "tokenizer.json"))
+    hf.Idefics3Processor(images, tokenizer).save_pretrained(folder)
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    assert not (folder / "preprocessor_config.json").exists()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sharded(tmp_path_factory):
+    """A SmolVLM2 that ties its embeddings, and spells the mark of a whole image as plain text."""
+    how = {"kind": "SmolVLM", "marks": (), "tie_word_embeddings": True}
+    whole = save_smolvlm(tmp_path_factory.mktemp("whole"), **how)
+    return save_as_transformers_5_does(whole, tmp_path_factory.mktemp("sharded"))
+
+
+def test_a_sharded_smolvlm2_from_transformers_5_agrees_too(sharded, picture):
+    checkpoint = Checkpoint(str(sharded))
+    assert checkpoint.config["model_type"] == "smolvlm" and "lm_head.weight" not in checkpoint
+    assert assert_agrees(checkpoint, picture(90, 61), tolerance=1e-4)
+
+
+def test_shards_are_fetched_from_the_hub_and_each_counts_in_the_digest(
+    sharded, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    commit = "a" * 40
+    folder = shutil.copytree(sharded, tmp_path / "models--us--net/snapshots" / commit)
+    before = Checkpoint("us/net", commit).digest
+    assert PretrainedModel.named(f"us/net@{commit}").sizes.features == WIDTH
+    last = max(folder.glob("*.safetensors"))
+    last.write_bytes(last.read_bytes()[:-2] + b"11")
+    assert Checkpoint("us/net", commit).digest != before
+    last.unlink()
+    with pytest.raises(DgcnError, match=f"hf download us/net .*{last.name}"):
+        Checkpoint("us/net", commit)
+    with pytest.raises(DgcnError, match=f"has no {last.name}"):
+        Checkpoint(str(folder))
+
+
+def test_a_tower_whose_config_names_no_heads_has_sixteen(tiny_smolvlm, tmp_path, picture):
+    file = shutil.copytree(tiny_smolvlm, tmp_path / "bare") / "config.json"
+    config = json.loads(file.read_text())
+    del config["vision_config"]["num_attention_heads"]
+    file.write_text(json.dumps(config))
+    assert assert_agrees(Checkpoint(str(file.parent)), picture(90, 61), tolerance=1e-4)
+
+
 @pytest.mark.slow
 def test_the_published_checkpoint_gives_the_same_logits_and_greedy_caption(real_data):
     photo = open_photo(real_data / "flickr8k/images/3425127583_611200619a.jpg")
@@ -112,17 +173,24 @@ def test_the_bfloat16_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
     assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03
 
 
-def test_our_base_takes_its_shortcuts_on_a_processor(tiny_smolvlm, picture, monkeypatch):
-    base, photo = Base.named(tiny_smolvlm), picture(90, 61)
-    spec = TrainedModel.untrained(base).extractor(None)
+def test_only_the_default_takes_the_fast_tower_and_only_without_fine_tuning(tiny_smolvlm):
+    def form(model):
+        return model.features["visual_tokens"].extractor.form
 
-    def tokens():
-        return next(Extractor(spec).extract([("", photo)]))[1].features
+    other = PretrainedModel.named(tiny_smolvlm)
+    default = dataclasses.replace(other, family=SmolVlm(Checkpoint(str(tiny_smolvlm), REVISION)))
+    with_lora = default.with_config(dataclasses.replace(default.config, adapter_rank=2))
+    assert [form(model) for model in (other, default, with_lora)] == [None, INT8_MERGED, None]
 
-    exact = tokens()
-    monkeypatch.setattr("dgcn_jax.pretrained.smolvlm.vision.REVISION", spec.revision)
-    in_8_bits = tokens()
-    assert not takes_shortcuts(base.spec)  # From which adapters learn.
+
+def test_int8_and_token_merging_give_nearly_the_same_tokens(tiny_smolvlm, picture, monkeypatch):
+    base, photo = PretrainedModel.named(tiny_smolvlm).base, picture(90, 61)
+
+    def tokens(form=INT8_MERGED):
+        extractor = Extractor(dataclasses.replace(base, form=form))
+        return next(extractor.extract([("", photo)]))[1].features
+
+    exact, in_8_bits = tokens(None), tokens()
     monkeypatch.setattr("dgcn_jax.pretrained.merging.WHOLE_LAYERS", 1)
     monkeypatch.setattr("dgcn_jax.pretrained.merging.LAST_SHARE", 0.9)
     errors = [np.linalg.norm(x - exact) / np.linalg.norm(exact) for x in (in_8_bits, tokens())]

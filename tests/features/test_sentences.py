@@ -3,8 +3,7 @@ import pytest
 import torch
 import transformers as hf
 
-from dgcn_jax.pretrained import sentence_vectors as module
-from dgcn_jax.pretrained.sentence_vectors import sentence_vectors
+from dgcn_jax.features.sentences import sentence_vectors
 from dgcn_jax.pretrained.siglip_text import token_ids
 from dgcn_jax.pretrained.weights import Checkpoint
 
@@ -13,7 +12,7 @@ SENTENCES = [f"A w{n % 7} by the w{n // 7}." for n in range(30)]
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "cache_folder", lambda: tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return tmp_path
 
 
@@ -42,17 +41,17 @@ def test_the_published_tower_agrees_with_transformers():
     np.testing.assert_allclose(ours, theirs(name, ids), atol=5e-4)
 
 
-def test_each_sentence_is_embedded_once_and_a_damaged_part_again(tiny, cache, monkeypatch):
-    counts, embedded, weights = [], module._embedded, Checkpoint(str(tiny["siglip"]))
-    monkeypatch.setattr(module, "PART", 10)
-    monkeypatch.setattr(
-        module, "_embedded", lambda *args: counts.append(len(args[1])) or embedded(*args)
-    )
+def test_each_sentence_is_embedded_once_and_a_damaged_one_again(tiny, cache):
+    def entries():
+        return {file: file.stat().st_ino for file in cache.glob("*/features/*/*/*/*")}
+
+    weights = Checkpoint(str(tiny["siglip"]))
     first = sentence_vectors(weights, [*SENTENCES[:20], SENTENCES[0].upper()])
+    before = entries()
     whole = sentence_vectors(weights, SENTENCES)
     np.testing.assert_array_equal(first, whole[[*range(20), 0]])
-    part = next(cache.rglob("*.safetensors"))
-    part.write_bytes(part.read_bytes()[:-4] + b"\xff" * 4)
-    for _ in range(2):
-        np.testing.assert_allclose(sentence_vectors(weights, SENTENCES), whole, atol=1e-3)
-    assert counts == [20, 10, 10]
+    assert (len(before), len(entries())) == (20, 30) and before.items() < entries().items()
+    damaged, before = next(iter(before)), entries()
+    damaged.write_bytes(b"\xff" * 4 + damaged.read_bytes()[4:])
+    np.testing.assert_allclose(sentence_vectors(weights, SENTENCES), whole, atol=1e-3)
+    assert [file for file, node in entries().items() if node != before[file]] == [damaged]

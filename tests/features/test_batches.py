@@ -2,18 +2,24 @@ import jax
 import numpy as np
 import pytest
 
-from dgcn_jax.data import region_table
-from dgcn_jax.data.region_table import RegionTable
+from dgcn_jax.features import batches
+from dgcn_jax.features.batches import RegionTable
+from dgcn_jax.features.images import ImageFeatures
+from dgcn_jax.models.model import Sizes
 from dgcn_jax.runtime.mesh import Mesh
 
 
 def table(dataset, monkeypatch, backend, in_memory, device, host):
-    """The room on the device and on the host is in sizes of the data set."""
+    """The room on the device and on the host is in sizes of the odd images' features."""
+    images, sizes = range(1, 40, 2), Sizes(dataset.feature_width, dataset.max_regions, 0)
+    size = 2 * len(images) * sizes.regions * sizes.features
     with monkeypatch.context() as patch:
         patch.setattr(jax, "default_backend", lambda: backend)
-        patch.setattr(region_table, "room_on_device", lambda: device * dataset.bytes)
-        patch.setattr(region_table, "available_memory", lambda: host * dataset.bytes)
-        return RegionTable(dataset, in_memory)
+        patch.setattr(batches, "room_on_device", lambda: device * size)
+        patch.setattr(batches, "available_memory", lambda: host * size)
+        return RegionTable(
+            ImageFeatures(dataset, dataset.source.features), images, sizes, in_memory
+        )
 
 
 @pytest.mark.parametrize(
@@ -28,7 +34,7 @@ def table(dataset, monkeypatch, backend, in_memory, device, host):
     ],
 )
 def test_features_are_kept_where_they_fit_and_give_the_records(scenes, monkeypatch, machine, place):
-    monkeypatch.setattr(region_table, "PART", 16)
+    monkeypatch.setattr(batches, "PART", 16)
     regions, wanted = table(scenes, monkeypatch, *machine), np.array([39, 3, 17, 3])
     batch = jax.device_get(Mesh().split(regions.take(wanted, 6)))
     assert regions.place == place

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from dgcn_jax.decoding.options import SearchOptions
-from dgcn_jax.decoding.rules import Rules, with_rules
+from dgcn_jax.decoding.rules import Rules, full_stops, openings, with_rules
 from dgcn_jax.decoding.search import sample
-from dgcn_jax.pretrained.smolvlm.plain_caption import LIMIT, SEARCH, full_stops, openings
+from dgcn_jax.pretrained.smolvlm.family import LIMIT, SEARCH
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.types import SearchState
 

@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.data.grid import grid_boxes
@@ -14,16 +14,16 @@ from dgcn_jax.models.encoders.graphs import ImageGraph, ObjectGraph
 from dgcn_jax.models.encoders.spatial import spatial_labels
 from dgcn_jax.models.linear import Linear, project
 from dgcn_jax.models.model import FeatureScale
-from dgcn_jax.pretrained.smolvlm.decoder import Prompted, SmolDecoder
-from dgcn_jax.types import Dropout, Images, Tensor
+from dgcn_jax.pretrained.family import Prompted
+from dgcn_jax.types import Decoder, Dropout, Images, Tensor
 
 _REACH = 1.5
 """In cells: a token hears from the eight around it."""
-_STEER = 0.15
+_OUTPUT_BIAS_SCALE = 0.15
 """So small that a subject of several photos is learned, long before any one photo's words."""
 
 
-class _Ends(nnx.Module):
+class _ScaleAndOutput(nnx.Module):
     """What a graph has at either end: a stored scale for its inputs, and a matrix of zeros."""
 
     def __init__(self, scale: FeatureScale, hidden: int, outputs: int) -> None:
@@ -31,18 +31,18 @@ class _Ends(nnx.Module):
         self.kernel = nnx.Param(jnp.zeros((outputs, hidden)))
 
     def standardised(self, x: Tensor) -> Array:
-        mean, spread = jax.lax.stop_gradient((self.mean[...], self.spread[...]))
-        return ((x - mean) / spread).astype(self.kernel.dtype)
+        mean, std = jax.lax.stop_gradient((self.mean[...], self.spread[...]))
+        return ((x - mean) / std).astype(self.kernel.dtype)
 
     def output(self, hidden: Float[Array, "... hidden"]) -> Float[Array, "... outputs"]:
         return project(hidden, self.kernel[...])
 
 
-class TokenGraph(nnx.Module):
+class ObjectGraphAdapter(nnx.Module):
     """Eq. 1, with the grid of visual tokens for its regions."""
 
     def __init__(self, scale: FeatureScale, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        self.ends = _Ends(scale, config.width, len(scale.mean))
+        self.ends = _ScaleAndOutput(scale, config.width, len(scale.mean))
         self.project = Linear(len(scale.mean), config.width, rngs)
         self.graph = ObjectGraph(config, rngs)
 
@@ -57,14 +57,16 @@ def _labels(images: Images) -> Int[Array, "images receivers senders"]:
     return jax.vmap(spatial_labels, (None, 0, None))(cells, jnp.asarray(images.mask), size)
 
 
-class CollectionGraph(nnx.Module):
+class ImageGraphAdapter(nnx.Module):
     """Eq. 4 over SigLIP's embeddings, beside the photo's own, which its mean would blur."""
 
     def __init__(
         self, scale: FeatureScale, outputs: int, config: ModelConfig, rngs: nnx.Rngs
     ) -> None:
         self.graph = ImageGraph(len(scale.mean), config, rngs) if config.neighbours_used else None
-        self.ends = _Ends(scale, len(scale.mean) + config.width * bool(self.graph), outputs)
+        self.ends = _ScaleAndOutput(
+            scale, len(scale.mean) + config.width * bool(self.graph), outputs
+        )
 
     def __call__(self, images: Images, drop: Dropout, drop_input: Dropout) -> Array:
         nodes = jnp.concatenate([jnp.asarray(images.embedding)[:, None], images.neighbours], axis=1)
@@ -73,19 +75,23 @@ class CollectionGraph(nnx.Module):
         return self.ends.output(jnp.concatenate(parts, axis=-1))[:, None]
 
 
-class AdaptedModel(nnx.Module):
+class PretrainedNetwork(nnx.Module):
     def __init__(
         self,
-        decoder: SmolDecoder,
+        decoder: Decoder,
         config: ModelConfig,
         scale: FeatureScale,
         node_scale: FeatureScale,
         rngs: nnx.Rngs,
     ) -> None:
         self.decoder, width = decoder, len(scale.mean)
-        self.objects = TokenGraph(scale, config, rngs) if config.object_input == "graph" else None
+        self.objects = (
+            ObjectGraphAdapter(scale, config, rngs) if config.object_input == "graph" else None
+        )
         self.image = (
-            CollectionGraph(node_scale, 2 * width, config, rngs) if config.image_embedding else None
+            ImageGraphAdapter(node_scale, 2 * width, config, rngs)
+            if config.image_embedding
+            else None
         )
 
     def encode(
@@ -96,8 +102,14 @@ class AdaptedModel(nnx.Module):
             tokens += self.objects(images, drop, drop_input)
         if self.image is None:
             return Prompted(tokens, mask, facts=images.facts)
-        seen, steer = jnp.split(self.image(images, drop, drop_input), 2, axis=-1)
-        return Prompted(tokens + seen, mask, _STEER * steer, images.facts)
+        token_bias, output_bias = jnp.split(self.image(images, drop, drop_input), 2, axis=-1)
+        return Prompted(tokens + token_bias, mask, _OUTPUT_BIAS_SCALE * output_bias, images.facts)
+
+    def encode_some_regions(
+        self, images: Images, rate: float, key: PRNGKeyArray, drop: Dropout, drop_input: Dropout
+    ) -> Prompted:
+        """The graphs are cheap, and see all tokens."""
+        return self.encode(images, drop, drop_input).sampled(1 - rate, key)
 
     def edges(self, images: Images) -> Array | None:
         return None if self.objects is None else _labels(images)

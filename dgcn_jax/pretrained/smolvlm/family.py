@@ -1,0 +1,114 @@
+"""A SmolVLM or SmolVLM2 checkpoint as a `Family`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from dgcn_jax.config.schema import DecodeConfig
+from dgcn_jax.models.layers import Frozen
+from dgcn_jax.pretrained import siglip_8bit, views
+from dgcn_jax.pretrained.networks import GridNetwork, Loaded
+from dgcn_jax.pretrained.smolvlm.decoder import SmolDecoder
+from dgcn_jax.pretrained.smolvlm.llama import LlamaConfig
+from dgcn_jax.pretrained.smolvlm.products import BITS
+from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
+from dgcn_jax.pretrained.smolvlm.vision import VisualTokens
+from dgcn_jax.pretrained.weights import Checkpoint
+from dgcn_jax.runtime import bfloat16
+from dgcn_jax.runtime.mesh import aligned_empty
+from dgcn_jax.text.lengths import Limit
+from dgcn_jax.types import PAD, Params
+
+NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
+REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
+PROMPT = "Provide a one-sentence caption for the provided image."
+SEARCH = DecodeConfig(beam=3, length_penalty=0.7, batch_images=16, no_repeat=3, plain_sentence=True)
+LIMIT = Limit(words=32, tokens=48)
+INT8_MERGED = "int8-merged"
+"""The tower's form with int8 products and token merging."""
+_TEXT = "model.text_model"
+_PROMPT_STEP = 64
+"""Tokens. A user's prompt is padded, since each length is compiled anew."""
+
+
+class SmolVlm:
+    search, limit = SEARCH, LIMIT
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        try:
+            self._llama = LlamaConfig.of(checkpoint.config["text_config"])
+        except ValueError as error:
+            raise checkpoint.refusal(f"has a language model unlike SmolVLM's ({error})") from error
+        tower = checkpoint.config["vision_config"]
+        self.input_size, self.width = tower["image_size"], self._llama.width
+        self.grid = self.input_size // tower["patch_size"] // checkpoint.config["scale_factor"]
+
+    @functools.cached_property
+    def tokenizer(self) -> SmolTokenizer:
+        return SmolTokenizer(self._checkpoint.file("tokenizer.json").read_bytes())
+
+    @property
+    def fast_form(self) -> str | None:
+        is_measured = self._checkpoint.revision == REVISION
+        return INT8_MERGED if is_measured and siglip_8bit.can_run() else None
+
+    def vision_tower(self, form: str | None) -> Loaded:
+        checkpoint, is_fast = self._checkpoint, form == INT8_MERGED
+        tower = VisualTokens(checkpoint, bfloat16.on_device(), int8_merged=is_fast)
+        # The processor first enlarges a photo to 2,048 pixels, which is slow and changes little.
+        resample = checkpoint.preprocessing["resample"]
+        view = functools.partial(views.squeezed, side=self.input_size, resample=resample)
+        return Loaded(GridNetwork(checkpoint, tower, self.grid), view, compiles=not is_fast)
+
+    def decoder(self, lora_rank: int, rngs: nnx.Rngs) -> SmolDecoder:
+        return SmolDecoder(len(self.tokenizer), self._llama, lora_rank, rngs)
+
+    def prompt(self, text: str) -> Params:
+        before, after = self.tokenizer.prompt(text or PROMPT)
+        if text:
+            after = np.insert(after, 1, np.full(-len(after) % _PROMPT_STEP, PAD))
+        return {"before_image": before, "after_image": after}
+
+    def frozen(self, dtype: DTypeLike, place: Callable[[np.ndarray], Array]) -> Params:
+        narrow = jax.default_backend() == "cpu" and bfloat16.on_device()
+        return self.weights(dtype, place, narrow)
+
+    def weights(
+        self,
+        dtype: DTypeLike = jnp.float32,
+        place: Callable[[np.ndarray], Any] = jax.device_put,
+        narrow: bool = False,
+    ) -> Params:
+        """If `narrow`, the matrices are held as the bits of bfloat16."""
+        checkpoint, rows = self._checkpoint, self.tokenizer.checkpoint_ids
+        tables = dict.fromkeys(["embedding", "head"], f"{_TEXT}.embed_tokens.weight")
+        if not checkpoint.config.get("tie_word_embeddings"):
+            tables["head"] = "lm_head.weight"
+
+        def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
+            as_bits = narrow and not name.endswith("norm.weight")
+            array = aligned_empty(shape, jnp.bfloat16 if as_bits else dtype)
+            if name in tables:
+                array[:] = checkpoint.as_stored(tables[name])[rows[: len(array)]]
+            elif name.startswith("layers."):
+                for n, layer in enumerate(array):
+                    stored = name.replace("layers", f"layers.{n}")
+                    layer[:] = checkpoint.as_stored(f"{_TEXT}.{stored}")
+            else:
+                array[:] = checkpoint.as_stored(f"{_TEXT}.{name}")
+            return array.view(BITS) if as_bits else array
+
+        blanks = nnx.to_flat_state(nnx.state(self.decoder(0, nnx.Rngs()), Frozen))
+        shapes = {".".join(map(str, path)): blank.shape for path, blank in blanks}
+        prompt = self.prompt("")
+        return {
+            name: place(read(name, shape)) for name, shape in shapes.items() if name not in prompt
+        }

@@ -16,6 +16,7 @@ METHOD = {
 }
 
 SCENES = {
+    "preset": "context_attention:",
     "data": {"scenes": 4000, "min_word_count": 0},
     # A CNN's cell knows roughly where it lies, and a scene's thumbnail does not.
     "model": {
@@ -38,6 +39,7 @@ SCENES = {
 }
 
 SMALL = {
+    "preset": "context_attention:small",
     "fit_to_data": True,
     "sentences": {"epochs": 8},
     "data": {"words": "subwords", "min_word_count": 0, "max_words": 0},
@@ -70,6 +72,7 @@ SMALL = {
 }
 
 PAPER = {
+    "preset": "context_attention:paper",
     "data": {"max_words": 30},
     "model": {"embedding": 512, "dropout": 0.5},
     "train": {

@@ -11,6 +11,7 @@ from dgcn_jax.config import preset_config
 SHARED = {"train": {"side_by_side": True}}
 
 SCENES = {
+    "preset": "dual_gcn:",
     "data": {"scenes": 4000, "min_word_count": 0},
     "model": {
         "width": 64,
@@ -37,6 +38,7 @@ SCENES = {
 }
 
 SMALL = {
+    "preset": "dual_gcn:small",
     "fit_to_data": True,
     "sentences": {"epochs": 8},
     "data": {"words": "subwords", "min_word_count": 0, "max_words": 0},
@@ -78,6 +80,7 @@ SMALL = {
 }
 
 PRETRAINED = {
+    "preset": "dual_gcn:pretrained",
     "fit_to_data": True,
     "rivals": True,
     "data": {"max_words": 0},
@@ -98,7 +101,9 @@ PRETRAINED = {
     "decode": {"beam": 3, "length_penalty": 0.7, "no_repeat": -1, "batch_images": 16},
 }
 
+PAPER = {"preset": "dual_gcn:paper"}
+
 
 def get_config(preset: str = "") -> ml_collections.ConfigDict:
-    presets = {"": SCENES, "pretrained": PRETRAINED, "small": SMALL, "paper": {}}
+    presets: dict = {"": SCENES, "pretrained": PRETRAINED, "small": SMALL, "paper": PAPER}
     return preset_config(preset, presets, SHARED)

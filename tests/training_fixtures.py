@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from dgcn_jax.data.scenes import write_scenes
@@ -16,3 +18,22 @@ def scenes(tmp_path_factory):
 def setup(scenes):
     """Three unequal folds of 32 training scenes, with dropout on."""
     return tiny_setup(scenes)
+
+
+@pytest.fixture
+def logged():
+    """From a logger's name to a list that grows by its messages, whoever else handles them."""
+    undo = []
+
+    def listen(name, level=logging.INFO):
+        messages, logger, handler = [], logging.getLogger(name), logging.Handler(level)
+        handler.emit = lambda record: messages.append(record.getMessage())
+        undo.append((logger, handler, logger.level))
+        logger.addHandler(handler)
+        logger.setLevel(level)
+        return messages
+
+    yield listen
+    for logger, handler, level in undo:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -116,7 +116,7 @@ def train(
     """Trains, exports and scores, or resumes doing so. Returns what `results.json` holds.
 
     `config` is a file or a shipped name with an optional preset, such as "dual_gcn:small".
-    With none, it is the best for `data` and this machine. With no `data` either, it trains on the
+    With none, `data` and the kind of device choose it. With no `data` either, it trains on the
     built-in scenes. `overrides` sets fields by their dotted names, such as {"train.epochs": 3}.
     `callback` gets each new line of `metrics.jsonl` as a dictionary and, after a validation, a few
     captions as its "samples".
@@ -129,7 +129,7 @@ def train(
         raise DgcnError(f"callback must be a function of one dictionary, not {callback!r:.80}.")
     given = {**(overrides or {}), **({"data.dir": data} if data else {})}
     settings = Settings.of(location(config or "dual_gcn"), given)
-    if not config and settings.values.data.dir:
+    if not config and settings.values["data.dir"]:
         config, workdir = choosing.choose(settings, location(workdir) if workdir else None)
         settings = Settings.of(config, given)
     folder = location(workdir or settings.default_workdir(variant))

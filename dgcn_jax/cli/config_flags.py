@@ -18,7 +18,7 @@ def add_config_flag(parser: argparse.ArgumentParser, required: bool = True) -> N
         required=required,
         metavar="FILE[:PRESET]",
         help="a config file or a shipped name, as in dual_gcn:small; presets are pretrained, small "
-        "and paper" + " (default: the best for the data and the machine)" * (not required),
+        "and paper" + " (default: chosen by the data and the kind of device)" * (not required),
     )
     parser.add_argument("--data", help="a folder from `dgcn prepare`; sets config.data.dir")
     parser.epilog = (
@@ -32,6 +32,7 @@ def read_config(args: argparse.Namespace) -> Settings:
     from ml_collections import config_flags
 
     from dgcn_jax.config.files import ConfigFile, check_fields
+    from dgcn_jax.config.schema import flat
     from dgcn_jax.config.settings import Settings
 
     file = ConfigFile.named(args.config)
@@ -52,11 +53,12 @@ def read_config(args: argparse.Namespace) -> Settings:
         raise DgcnError(f"Cannot use the config: {error}") from None
     if stray:
         raise DgcnError(f"Unexpected {stray[0]!r}. Write a field as --config.FIELD=VALUE.")
-    settings = Settings(file, values.config, given)
+    parsed = flat(values.config)
+    overrides = {name: parsed[name] for name in given}
     if args.data is None:
-        return settings
+        return Settings.of(args.config, overrides)
     if not args.data:
         raise DgcnError("--data is empty. Give it a folder from `dgcn prepare`.")
-    if "data.dir" in settings.given and settings.values.data.dir != args.data:
+    if overrides.setdefault("data.dir", args.data) != args.data:
         raise DgcnError("--data and --config.data.dir name different folders. Give only one.")
-    return settings.overriding({"data.dir": args.data})
+    return Settings.of(args.config, overrides)

@@ -49,13 +49,13 @@ def run(args: argparse.Namespace) -> None:
     is_free, args.config = not args.config, args.config or "dual_gcn"
     settings = read_config(args)
     _join_other_hosts(args)
-    if is_free and settings.values.data.dir:
+    if is_free and settings.values["data.dir"]:
         from dgcn_jax.experiment.choosing import choose
 
         args.config, args.workdir = choose(settings, args.workdir)
         settings = read_config(args)
     workdir = (args.workdir or settings.default_workdir(args.variant)).rstrip("/") or "/"
-    if not settings.values.data.dir and settings.values.data.scenes:
+    if not settings.values["data.dir"] and settings.values["data.scenes"]:
         log.info("Training on the built-in scenes. For your own data, see `dgcn prepare --help`.")
 
     from dgcn_jax.experiment.pipeline import train

@@ -38,6 +38,18 @@ class ConfigFile(NamedTuple):
         return with_changes(values, overrides)
 
 
+def shipped_preset(name: str) -> dict[str, Any]:
+    """The fields of CONFIG:PRESET. With no name, the defaults."""
+    if not name:
+        return flat(Config())
+    stem, _, preset = name.partition(":")
+    if not (file := SHIPPED / f"{stem}.py").is_file():
+        raise DgcnError(f"config.preset is {name!r}. Name a shipped one, such as dual_gcn:small.")
+    values = flat(ConfigFile(file, preset).values({}))
+    del values["preset"]
+    return values
+
+
 def with_changes(
     values: ml_collections.ConfigDict, changes: Mapping[str, Any]
 ) -> ml_collections.ConfigDict:

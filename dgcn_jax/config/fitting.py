@@ -1,7 +1,7 @@
 """`config.fit_to_data`: what a preset for thousands of photos does otherwise with fewer."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from dgcn_jax.config.schema import ModelConfig
 
@@ -16,23 +16,33 @@ GROUPS = (
 """Whoever sets one of these fields keeps the preset's values for its group."""
 
 
-def for_adapters(photos: int, likeness: float) -> dict[str, Any]:
-    """`likeness` is the CIDEr that training photos get from their nearest one's caption.
+class DataSummary(NamedTuple):
+    """All that a config may take from the data."""
+
+    photos: int
+    """For training."""
+    knows_sentences: bool = False
+    """Whether the model can write before it sees the first photo."""
+    neighbour_cider: float = 0.0
+    """What training photos score with a caption of their nearest one."""
+
+
+def for_lora(photos: int, neighbour_cider: float) -> dict[str, Any]:
+    """The epochs and the graphs' rate, by `neighbour_cider`.
 
     Where it is high, subjects and wording recur, and are worth learning by heart. Where it is low,
     more epochs and faster graphs only tell one training photo from another.
     """
-    recurring = min(likeness / RECURRING, 1.0)
+    recurring = min(neighbour_cider / RECURRING, 1.0)
     return {
         "train.epochs": (2 if photos < FEW else 1) + round(3 * recurring),
         "train.projection_rate": max(round(recurring**2, 2), 0.02),
     }
 
 
-def fitted(
-    preset: Mapping[str, Any], photos: int, knows_sentences: bool, likeness: float
-) -> dict[str, Any]:
-    """`knows_sentences` says that the model can write before it sees the first photo."""
+def fitted(preset: Mapping[str, Any], data: DataSummary) -> dict[str, Any]:
+    """The fields that this data lowers."""
+    photos = data.photos
     if not photos:
         return {}
     most: dict[str, float] = {
@@ -41,13 +51,12 @@ def fitted(
     }
     if photos < FEW:  # Compiling would take longer than the steps, which would only overfit.
         most |= {"train.shapes": 1, "self_critical.epochs": 0}
-    if ModelConfig(
-        decoder=preset["model.decoder"]
-    ).is_pretrained:  # Its steps take far longer than its compiling.
-        most |= for_adapters(photos, likeness) | {"train.shapes": 2}
+    if ModelConfig(decoder=preset["model.decoder"]).is_pretrained:
+        # Its steps take far longer than its compiling.
+        most |= for_lora(photos, data.neighbour_cider) | {"train.shapes": 2}
     elif photos < VERY_FEW:
         most |= {"train.epochs": 6}
-    if knows_sentences:  # A few photos are to correct the language, and not to replace it.
+    if data.knows_sentences:  # A few photos are to correct the language, and not to replace it.
         share = max(photos / ENOUGH_FOR_FULL_RATE, 0.02)
         rate = float(f"{preset['train.learning_rate'] * share:.2g}")
         most |= {"train.learning_rate": rate, "train.min_epoch_steps": 0}

@@ -235,37 +235,11 @@ class Config:
     log: LogConfig = LogConfig()
 
 
-class _Watched(ml_collections.ConfigDict):
-    """Notes the fields that are set, since a value alone does not tell ours from the user's."""
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        self.__dict__.setdefault("_assigned", set()).add(key)
-        super().__setitem__(key, value)
-
-
-def _watched(values: Mapping[str, Any]) -> ml_collections.ConfigDict:
-    config = _Watched()
-    for name, value in values.items():
-        config[name] = _watched(value) if isinstance(value, Mapping) else value
-    config.__dict__["_assigned"] = set()
-    config.lock()
-    if "model" in config:  # `freeze` checks its names, since a user's own network may add some.
-        config.model.unlock()
-    return config
-
-
-def assigned(config: ml_collections.ConfigDict, prefix: str = "") -> Iterator[str]:
-    """The fields that were set after `default_config` or `preset_config` had returned."""
-    for name, value in config.items():
-        if isinstance(value, ml_collections.ConfigDict):
-            yield from assigned(value, f"{prefix}{name}.")
-        elif name in vars(config).get("_assigned", ()):
-            yield prefix + name
-
-
 def default_config() -> ml_collections.ConfigDict:
-    """The defaults, for a config file to edit."""
-    return _watched(dataclasses.asdict(Config()))
+    """The defaults, for a config file to edit. A shipped preset puts its name in `preset`."""
+    config = ml_collections.ConfigDict({"preset": "", **dataclasses.asdict(Config())}).lock()
+    config.model.unlock()  # `freeze` checks its names, since a user's own network may add some.
+    return config
 
 
 def preset_config(
@@ -278,7 +252,7 @@ def preset_config(
     config = default_config()
     config.update(shared or {})
     config.update(presets[preset])
-    return _watched(config.to_dict())
+    return config
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -356,6 +330,7 @@ def build(section: type, values: Mapping[str, Any], prefix: str = "config.") -> 
 def freeze(values: ml_collections.ConfigDict) -> Config:
     """Checks the settings against each other. `training.checks` checks them against the data."""
     plain = values.to_dict()
+    del plain["preset"]
     config: Config = build(Config, plain | {"model": _with_declared(plain["model"])})
     model = config.model
     if model.width % model.heads and (

@@ -1,23 +1,19 @@
-"""What a command asks for. Our presets may improve, and a run goes on with the one that it had."""
+"""A config is a preset, then what the data implies, then the user's changes, and then frozen."""
 
 import dataclasses
-import functools
-import itertools
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import ml_collections
-
-from dgcn_jax.config.files import SHIPPED, ConfigFile, with_changes
-from dgcn_jax.config.fitting import GROUPS, fitted
+from dgcn_jax.config.files import ConfigFile, check_fields, shipped_preset, with_changes
+from dgcn_jax.config.fitting import GROUPS, DataSummary, fitted
 from dgcn_jax.config.imported import is_imported
 from dgcn_jax.config.schema import (
     FREE_OF_WEIGHTS,
     Config,
     CurriculumConfig,
-    assigned,
+    default_config,
     flat,
     flatten,
     freeze,
@@ -28,160 +24,167 @@ from dgcn_jax.storage import upgrade
 
 log = logging.getLogger(__name__)
 
-DECAYING = ("train", "self_critical")
-
-Preset = dict[str, Any]
-"""A shipped preset's `name` and `values`, and what was `fitted` to the data."""
+Fields = Mapping[str, Any]
+"""By dotted name."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The layers of a config, each of which overrides those before it."""
+
     file: ConfigFile
-    values: ml_collections.ConfigDict
-    given: Collection[str]
-    """The fields that the command sets."""
-    kept: Preset | None = None
+    preset_name: str
+    """Of the shipped preset that the file is or builds on. Empty for the bare defaults."""
+    preset: Fields
+    inherited: Fields
+    """The shape of the model that `init_from` names."""
+    fitted: Fields | None
+    """What the data implies. None until the data is known."""
+    edits: Fields
+    """Where the user's own file differs from the preset."""
+    flags: Fields
 
     @classmethod
-    def of(cls, config: str, overrides: Mapping[str, Any]) -> Self:
+    def of(cls, config: str, overrides: Fields) -> Self:
         file = ConfigFile.named(config)
-        return cls(file, file.values(overrides), overrides.keys())
+        values = flat(file.values(overrides))
+        preset = shipped_preset(name := values.pop("preset", ""))
+        check_fields(values)
+        flags = {field: values.pop(field) for field in overrides}
+        edits = {field: x for field, x in values.items() if x != preset.get(field)}
+        return cls(file, name, preset, inherited={}, fitted=None, edits=edits, flags=flags)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The user's."""
+        return {**self.edits, **self.flags}
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {**self.preset, **self.inherited, **(self.fitted or {}), **self.changes}
+
+    @property
+    def encoder(self) -> str:
+        return self.values["model.encoder"]
 
     def default_workdir(self, variant: str | None = None) -> str:
         parts = self.file.path.stem, self.file.preset, variant and spelling(self.encoder, variant)
         return str(Path("runs", "-".join(filter(None, parts))))
 
-    @property
-    def encoder(self) -> str:
-        return self.values.model.encoder
+    def recorded(self) -> dict[str, Any]:
+        """The layers that a run keeps in its `config.json`, since ours may improve."""
+        layers = {"name": self.preset_name, "values": dict(self.preset)}
+        return layers if self.fitted is None else layers | {"fitted": dict(self.fitted)}
 
-    @functools.cached_property
-    def _nearest(self) -> tuple[Preset, set[str]]:
-        """The preset that the file is or is nearest, and the fields that the file sets itself."""
-        values = self.file.values({})
-        own = flat(values).items()
-        names = itertools.product(sorted(SHIPPED.glob("[!_]*.py")), ("", "small", "paper"))
-        shipped = [*names, (SHIPPED / "dual_gcn.py", "pretrained")]
-        today = {f"{f.stem}:{p}": flat(ConfigFile(f, p).values({})).items() for f, p in shipped}
-        name = min(today, key=lambda name: len(today[name] - own))
-        preset = {"name": name, "values": dict(today[name])}
-        return preset, {*dict(today[name] ^ own), *assigned(values)}
+    def continuing(self, header: Mapping[str, Any] | None, fingerprint: str | None) -> Self:
+        """With the layers of the run that has this `config.json`, on the data of `fingerprint`.
 
-    @property
-    def preset(self) -> Preset:
-        """What the run records."""
-        return self.kept or self._nearest[0]
-
-    def continuing(self, header: Mapping[str, Any] | None) -> Self:
-        """Undoes what has changed in our preset since the run with this `config.json` began.
-
-        What the user's flags or own file set stays, for the work directory to take or refuse.
+        The user's changes stay on top, for the work directory to take or refuse.
         """
         if header is None:
             return self
-        kept = upgrade.run_preset(header, self.preset["name"])
-        if kept["name"] != self.preset["name"]:
+        kept = upgrade.run_preset(header, self.preset_name)
+        if self.preset_name not in ("", kept["name"]):
             return self
-        then, run, now = (
-            kept["values"],
-            dict(flatten(upgrade.run_config(header))),
-            flat(self.values),
+        stored = _without_imports(kept["values"])
+        preset = {field: stored.get(field, default) for field, default in flat(Config()).items()}
+        # A start that failed on other data leaves a header that binds nobody.
+        is_same_data = header["data_fingerprint"] == fingerprint and "fitted" in kept
+        resumed = dataclasses.replace(
+            self,
+            preset_name=kept["name"],
+            preset=preset,
+            fitted=_without_imports(kept["fitted"]) if is_same_data else None,
         )
-        then = {f: x for f, x in then.items() if f in now}
-        old = {f: x for f, x in then.items() if not self._chosen(f) and now[f] not in (x, run[f])}
-        old = _without_imports(old)
-        if old:
+        if self.preset_name != kept["name"]:
+            run = dict(flatten(upgrade.run_config(header)))
+            edits = upgrade.file_edits(self.preset, self.edits, preset, run)
+            resumed = dataclasses.replace(resumed, edits=edits)
+        today, changes = self.values, resumed.changes
+        if older := {f: x for f, x in preset.items() if x != today[f] and f not in changes}:
             log.info(
-                f"This run goes on with the preset values that it began with: {_listed(old)}. "
+                f"This run goes on with the preset values that it began with: {_listed(older)}. "
                 "For today's, give a new `workdir`."
             )
-        return dataclasses.replace(self, values=self._with(old), kept=kept)
+        return resumed
 
     def starting_from(self, model: Mapping[str, Any] | None) -> Self:
         """The model of this `model.json` decides the shape of ours, where the user has not."""
         if model is None:
             return self
-        now, theirs = flat(self.values), model["model"]
+        now, theirs = self.values, model["model"]
         fields = {f"model.{name}": x for name, x in theirs.items() if name not in FREE_OF_WEIGHTS}
         if (model["tokenizer"] == "subwords") != (now["data.words"] == "subwords"):
             fields["data.words"] = "subwords" if model["tokenizer"] == "subwords" else "all"
-        taken = {f: x for f, x in fields.items() if now.get(f, x) != x and not self._chosen(f)}
+        taken = {f: x for f, x in fields.items() if now.get(f, x) != x and f not in self.changes}
         if "model.encoder" in taken or not (taken := _without_imports(taken)):
             return self
-        log.info(f"Taking from {self.values.init_from}: {_listed(taken)}.")
-        return dataclasses.replace(self, values=self._with(taken))
+        log.info(f"Taking from {now['init_from']}: {_listed(taken)}.")
+        return dataclasses.replace(self, inherited=taken)
 
-    def fitting(
-        self,
-        photos: int,
-        knows_sentences: bool,
-        header: Mapping[str, Any] | None,
-        likeness: float = 0.0,
-    ) -> Self:
+    def fitted_to(self, data: DataSummary) -> Self:
         """With `config.fit_to_data`. A run that has begun keeps what it was fitted to."""
-        if not self.values.fit_to_data:
-            return self
-        begun = (header or {}).get("preset", {})
-        if begun.get("name") == self.preset["name"] and "fitted" in begun:
-            changes = {f: x for f, x in begun["fitted"].items() if not self._chosen(f)}
-        else:
-            kept = {field for group in GROUPS if any(map(self._chosen, group)) for field in group}
-            found = fitted(flat(self.values), photos, knows_sentences, likeness)
-            changes = {f: x for f, x in found.items() if f not in kept and not self._chosen(f)}
-        if changes:
-            log.info(f"Fitted to {photos:,} training images: {_listed(changes)}.")
-        preset = self.preset | {"fitted": changes}
-        return dataclasses.replace(self, values=self._with(changes), kept=preset)
+        if not self.values["fit_to_data"]:
+            return dataclasses.replace(self, fitted=None)
+        fields = self.fitted
+        if fields is None:
+            kept = {field for group in GROUPS if self.changes.keys() & group for field in group}
+            fields = {f: x for f, x in fitted(self.values, data).items() if f not in kept}
+        if fields := {f: x for f, x in fields.items() if f not in self.changes}:
+            log.info(f"Fitted to {data.photos:,} training images: {_listed(fields)}.")
+        return dataclasses.replace(self, fitted=fields)
 
-    def overriding(self, changes: Mapping[str, Any]) -> Self:
+    def overriding(self, flags: Fields) -> Self:
         """As if the command had set these fields too."""
-        if not changes:
-            return self
-        return dataclasses.replace(self, values=self._with(changes), given={*self.given, *changes})
+        return dataclasses.replace(self, flags={**self.flags, **flags})
 
     def config(self, variant: str | None = None) -> Config:
         """The finished config. The fields that define a variant win over all others."""
-        changes = dict(find_variant(self.encoder, variant).changes) if variant else {}
-        # Whoever names a row with a curriculum, or tunes one, means to have it.
-        tuned = self._chosen_in("curriculum") - {"reviewers_at_once"}
-        ordered = (variant or tuned) and "curriculum.schedule" not in changes
-        if ordered and self.encoder == "dual_gcn" and self.values.curriculum.schedule == "none":
-            if not self._chosen("curriculum.schedule"):
-                changes["curriculum.schedule"] = CurriculumConfig().schedule
-            elif variant:
-                raise DgcnError(f"{variant} needs a config.curriculum.schedule other than none.")
-        # Likewise for a self-critical stage, which then lasts as long as the preset's decay.
-        epochs = "self_critical.epochs"
-        settled = self._chosen(epochs) or epochs in self.preset.get("fitted", ())
-        if self._chosen_in("self_critical") and not (settled or self.values[epochs]):
-            changes[epochs] = int(self.preset["values"]["self_critical.decay_epochs"])
+        row = find_variant(self.encoder, variant).changes if variant else {}
+        values = self.values | self._following() | dict(row)
+        if "curriculum.schedule" not in row:
+            values["curriculum.schedule"] = self._schedule(variant)
+        return freeze(with_changes(default_config(), values))
+
+    def _changed_in(self, section: str) -> set[str]:
+        return {field for field in self.changes if field.startswith(f"{section}.")}
+
+    def _schedule(self, variant: str | None) -> str:
+        """Whoever names a row with a curriculum, or tunes one, means to have it."""
+        schedule = self.values["curriculum.schedule"]
+        is_wanted = variant or self._changed_in("curriculum") - {"curriculum.reviewers_at_once"}
+        if not (is_wanted and self.encoder == "dual_gcn" and schedule == "none"):
+            return schedule
+        if "curriculum.schedule" not in self.changes:
+            return CurriculumConfig().schedule
+        if variant:
+            raise DgcnError(f"{variant} needs a config.curriculum.schedule other than none.")
+        return schedule
+
+    def _following(self) -> dict[str, Any]:
+        """The fields that follow others, unless the user has set them."""
+        values, preset = self.values, self.preset
+        following: dict[str, Any] = {}
+        # Whoever tunes a self-critical stage means to have it, for as long as the preset's decay.
+        is_off = not values["self_critical.epochs"]
+        is_fitted = "self_critical.epochs" in (self.fitted or {})
+        if self._changed_in("self_critical") and is_off and not is_fitted:
+            following["self_critical.epochs"] = int(preset["self_critical.decay_epochs"])
         # Whoever sets a beam means beam search, whatever search the preset has.
-        wants_beam = self._chosen("decode.beam") or self._chosen("decode.length_penalty")
-        if wants_beam and not self._chosen("decode.search"):
-            changes["decode.search"] = "beam"
+        if self.changes.keys() & {"decode.beam", "decode.length_penalty"}:
+            following["decode.search"] = "beam"
         # Where the preset's rate decays over its epochs, it does so over any number of them.
-        for epochs, decay in ((f"{x}.epochs", f"{x}.decay_epochs") for x in DECAYING):
-            preset, count = self.preset["values"], self.values[epochs]
-            follows = preset[decay] and preset[epochs] in (0, preset[decay])
-            if count and follows and not self._chosen(decay):
-                changes[decay] = float(count)
-        return freeze(self._with(changes))
-
-    def _chosen(self, field: str) -> bool:
-        """Whether the user set it, by a flag or in a file of their own."""
-        return field in self.given or field in self._nearest[1]
-
-    def _chosen_in(self, section: str) -> set[str]:
-        return {name for name in self.values[section] if self._chosen(f"{section}.{name}")}
-
-    def _with(self, changes: Mapping[str, Any]) -> ml_collections.ConfigDict:
-        return with_changes(self.values.copy_and_resolve_references(), changes)
+        for section in ("train", "self_critical"):
+            epochs, decay = f"{section}.epochs", f"{section}.decay_epochs"
+            if values[epochs] and preset[decay] and preset[epochs] in (0, preset[decay]):
+                following[decay] = float(values[epochs])
+        return {field: x for field, x in following.items() if field not in self.changes}
 
 
-def _without_imports(stored: Mapping[str, Any]) -> dict[str, Any]:
+def _without_imports(stored: Fields) -> dict[str, Any]:
     """Only the user may name code to import. A stored file may be anyone's."""
     return {field: value for field, value in stored.items() if not is_imported(value)}
 
 
-def _listed(fields: Mapping[str, Any]) -> str:
+def _listed(fields: Fields) -> str:
     return ", ".join(f"{field}={value}" for field, value in fields.items())

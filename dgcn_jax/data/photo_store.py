@@ -5,6 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import sealed, unsealed
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import replacing
@@ -17,7 +18,6 @@ MOST_STRETCH = 4
 QUALITY = 92
 COPIES = f"photos/{'[0-9a-f]' * 2}/{'[0-9a-f]' * 18}.jpg"
 """A pattern that fits our copies, and no photo of the user's own that lies beside them."""
-_END_OF_JPEG = b"\xff\xd9"
 
 
 def photo_name(key: str, stamp: str) -> str:
@@ -36,6 +36,6 @@ def keep_photo(photo: Image.Image, path: Path, side: int = SHORTER_SIDE) -> None
 
 
 def is_intact(path: Path) -> bool:
-    """A copy ends in its checksum, which viewers pass over. An older one ends as JPEG does."""
+    """A copy ends in its checksum, which viewers pass over."""
     content = path.read_bytes() if path.exists() else b""
-    return bool(unsealed(content)) or content.endswith(_END_OF_JPEG)
+    return bool(unsealed(content)) or upgrade.is_whole_copy(content)

@@ -31,6 +31,7 @@ from tqdm import tqdm
 from dgcn_jax.data.checksums import Arrays, damaged, read_checked, write_checked
 from dgcn_jax.data.copies import features_digest
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.arrays import read_arrays
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.storage.os_errors import explained, known_cause
@@ -134,8 +135,8 @@ def _read_index(folder: Path, shard: int) -> tuple[str, Arrays] | None:
         if known_cause(error):  # A file that we may not read is not damaged.
             raise DgcnError(f"{path} cannot be read: {explained(error)}") from None
         return None
-    # Format 1 has no checksums, but ArrayRecord has checked its own.
-    is_same = np.array_equal(found, arrays.setdefault("checksums", found))
+    arrays = upgrade.shard_index(arrays, found)
+    is_same = np.array_equal(found, arrays["checksums"])
     return (
         (metadata["records"], arrays) if is_same and len(found) == len(arrays["pooled"]) else None
     )

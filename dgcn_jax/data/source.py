@@ -1,7 +1,7 @@
 """Where the features of a data set, and so of a model, came from."""
 
 import dataclasses
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, Literal
 
 from dgcn_jax.storage import upgrade
@@ -79,8 +79,4 @@ def _same_weights(a: ExtractorSpec, b: ExtractorSpec) -> bool:
     """By content or, where no digest was recorded, by what was."""
     if all(digests := [_digest_of(a), _digest_of(b)]):
         return digests[0] == digests[1]
-    if not (a.weights and b.weights):
-        return a.is_local and b.is_local
-    if a.is_local or b.is_local:
-        return PurePath(a.weights).name == PurePath(b.weights).name
-    return a.weights.lower() == b.weights.lower() and len({a.revision, b.revision} - {None}) < 2
+    return upgrade.same_weights(a, b)

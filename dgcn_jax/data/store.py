@@ -26,12 +26,12 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.retrieval.neighbours import Index
 from dgcn_jax.retrieval.sentences import Sentences
 from dgcn_jax.storage import upgrade
-from dgcn_jax.storage.checksums import CHECKSUM, checksum_holds, json_digest, with_checksum
+from dgcn_jax.storage.checksums import CHECKSUM, json_digest, with_checksum
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
+from dgcn_jax.storage.upgrade import FORMAT_VERSION
 from dgcn_jax.types import Images, empty_images
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, ImageId, Regions
 
-FORMAT_VERSION = 3
 _TABLES = (("pooled", "nearest"), ("embedding", "nearest_by_embedding"))
 
 
@@ -71,7 +71,7 @@ class Example:
 def _read_header(folder: Path) -> dict[str, Any]:
     path = folder / "dataset.json"
     header = read_versioned(path, FORMAT_VERSION)
-    if "source" not in header or not (upgrade.predates_checksums(header) or checksum_holds(header)):
+    if "source" not in header or not upgrade.is_intact(header):
         raise DgcnError(
             f"{path} is damaged or was edited. Copy it again, or prepare into another folder."
         )
@@ -241,13 +241,14 @@ class Dataset:
         if "tables" not in header:
             raise DgcnError(f"{folder} is unfinished. Run the same `dgcn prepare` again.")
         self.folder = folder
+        self.format_version: int = header["format_version"]
         self.source = Source.from_json(header["source"])
         self.feature_width: int = header["feature_width"]
         self.max_regions: int = header["regions"]
         self.has_boxes: bool = header["has_boxes"]
         self.fingerprint: str = header["fingerprint"]
         tables = {name: folder / "tables" / file for name, file in header["tables"].items()}
-        images = read_table(tables["images"], CHECKSUM in header)
+        images = read_table(tables["images"], upgrade.names_tables_by_content(header))
         self.examples = list(map(Example.from_json, images))
         self._arrays, _ = read_checked(tables["neighbours"])
         checksums = read_table(tables["checksums"]) if "checksums" in tables else {}

@@ -150,7 +150,7 @@ class Scored:
         data, features, stage = (
             _either(sorted(how[key] for how in hows)) for key in ("data", "features", "stage")
         )
-        search = _either(how.get("search", f"beam {how['beam']}") for how in hows)
+        search = _either(how["search"] for how in hows)
         seeds = {len(runs) for runs in self._groups.values()}
         noise = "Mean ± standard deviation of {} seeds; 95% intervals cover images and seeds"
         noise = noise.format(" or ".join(map(str, sorted(seeds - {1}))))

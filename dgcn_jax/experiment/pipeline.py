@@ -13,15 +13,16 @@ from typing import cast
 import numpy as np
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.config.fitting import DataSummary
 from dgcn_jax.config.schema import Config
-from dgcn_jax.config.settings import Preset, Settings
+from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import trained_card
-from dgcn_jax.experiment.choosing import neighbour_likeness
+from dgcn_jax.experiment.choosing import neighbour_cider
 from dgcn_jax.experiment.results import Result, Run, score, write_results
-from dgcn_jax.experiment.rivals import rivals, winner
+from dgcn_jax.experiment.selection import candidates, winner
 from dgcn_jax.models.model import Model
 from dgcn_jax.models.scratch import ScratchModel
 from dgcn_jax.pretrained.model import find_base
@@ -50,16 +51,10 @@ from dgcn_jax.training.warm_start import refuse_misfit, warn_of_overlap
 
 log = logging.getLogger(__name__)
 
-_FACTS = {
-    False: "They go unused, since only a pretrained decoder reads them.",
-    True: "The model learns to write them. Earlier releases took facts from the photos' metadata "
-    "unasked: if you gave none, run `dgcn prepare` again, which leaves them out.",
-}
-
 
 def users_data(settings: Settings) -> Dataset | None:
     """None for the built-in scenes, which are drawn once there is a folder to hold them."""
-    location = settings.values.data.dir
+    location = settings.values["data.dir"]
     return Dataset(local_copy(location)) if location else None
 
 
@@ -70,20 +65,18 @@ def scenes(config: Config, folder: Path) -> Dataset:
 
 def settled(settings: Settings, location: str, dataset: Dataset | None) -> Settings:
     """With the values that a run in `location` began with, fitted to its start and its data."""
-    start = settings.values.init_from
+    start = settings.values["init_from"]
     model = header_of(model_location(start), "model.json") if start else None
     # Of a header that is no trained model's, loading it will say what is wrong.
     model = upgrade.model_header(model) if model and "model" in model else None
-    header = header_of(location)
-    settings = settings.continuing(header).starting_from(model)
-    if not settings.values.fit_to_data or dataset is None:
+    fingerprint = dataset.fingerprint if dataset else None
+    settings = settings.continuing(header_of(location), fingerprint).starting_from(model)
+    if dataset is None:
         return settings
-    learns = dataset.sentences and settings.values.sentences.epochs
+    learns = dataset.sentences and settings.values["sentences.epochs"]
     knows_sentences = bool(learns or (model or {}).get("sentences"))
-    # A start that failed on other data leaves a header that binds nobody.
-    own = header if header and header.get("data_fingerprint") == dataset.fingerprint else None
-    likeness = neighbour_likeness(dataset) if settings.config().model.is_pretrained else 0.0
-    return settings.fitting(len(dataset.split("train")), knows_sentences, own, likeness)
+    photos = len(dataset.split("train"))
+    return settings.fitted_to(DataSummary(photos, knows_sentences, neighbour_cider(dataset)))
 
 
 def load_start(config: Config) -> TrainedModel | None:
@@ -98,9 +91,17 @@ def _start_digest(config: Config, start: TrainedModel | None) -> str | None:
     return find_base(config.base).version if config.model.is_pretrained else None
 
 
+def _tell_of_facts(dataset: Dataset, model: Model) -> None:
+    if with_facts := sum(bool(one.facts) for one in dataset.examples):
+        use = "They go unused, since only a pretrained decoder reads them."
+        if model.takes_prompt:
+            use = f"The model learns to write them.{upgrade.about_facts(dataset.format_version)}"
+        log.info(f"The data set holds facts of {with_facts:,} photos. {use}")
+
+
 @contextlib.contextmanager
 def prepared(
-    config: Config, preset: Preset, location: str | Path, given: TrainingData | Dataset | None
+    config: Config, preset: dict, location: str | Path, given: TrainingData | Dataset | None
 ) -> Iterator[tuple[Setup, Workdir]]:
     """Holds the work directory for a run that fits it and its data.
 
@@ -132,9 +133,7 @@ def prepared(
             raise DgcnError(f"{config.init_from} has learned all that {dataset.folder} holds.")
         if dataset.sentences and not config.sentences.epochs and not config.model.is_pretrained:
             log.info("The data's sentences go unused, since config.sentences.epochs is 0.")
-        if with_facts := sum(bool(one.facts) for one in dataset.examples):
-            use = _FACTS[own.model.takes_prompt]
-            log.info(f"The data set holds facts of {with_facts:,} photos. {use}")
+        _tell_of_facts(dataset, own.model)
         setup = Setup(config, own)
         subwords = own.tokenizer.entries if own.tokenizer.kind == "subwords" else None
         record(workdir.path, config, preset, fingerprint, digest, subwords)
@@ -154,13 +153,13 @@ def train(
 ) -> Run:
     dataset = users_data(settings)
     own = settled(settings, location, dataset)
-    with prepared(own.config(variant), own.preset, location, dataset) as (setup, workdir):
+    with prepared(own.config(variant), own.recorded(), location, dataset) as (setup, workdir):
 
         def within(other: Settings, name: str) -> Run:
             row = variant if other.file == settings.file else None
             return train(other, str(workdir.path / name), row)
 
-        return finish(setup, workdir, callback, rivals(settings, setup, within))
+        return finish(setup, workdir, callback, candidates(settings, setup, within))
 
 
 def finish(

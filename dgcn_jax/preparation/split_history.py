@@ -10,6 +10,7 @@ from typing import Self
 from dgcn_jax.data.checksums import read_table
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.splits import Fractions, hold_out, size_of
+from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import checksum_holds, with_checksum
 from dgcn_jax.storage.files import read_json, write_json
 
@@ -23,7 +24,7 @@ class SplitHistory:
     splits: dict[str, str] = dataclasses.field(default_factory=dict)
     """The last split of every key that the data set ever had."""
     seed: int | None = None
-    """None if it is not known: format 1 recorded neither this nor the fractions."""
+    """None if it is not known, as in a data set without this file."""
     fractions: Fractions = dataclasses.field(default_factory=dict)
     current: set[str] = dataclasses.field(default_factory=set)
     """The keys in the table of images."""
@@ -39,8 +40,9 @@ class SplitHistory:
         if (folder / FILE).exists() and not history.splits:
             log.warning(f"{folder / FILE} is damaged, so images that had left count as new.")
         with contextlib.suppress(DgcnError, FileNotFoundError, KeyError, TypeError):
-            tables = read_json(folder / "dataset.json")["tables"]
-            rows = read_table(folder / "tables" / tables["images"], check="checksums" in tables)
+            header = read_json(folder / "dataset.json")
+            table = folder / "tables" / header["tables"]["images"]
+            rows = read_table(table, upgrade.names_tables_by_content(header))
             history.splits |= {row["key"]: row["split"] for row in rows}
             history.current = {row["key"] for row in rows}
         return history

@@ -17,9 +17,7 @@ from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.storage.cloud import mirrored, peek
 from dgcn_jax.storage.files import Workdir, exclusive, read_json, read_versioned, write_json
-
-FORMAT_VERSION = 3
-"""Covers the whole work directory, checkpoints included."""
+from dgcn_jax.storage.upgrade import FORMAT_VERSION
 
 FREE_TO_CHANGE = (
     "data.dir",  # The fingerprint speaks for the data, wherever it lies.

@@ -10,10 +10,10 @@ from dgcn_jax.config.schema import Config, build
 from dgcn_jax.data.scenes import make_scene
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.runtime.workdir import FORMAT_VERSION
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import is_remote, local_copy, peek
 from dgcn_jax.storage.files import user_path, write_json
+from dgcn_jax.storage.upgrade import FORMAT_VERSION
 from dgcn_jax.values import ImageId
 
 References = dict[ImageId, Sequence[str]]
@@ -48,7 +48,7 @@ class FinishedRun:
                 "Run its `dgcn train` again, which resumes."
             )
         self.header: dict[str, Any] = header
-        self.results: dict[str, Any] = results
+        self.results = upgrade.results(results)
         self.config: Config = build(Config, upgrade.run_config(header))
         self.fingerprint: str = header["data_fingerprint"]
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage import upgrade
-from dgcn_jax.storage.checksums import CHECKSUM, checksum_holds, with_checksum
+from dgcn_jax.storage.checksums import with_checksum
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import read_versioned, write_json, write_text
+from dgcn_jax.storage.upgrade import FORMAT_VERSION
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
 HEADER, CARD = "model.json", "README.md"
 SENTENCE_BANK = "sentence-bank"
 """The `kind` of a model from `dgcn bank`."""
@@ -73,7 +73,7 @@ def read_model_header(folder: Path, check_files: bool = True) -> dict[str, Any]:
         )
     header = read_versioned(folder / HEADER, FORMAT_VERSION)
     remedy = "Copy the model again, or export it anew by the command that made it."
-    if header.keys() & {"files", CHECKSUM} and not checksum_holds(header, _EDITABLE):
+    if not upgrade.is_intact(header, _EDITABLE):
         raise DgcnError(f"{folder / HEADER} is damaged or was edited.", remedy)
     header = upgrade.model_header(header)
     for path in map(PurePath, [*header.get("files", {}), header.get("tuned") or ""]):

@@ -25,9 +25,7 @@ def with_checksum(header: Mapping[str, Any], editable: Collection[str] = ()) -> 
 
 
 def checksum_holds(header: Mapping[str, Any], editable: Collection[str] = ()) -> bool:
-    """A data set's header may have the short checksum that also names its tables."""
-    short = json_digest(_content(header, editable))
-    return header.get(CHECKSUM) in (with_checksum(header, editable)[CHECKSUM], short)
+    return header.get(CHECKSUM) == with_checksum(header, editable)[CHECKSUM]
 
 
 def sealed(content: bytes) -> bytes:

@@ -1,19 +1,22 @@
 """All that is known of earlier formats. Their files become today's as they are read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
+from dgcn_jax.storage import checksums
 from dgcn_jax.storage.arrays import read_arrays
-from dgcn_jax.storage.checksums import CHECKSUM
+from dgcn_jax.storage.checksums import CHECKSUM, json_digest
 from dgcn_jax.storage.files import read_json
-from dgcn_jax.values import PRETRAINED
+from dgcn_jax.values import PRETRAINED, ExtractorSpec
 
 Header = Mapping[str, Any]
 Arrays = dict[str, np.ndarray]
 
+FORMAT_VERSION = 4
+"""Of data sets, work directories and models alike."""
 DECODER_ALIASES = {"smolvlm": PRETRAINED}
 """Format 3 named the pretrained decoder and its tower after the one family that it had."""
 _FILES_OF_MODEL_1 = (
@@ -57,9 +60,57 @@ def data_origin(header: Header) -> list[object]:
     return [header["source"]["kind"]]
 
 
-def predates_checksums(header: Header) -> bool:
-    """Whether a data set's header may lack its own."""
-    return CHECKSUM not in header and "checksums" not in str(header.get("tables"))
+def same_weights(a: ExtractorSpec, b: ExtractorSpec) -> bool:
+    """By what was recorded of them, where one has no digest, as before format 3."""
+    if not (a.weights and b.weights):
+        return a.is_local and b.is_local
+    if a.is_local or b.is_local:
+        return PurePath(a.weights).name == PurePath(b.weights).name
+    return a.weights.lower() == b.weights.lower() and len({a.revision, b.revision} - {None}) < 2
+
+
+def is_intact(header: Header, editable: Collection[str] = ()) -> bool:
+    """Of a data set or a model. Format 1 had no checksums, and some data sets have a short one."""
+    if CHECKSUM not in header:
+        return "files" not in header and "checksums" not in str(header.get("tables"))
+    content = {key: x for key, x in header.items() if key != CHECKSUM and key not in editable}
+    return header[CHECKSUM] == json_digest(content) or checksums.checksum_holds(header, editable)
+
+
+def names_tables_by_content(header: Header) -> bool:
+    """Whether a data set's tables can be checked against their names, unlike format 1's."""
+    return CHECKSUM in header
+
+
+def shard_index(arrays: Arrays, found: np.ndarray) -> Arrays:
+    """Format 1 listed no records' checksums, so those that were `found` in the shard hold."""
+    return {"checksums": found} | arrays
+
+
+def is_whole_copy(jpeg: bytes) -> bool:
+    """Format 1's copies of photos end as JPEG does, with no checksum after that."""
+    return jpeg.endswith(b"\xff\xd9")
+
+
+def about_facts(data_version: int) -> str:
+    """What to add to a message that a data set's facts will be learned."""
+    if data_version > 3:
+        return ""
+    return (
+        " Earlier releases took facts from the photos' metadata unasked: if you gave none, run "
+        "`dgcn prepare` again, which leaves them out."
+    )
+
+
+def progress_file(checkpoint: Path) -> Path:
+    """Format 1 had it at the top."""
+    file = checkpoint / "progress" / "progress.json"
+    return file if file.exists() else checkpoint / file.name
+
+
+def results(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's `results.json`. Format 1 knew only beam search."""
+    return stored | {"how": {"search": f"beam {stored['how']['beam']}"} | stored["how"]}
 
 
 def _old_settings() -> dict[str, Any]:
@@ -91,7 +142,7 @@ def repaired_captions(workdir: Path) -> dict[str, list[str]]:
 def run_preset(header: Header, name: str) -> dict[str, Any]:
     """The preset that a run began with. Format 1 did not say which, so it is taken to be `name`."""
     if header["format_version"] > 2:
-        return header["preset"]
+        return header["preset"] | {"values": _renamed(header["preset"]["values"], "model.decoder")}
     old = _old_settings()
     preset = header.get(
         "preset", {"name": name, "values": old["presets of format 1"].get(name, {})}
@@ -102,6 +153,16 @@ def run_preset(header: Header, name: str) -> dict[str, Any]:
         if config[phase]["epochs"] != config[phase]["decay_epochs"]:  # The decay did not follow.
             values[f"{phase}.epochs"] = config[phase]["epochs"]
     return preset | {"values": values}
+
+
+def file_edits(defaults: Header, edits: Header, preset: Header, run: Header) -> dict[str, Any]:
+    """What a config file that names no preset sets itself, in a `run` that recorded a `preset`.
+
+    Up to format 3, that was the shipped preset nearest to the file. `edits` are where the file
+    differs from today's `defaults`.
+    """
+    own = {field: x for field, x in defaults.items() if x == run.get(field)} | dict(edits)
+    return {field: x for field, x in own.items() if x != preset.get(field)}
 
 
 def model_header(header: dict[str, Any]) -> dict[str, Any]:
@@ -119,6 +180,7 @@ def model_header(header: dict[str, Any]) -> dict[str, Any]:
         "sentences": 0,
         "record": None,
         "base": None,
+        "capitals": None,
         **header,
         "model": _completed("model", header["model"]),
         "decode": _completed("decode", header["decode"]),

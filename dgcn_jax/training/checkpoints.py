@@ -23,6 +23,7 @@ import orbax.checkpoint as ocp
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.runtime import hosts
+from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.files import Workdir, read_json
 from dgcn_jax.storage.os_errors import explained, known_cause
 from dgcn_jax.values import PhaseId
@@ -55,15 +56,20 @@ def _checksum(arrays: dict[str, np.ndarray], progress: Progress) -> int:
     return total
 
 
-def _unless_abandoned(failure: Any, report: Any = sys.unraisablehook) -> None:
-    if str(failure.exc_value) != "Event loop is closed":
-        report(failure)
+@functools.cache
+def _quieten_orbax() -> None:
+    """An error that we report in a line would also print tracebacks.
 
+    Orbax logs one, and TensorStore adds another for each array that was still under way.
+    """
+    report = sys.unraisablehook
 
-# An error that we report in a line would also print tracebacks: Orbax logs one, and TensorStore
-# adds another for each array that was still under way.
-logging.getLogger("absl").addFilter(lambda r: not (r.exc_info and "orbax" in r.pathname))
-sys.unraisablehook = _unless_abandoned
+    def unless_abandoned(failure: Any) -> None:
+        if str(failure.exc_value) != "Event loop is closed":
+            report(failure)
+
+    logging.getLogger("absl").addFilter(lambda r: not (r.exc_info and "orbax" in r.pathname))
+    sys.unraisablehook = unless_abandoned
 
 
 class Checkpoints:
@@ -76,6 +82,7 @@ class Checkpoints:
     @functools.cached_property
     def _manager(self) -> ocp.CheckpointManager:
         """The leader's alone."""
+        _quieten_orbax()
         self._folder.mkdir(parents=True, exist_ok=True)
         options = ocp.CheckpointManagerOptions(
             max_to_keep=KEPT,
@@ -135,7 +142,7 @@ class Checkpoints:
         for step in sorted(self._manager.all_steps(), reverse=True):
             folder, wanted = self._folder / str(step), {"arrays": ocp.args.PyTreeRestore()}
             try:
-                header = read_json(next(folder.rglob("progress.json")))  # Format 1 has it on top.
+                header = read_json(upgrade.progress_file(folder))
                 stored = self._manager.restore(step, args=ocp.args.Composite(**wanted))["arrays"]
                 whole = header["crc32"] == _checksum(stored, Progress(**header["progress"]))
             except Exception as error:  # Orbax and TensorStore raise many types on damaged files.

@@ -6,10 +6,11 @@ import dataclasses
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from tqdm import tqdm
 
 from dgcn_jax.config.schema import Config
@@ -31,6 +32,7 @@ POLL_STEPS, POLL_LAG = 10, 2
 """How often several hosts vote on saving and stopping, and how many steps later they count."""
 PROFILED_STEPS = range(20, 25)
 """Counted from a phase's start or restart, and so past most of its compilations."""
+TIMED_STEPS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,17 @@ def run_phase(
         phase.before()
         run.train(callback)
     return Outcome(run.best or run.state.params, run.progress)
+
+
+def time_left(times: Sequence[float], steps: int) -> str | None:
+    """From the clock at the start and after each of the first steps, once it is worth saying.
+
+    The median leaves out those that compiled.
+    """
+    if len(times) <= TIMED_STEPS:
+        return None
+    minutes = round(float(np.median(np.diff(times))) * steps / 60)
+    return f"{steps:,} more steps take about {minutes:,} minutes." if minutes > 1 else None
 
 
 def _timed(batches: Iterator[Any]) -> Iterator[tuple[Any, float]]:
@@ -101,12 +114,17 @@ class _Run:
             trace = stack.enter_context(contextlib.ExitStack())
 
             self._metrics.restart()
+            times = [time.perf_counter()]
             for (batch, images), waited in _timed(batches):
                 self._profile(trace, progress.step - start)
                 span = phase.spans[bisect.bisect(self._ends, progress.step)]
                 self.state, metrics = phase.step(self.state, batch, progress.step)
                 progress.step += 1
                 self._metrics.add(progress.step, metrics, images, waited)
+                if len(times) <= TIMED_STEPS:
+                    times.append(time.perf_counter())
+                    if estimate := time_left(times, self._ends[-1] - progress.step):
+                        log.info(f"{phase.name}: {estimate}")
                 bar.set_description(span.name, refresh=False)
                 bar.update()
                 if progress.step == span.end or progress.step % self._config.log.every_steps == 0:

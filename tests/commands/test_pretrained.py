@@ -7,6 +7,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -14,15 +15,19 @@ from PIL import Image
 import dgcn_jax
 from dgcn_jax import Captioner, DgcnError
 from dgcn_jax.captioning.captioner import RegionCaptioner
-from dgcn_jax.config.fitting import for_adapters
+from dgcn_jax.config.fitting import for_lora
 from dgcn_jax.config.settings import Settings
-from dgcn_jax.data.store import Dataset
+from dgcn_jax.data.source import Source
+from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.experiment import choosing, pipeline
-from dgcn_jax.experiment.rivals import winner
+from dgcn_jax.experiment.selection import winner
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.pretrained import hub
 from dgcn_jax.pretrained.smolvlm.family import NAME, REVISION
+from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.storage.files import write_json
+from dgcn_jax.values import CaptionedImage, Regions
 from tests.smolvlm_fixtures import SENTENCES
 from tests.tiny import SEED
 
@@ -126,7 +131,7 @@ def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapte
     settings = Settings.of(
         choosing.PRETRAINED, FIELDS | {"base": tiny_smolvlm, "data.dir": folder / "data"}
     )
-    run = settings.config(), settings.preset, tmp_path, Dataset(folder / "data")
+    run = settings.config(), settings.recorded(), tmp_path, Dataset(folder / "data")
     with pipeline.prepared(*run) as (setup, _):
         trained, fresh = TrainedModel.load(adapted), setup.first_params(0)
     base = TrainedModel.zero_shot(trained.definition)
@@ -142,20 +147,19 @@ def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapte
 
 
 def test_recurring_captions_earn_more_epochs_and_faster_graphs(folder):
-    assert choosing.neighbour_likeness(Dataset(folder / "data")) > 500
-    assert for_adapters(100, 500) == {"train.epochs": 5, "train.projection_rate": 1}
-    assert for_adapters(100, 20) == {"train.epochs": 2, "train.projection_rate": 0.02}
+    assert choosing.neighbour_cider(Dataset(folder / "data")) > 500
+    assert for_lora(100, 500) == {"train.epochs": 5, "train.projection_rate": 1}
+    assert for_lora(100, 20) == {"train.epochs": 2, "train.projection_rate": 0.02}
 
 
-def test_a_rerun_keeps_its_choice_and_its_work(folder, tiny_smolvlm, results, monkeypatch):
-    monkeypatch.setattr(choosing, "MOST_MINUTES", 0)
+def test_a_rerun_keeps_its_choice_and_its_work(folder, tiny_smolvlm, results):
     lines = (folder / "run/metrics.jsonl").read_text()
     again = train(folder, tiny_smolvlm, folder / "run", train__learning_rate=0.03, train__epochs=8)
     assert again == results and (folder / "run/metrics.jsonl").read_text() == lines
 
 
 def test_the_default_is_from_scratch_where_the_base_cannot_help(
-    folder, tiny_smolvlm, photo_run, monkeypatch, tmp_path
+    folder, tiny_smolvlm, photo_run, tmp_path
 ):
     def chosen(data):
         given = Settings.of("dual_gcn", {"data.dir": data, "base": tiny_smolvlm})
@@ -168,8 +172,27 @@ def test_the_default_is_from_scratch_where_the_base_cannot_help(
     (tmp_path / "zh.csv").write_text("\n".join(["image,caption", *rows]))
     dgcn_jax.prepare(tmp_path / "zh.csv", chinese, images=folder / "photos")
     assert chosen(chinese) == choosing.FROM_SCRATCH
-    monkeypatch.setattr(choosing, "MOST_MINUTES", 0)
+    begun = {"format_version": 4, "preset": {"name": choosing.FROM_SCRATCH}}
+    write_json(tmp_path / "run/config.json", begun)
     assert chosen(folder / "data") == choosing.FROM_SCRATCH
+
+
+def test_past_a_count_of_photos_a_cpu_trains_from_scratch(tiny_smolvlm, tmp_path):
+    def chosen(count):
+        with writing(tmp_path, Source("photos", make_spec("siglip"))) as writer:
+            for n in range(len(writer.shards.stored), count):
+                writer.shards.add(str(n), "", Regions(np.ones((1, 2)), embedding=np.ones(2)))
+            writer.shards.finish()
+            stored = writer.shards.stored
+            images = [CaptionedImage(key, (SENTENCES[0],), split="train") for key in stored]
+            writer.commit([(x, stored[x.id]) for x in images], dict.fromkeys(stored, "copy.jpg"))
+        given = Settings.of("dual_gcn", {"data.dir": tmp_path, "base": tiny_smolvlm})
+        return choosing.choose(given, str(tmp_path / "run"))[0]
+
+    is_cpu = jax.default_backend() == "cpu"
+    assert chosen(2000) == choosing.PRETRAINED
+    assert chosen(2001) == (choosing.FROM_SCRATCH if is_cpu else choosing.PRETRAINED)
+    assert choosing.most_to_fine_tune("gpu") == choosing.most_to_fine_tune("tpu") == 20_000
 
 
 @pytest.mark.parametrize(

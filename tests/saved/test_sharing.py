@@ -46,7 +46,7 @@ def test_the_folder_names_no_photo(photo_run, tmp_path):
     assert TrainedModel.load(tmp_path / "model").source.files == ()
     for file in [*(photo_run / "run/model").iterdir(), *(tmp_path / "model").iterdir()]:
         assert b".png" not in file.read_bytes()
-    assert read_model_header(tmp_path / "model")["format_version"] == 3
+    assert read_model_header(tmp_path / "model")["format_version"] == 4
 
 
 def test_the_card_tells_of_stored_captions_and_keeps_users_text_as_text(photo_run):

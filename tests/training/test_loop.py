@@ -14,7 +14,7 @@ from dgcn_jax.errors import DgcnError, Interrupted
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training import checkpoints
-from dgcn_jax.training.loop import run_phase
+from dgcn_jax.training.loop import run_phase, time_left
 from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.step import Optimiser
 from dgcn_jax.training.validation import Validated
@@ -191,3 +191,9 @@ def test_tensorboard_and_the_callback_follow_one_step_count_through_phases_and_r
     texts = {(tag, step): b"".join(value.tensor.string_val) for tag, step, value in found}
     assert b"    train.epochs = 20" in texts["settings/text_summary", 1]
     assert texts["samples/text_summary", 12] == b"    caption: a *dog*"
+
+
+def test_the_time_left_is_told_from_the_first_steps_that_did_not_compile():
+    times = np.cumsum([0, 90, 2, 2, 60, 2, 2, 2, 2, 2, 2]).tolist()
+    assert time_left(times, 1200) == "1,200 more steps take about 40 minutes."
+    assert time_left(times[:-1], 1200) is None and time_left(times, 20) is None

@@ -22,14 +22,19 @@ from dgcn_jax.training.phases.cross_review import REVIEWS, difficulties
 log = logging.getLogger(__name__)
 
 
+def _within_epochs(config: Config, row: Row) -> Config:
+    """Rows with and without the curriculum then see the same number of captions."""
+    within = row.changes.get("curriculum.within_epochs", True)
+    curriculum = dataclasses.replace(config.curriculum, within_epochs=within)
+    return dataclasses.replace(config, curriculum=curriculum)
+
+
 class Runs:
     def __init__(self, settings: Settings, folder: Path) -> None:
         begun = min(folder.glob("r*/*/seed-*/config.json"), default=folder / "config.json")
         dataset = users_data(settings)
         self._settings, self._folder = settled(settings, str(begun.parent), dataset), folder
-        # Rows with and without the curriculum then see the same number of captions.
-        self._settings.values.curriculum.within_epochs = True
-        self.base = self._settings.config()
+        self.base = _within_epochs(self._settings.config(), Row(""))
         self.dataset = dataset or scenes(self.base, folder)
         self._shared: tuple[object, TrainingData] | None = None
 
@@ -42,7 +47,7 @@ class Runs:
         return self._shared[1]
 
     def _config(self, row: Row) -> Config:
-        config = self._settings.overriding(row.changes).config(row.variant)
+        config = _within_epochs(self._settings.overriding(row.changes).config(row.variant), row)
         spec = self.dataset.source.extractor
         if spec and config.model.grid == spec.grid:  # Pooling to the data's own grid does nothing.
             config = dataclasses.replace(config, model=dataclasses.replace(config.model, grid=0))
@@ -97,7 +102,7 @@ class Runs:
             curriculum = dataclasses.replace(curriculum, schedule=CurriculumConfig().schedule)
         config = dataclasses.replace(self.base, seed=row.seed, curriculum=curriculum)
         folder = self._folder / "reviews" / f"M{curriculum.folds}" / f"seed-{row.seed}"
-        with prepared(config, self._settings.preset, folder, self._data(config)) as held:
+        with prepared(config, self._settings.recorded(), folder, self._data(config)) as held:
             difficulties(*held)
         return folder / REVIEWS
 
@@ -106,7 +111,7 @@ class Runs:
         if is_finished(folder, config, self.dataset.fingerprint):
             return
         log.info(f"Running {row.name} with seed {seed}, in {folder}.")
-        with prepared(config, self._settings.preset, folder, self._data(config)) as held:
+        with prepared(config, self._settings.recorded(), folder, self._data(config)) as held:
             if self._shares_reviews(config) and not (folder / REVIEWS).exists():
                 with replacing(folder / REVIEWS) as scratch:
                     shutil.copyfile(self._reviews(config), scratch)

@@ -1,4 +1,4 @@
-"""Other models for a run's data, of which one is exported if it does better on validation."""
+"""Model selection: other candidates for a run's data, and the one that validation chooses."""
 
 import dataclasses
 import logging
@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 SHARED_FIELDS = ("seed", "data.dir", "devices.", "input.", "log.")
 FEW_IMAGES = 50
-"""On fewer, adapters are more often the best than CIDEr can show."""
+"""On fewer, the fine-tuned model is more often the best than CIDEr can show."""
 NAMED = 0.1
 """If this share of photos has a known name in a caption, a model from scratch would guess names."""
 
 
-def rivals(
+def candidates(
     settings: Settings, setup: Setup, train: Callable[[Settings, str], Run]
 ) -> Iterator[Result]:
     """`settings` are as the command gave them. `train` takes a folder's name within the run."""
@@ -47,7 +47,7 @@ def rivals(
 
 
 def winner(own: Result, others: Sequence[Result]) -> Result:
-    """On few images, a rival must lead adapters by about a standard error."""
+    """On few images, a candidate must lead the fine-tuned model by about a standard error."""
 
     def lead(other: Result) -> float:
         ours, theirs = own.splits["val"], other.splits["val"]

@@ -1,4 +1,4 @@
-"""Captioning from files and training adapters, beside `transformers` and PEFT, with the scores."""
+"""Captioning from files and fine-tuning with LoRA, beside `transformers` and PEFT, with the scores."""
 
 import functools
 import itertools
@@ -26,7 +26,7 @@ from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.types import PAD
 
 PHOTOS, EPOCHS = 100, 2
-ADAPTERS_ALONE = {
+LORA_ALONE = {
     "model.object_input": "features",
     "model.image_input": "none",
     "train.epochs": EPOCHS,
@@ -76,7 +76,7 @@ class PretrainedContest:
         return figures
 
     def captioning(self) -> Figures:
-        """It comes before `training`, which gives the peer its adapters."""
+        """It comes before `training`, which gives the peer its LoRA weights."""
         photos = list(map(self._dataset.photo, self._held_out))
         ours = dgcn_jax.Captioner.load(base=self._name)
         ours.caption_all(photos if self._on_gpu else photos[: 16 + len(photos) % 16])
@@ -88,7 +88,7 @@ class PretrainedContest:
 
     def training(self) -> Figures:
         """From cached visual tokens. Both sides take ours, and the same batches in one order."""
-        fields = ADAPTERS_ALONE | {"base": self._name or ""}
+        fields = LORA_ALONE | {"base": self._name or ""}
         setup = set_up("dual_gcn:pretrained", self._dataset, fields)
         phase, config = supervised_phase(setup, None), setup.config
         batches, counts = zip(*map(phase.batch, range(phase.spans[-1].end)), strict=True)

@@ -57,7 +57,7 @@ class PretrainedPeer:
         self._rows = torch.tensor(self._tokenizer.checkpoint_ids, device=device)
         self._before, self._after = (self._rows[ids] for ids in self._tokenizer.prompt(PROMPT))
         self._language._check_early_stop_heuristic = _can_improve
-        self._adapted: Any = None
+        self._with_lora: Any = None
         for layer in self._tower.encoder.layers if compiled else ():
             layer.compile(dynamic=False)
 
@@ -74,7 +74,7 @@ class PretrainedPeer:
         with ThreadPoolExecutor() as threads:
             pixels = torch.tensor(np.stack(list(threads.map(tile, photos))), device=self._device)
         pixels = (pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(self._dtype)
-        parts = pixels.split(1 if self._device == "cpu" else 64)  # One fits a processor's cache.
+        parts = pixels.split(1 if self._device == "cpu" else 64)  # One fits a CPU's cache.
         return torch.cat([self._connector(self._tower(x).last_hidden_state) for x in parts])
 
     def _prompt(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -87,11 +87,11 @@ class PretrainedPeer:
 
     @torch.no_grad()
     def search(self, tokens: torch.Tensor) -> list[str]:
-        """Without adapters, it is held to one plain sentence, as ours is."""
+        """Without LoRA, it is held to one plain sentence, as ours is."""
         tokenizer, prompt = self._tokenizer, self._prompt(tokens)
         rows, rules = tokenizer.checkpoint_ids[: len(tokenizer)], {}
         ends = [rows[END]]
-        if self._adapted is None:
+        if self._with_lora is None:
             ends += list(rows[full_stops(tokenizer)])
             rules = {"begin_suppress_tokens": rows[~openings(tokenizer)].tolist()}
         cache = self._language.model(inputs_embeds=prompt, use_cache=True).past_key_values
@@ -146,18 +146,18 @@ class PretrainedPeer:
         config: Config,
         rate: Callable[[int], Any],
     ) -> None:
-        """Each call starts from new adapters."""
-        if self._adapted is None:
+        """Each call starts from new LoRA weights."""
+        if self._with_lora is None:
             rank = config.model.adapter_rank
             settings = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=MATRICES)
-            self._adapted = peft.get_peft_model(self._language, settings)
+            self._with_lora = peft.get_peft_model(self._language, settings)
             for layer in self._language.model.layers if self._compiled else ():
                 layer.compile(dynamic=True)
         torch.manual_seed(config.seed)
-        for module in self._adapted.modules():
+        for module in self._with_lora.modules():
             if isinstance(module, peft.tuners.lora.LoraLayer):
                 module.reset_lora_parameters("default", True)
-        weights = [one for one in self._adapted.parameters() if one.requires_grad]
+        weights = [one for one in self._with_lora.parameters() if one.requires_grad]
         optimiser = torch.optim.AdamW(weights, betas=(0.9, 0.98), weight_decay=0, fused=True)
         for step, batch in enumerate(batches):
             optimiser.param_groups[0]["lr"] = float(rate(step))

@@ -21,7 +21,7 @@ class Retrieved(NamedTuple):
 
     captions: Int[Tensor, "images captions length"]
     weights: Float[Tensor, "images captions"]
-    """By likeness. They sum to 1, less the share of any copies of the image."""
+    """By similarity. They sum to 1, less the share of any copies of the image."""
     lift: Float[Tensor, "images words"]
     """The log of how much more often those captions use each word than all captions do."""
 

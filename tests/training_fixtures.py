@@ -21,7 +21,7 @@ def setup(scenes):
 
 
 @pytest.fixture
-def logged():
+def messages_of():
     """From a logger's name to a list that grows by its messages, whoever else handles them."""
     undo = []
 

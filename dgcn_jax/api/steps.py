@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dgcn_jax.api.locations import Location, location, locations
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.runtime.compile_cache import keep_compilations
 from dgcn_jax.runtime.messages import show_messages
 from dgcn_jax.storage.files import user_path
 
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from dgcn_jax.experiment.tables import Comparison
 
 log = logging.getLogger(__name__)
+
+
+def _set_up() -> None:
+    """As the command does when it starts."""
+    show_messages()
+    keep_compilations()
 
 
 def _paths(given: Location | Sequence[Location]) -> list[Path]:
@@ -61,7 +68,7 @@ def prepare(
     from dgcn_jax.preparation.captioned import SplitOptions
     from dgcn_jax.readers.captions.reading import CaptionOptions
 
-    show_messages()
+    _set_up()
     if not (captions or sentences):
         raise DgcnError("Give captions, a file or a folder, or sentences.")
     for name, value, choices in (
@@ -100,7 +107,7 @@ def audit(
     """
     from dgcn_jax.auditing import job
 
-    show_messages()
+    _set_up()
     return job.audit(location(data), user_path(output), location(base) if base else None)
 
 
@@ -124,7 +131,7 @@ def train(
     from dgcn_jax.config.settings import Settings
     from dgcn_jax.experiment import choosing, pipeline
 
-    show_messages()
+    _set_up()
     if not (callback is None or callable(callback)):
         raise DgcnError(f"callback must be a function of one dictionary, not {callback!r:.80}.")
     given = {**(overrides or {}), **({"data.dir": data} if data else {})}
@@ -153,7 +160,7 @@ def evaluate(
     from dgcn_jax.api.captioner import Captioner
     from dgcn_jax.evaluation.assessment import assess, details
 
-    show_messages()
+    _set_up()
     captioner = model if isinstance(model, Captioner) else Captioner.load(model)
     found = assess(
         captioner._captioner,
@@ -178,7 +185,7 @@ def compare(
     """Finished runs side by side, against the first. The arguments are `dgcn compare`'s flags."""
     from dgcn_jax.experiment import comparison
 
-    show_messages()
+    _set_up()
     return comparison.compare(locations(runs), split, metric, location(data) if data else None)
 
 
@@ -192,7 +199,7 @@ def score(
     from dgcn_jax.metrics.scores import Scorer
     from dgcn_jax.readers.captions.merging import check_length
 
-    show_messages()
+    _set_up()
     if isinstance(captions, str | Mapping) or isinstance(references, Mapping):
         raise DgcnError("Give a list of captions, and a list of each one's references.")
     for number, group in itertools.chain(enumerate(zip(captions)), enumerate(references)):

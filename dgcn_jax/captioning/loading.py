@@ -6,6 +6,7 @@ from typing import Any
 from dgcn_jax.captioning.bank_model import BankCaptioner
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.runtime.compile_cache import keep_compilations
 from dgcn_jax.saved.locations import model_location
 from dgcn_jax.saved.model_folder import HEADER, SENTENCE_BANK
 from dgcn_jax.storage.cloud import local_copy, peek
@@ -20,6 +21,7 @@ def load(
     **search: Any,
 ) -> AnyCaptioner:
     """With no location, the pretrained `base`."""
+    keep_compilations()
     folders = [model_location(str(one)) for one in locations]
     if len(folders) == 1 and SENTENCE_BANK.encode() in (peek(folders[0], HEADER) or b""):
         return BankCaptioner(local_copy(folders[0])).using(**search)

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from dgcn_jax.report.rebuild import rebuild_report
+    from dgcn_jax.report.page import rebuild_report
 
     rebuild_report(args.workdir, args.data, args.allow_import)
     print(f"{args.workdir.rstrip('/')}/report.html")

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     rows = plan_rows(settings.encoder, paper, chosen, args.row, args.sweep)
     name = f"table-{args.table}" if paper else "table"
 
-    from dgcn_jax.experiment.study.run import run_study
+    from dgcn_jax.experiment.study.runs import run_study
 
     stem = user_path(workdir) / name
     print(run_study(settings, stem, rows, paper, args.seeds, args.split), end="")

@@ -14,8 +14,8 @@ from jaxtyping import Float, Int, UInt8
 from PIL import Image
 from tqdm import tqdm
 
-from dgcn_jax.data.checksums import read_checked, write_checked
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.storage.checksums import read_checked, write_checked
 from dgcn_jax.storage.digests import digest
 
 SIDE = 12

@@ -28,11 +28,11 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from jaxtyping import Float
 from tqdm import tqdm
 
-from dgcn_jax.data.checksums import Arrays, damaged, read_checked, write_checked
 from dgcn_jax.data.copies import features_digest
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.arrays import read_arrays
+from dgcn_jax.storage.checksums import Arrays, damaged, read_checked, write_checked
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.storage.os_errors import explained, known_cause
 from dgcn_jax.types import Images

@@ -18,7 +18,6 @@ from PIL import Image
 
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
 from dgcn_jax.data import copies
-from dgcn_jax.data.checksums import damaged, read_checked, read_table, table_name, write_checked
 from dgcn_jax.data.photo_store import COPIES, is_intact
 from dgcn_jax.data.shards import ShardReader, ShardWriter, Stored, unwritable
 from dgcn_jax.data.source import Source
@@ -26,7 +25,16 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.retrieval.neighbours import Index
 from dgcn_jax.retrieval.sentences import Sentences
 from dgcn_jax.storage import upgrade
-from dgcn_jax.storage.checksums import CHECKSUM, json_digest, with_checksum
+from dgcn_jax.storage.checksums import (
+    CHECKSUM,
+    damaged,
+    json_digest,
+    read_checked,
+    read_table,
+    table_name,
+    with_checksum,
+    write_checked,
+)
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
 from dgcn_jax.storage.upgrade import FORMAT_VERSION
 from dgcn_jax.types import Images, empty_images

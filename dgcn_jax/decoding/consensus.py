@@ -1,4 +1,8 @@
-"""Minimum Bayes risk: the candidate with the highest mean CIDEr-D against likely captions."""
+"""Consensus, or minimum Bayes risk decoding: the candidate that agrees most with likely captions.
+
+Its CIDEr-D scores all pairs of a few captions by stored frequencies. For that, the sparse form in
+`metrics/cider.py` takes four times as long.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -56,7 +60,7 @@ class Frequencies:
         """Without the phrases, from which captions could be pieced together."""
         return type(self)({name: self.arrays[name] for name in ("keys-1", "idf-1")})
 
-    def rarity(self, words: Tokens) -> Float[np.ndarray, " words"]:
+    def idf(self, words: Tokens) -> Float[np.ndarray, " words"]:
         """Each word's inverse document frequency."""
         return self.arrays["idf-1"][find(self.arrays["keys-1"], words)]
 
@@ -70,7 +74,7 @@ class Frequencies:
                 stored = find(self.arrays[f"keys-{order}"], pack(stored[prefix], word))
                 idf = self.arrays[f"idf-{order}"][stored]
             else:  # As if its words came together by chance.
-                idf = np.minimum(idf[prefix] + self.rarity(word), self.arrays["idf-1"][-1])
+                idf = np.minimum(idf[prefix] + self.idf(word), self.arrays["idf-1"][-1])
             rows, count = np.unique(pack(caption, ngram), return_counts=True)
             caption, ngram = rows >> WORD_BITS, rows & WORD_MASK
             norm = np.sqrt(np.bincount(caption, (count * idf[ngram]) ** 2, len(captions)))

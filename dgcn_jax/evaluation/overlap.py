@@ -7,8 +7,7 @@ import numpy as np
 
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.saved.seen_images import SeenImages
-from dgcn_jax.saved.training_record import TrainingRecord, sentence_hashes
+from dgcn_jax.saved.training_record import SeenImages, TrainingRecord, sentence_hashes
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from dgcn_jax.runtime.workdir import header_of
 from dgcn_jax.saved.locations import model_location
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.text.protocol import Tokenizer
-from dgcn_jax.training.checks import unfit_for_base
+from dgcn_jax.training.checks import unfit_for_pretrained
 from dgcn_jax.training.validation import MIN_IMAGES
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def most_to_fine_tune(backend: str) -> int:
 
 def _preset_for(dataset: Dataset, base: str) -> str:
     most = most_to_fine_tune(jax.default_backend())
-    if reason := unfit_for_base(dataset):
+    if reason := unfit_for_pretrained(dataset):
         why = f"A pretrained decoder cannot learn from this data set, since {reason}."
     elif len(dataset.examples) > most:
         why = f"To fine-tune on more than {most:,} photos here, give `config={PRETRAINED}`."

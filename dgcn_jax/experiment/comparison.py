@@ -1,4 +1,4 @@
-"""Rows of runs on the same images: each one's mean and spread, and its gain over the baseline."""
+"""Rows of runs on the same images: each one's mean and std, and its gain over the baseline."""
 
 import dataclasses
 import functools
@@ -136,8 +136,8 @@ class Scored:
     def _cells(self, record: dict[str, Any], baseline: str) -> dict[str, str]:
         cells, metric = {"Steps": f"{record['steps']:,.0f}"}, self._metric
         for name in (name for name in dict.fromkeys((*SHOWN, metric)) if name in record):
-            spread = record[f"{name} sd"]
-            cells[name] = f"{record[name]:.1f}" + ("" if spread is None else f" ± {spread:.1f}")
+            std = record[f"{name} sd"]
+            cells[name] = f"{record[name]:.1f}" + ("" if std is None else f" ± {std:.1f}")
         cells[metric] += f" ({record[f'{metric} low']:.1f} to {record[f'{metric} high']:.1f})"
         gain = "baseline"
         if record["gain"] is not None:

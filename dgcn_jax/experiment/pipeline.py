@@ -39,7 +39,7 @@ from dgcn_jax.text.facts import plain_capitals
 from dgcn_jax.training.checks import check_against_data
 from dgcn_jax.training.data import TrainingData
 from dgcn_jax.training.loop import Outcome, run_phase
-from dgcn_jax.training.metric_writer import Callback
+from dgcn_jax.training.metrics import Callback
 from dgcn_jax.training.phase import Phase
 from dgcn_jax.training.phases.cross_review import difficulties
 from dgcn_jax.training.phases.fine_tune import fine_tune_phase, load_resnet, set_resnet_apart

@@ -15,9 +15,8 @@ from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.models.model import Sizes
 from dgcn_jax.retrieval.bank import Rows
 from dgcn_jax.runtime.chunks import chunks
-from dgcn_jax.runtime.memory import available_memory
+from dgcn_jax.runtime.memory import Gather, Resident, available_memory, room_on_device
 from dgcn_jax.runtime.mesh import Mesh
-from dgcn_jax.runtime.resident import Gather, Resident, room_on_device
 from dgcn_jax.types import Images, empty_images
 
 DEVICE_SHARE, HOST_SHARE = 0.35, 0.5

@@ -11,7 +11,6 @@ import safetensors.numpy
 from jaxtyping import Float
 from tqdm import tqdm
 
-from dgcn_jax.data.checksums import damaged
 from dgcn_jax.data.shards import pooled
 from dgcn_jax.data.source import Source, extractor_digest
 from dgcn_jax.data.store import Dataset
@@ -19,6 +18,7 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.features import cache
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.runtime import hosts
+from dgcn_jax.storage.checksums import damaged
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.values import FEATURES, Regions
 

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from dgcn_jax.features import cache
-from dgcn_jax.pretrained.siglip_text import TextTower, token_ids
+from dgcn_jax.pretrained.siglip import TextTower, token_ids
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.storage.digests import digest

@@ -34,7 +34,7 @@ STORED_NAMES = {
     ".language_lstm": ".speaking",
     "text_encoder.": "gist.",
 }
-"""What checkpoints and exported models call these layers."""
+"""What checkpoints and exported models call these layers. A `spread` there is a std."""
 
 
 def _stored_name(path: tuple) -> str:

@@ -23,8 +23,7 @@ from dgcn_jax.models.decoders.transformer import TransformerDecoder
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.encoders.dual_gcn import DualGcnEncoder
 from dgcn_jax.models.encoders.gated_graph import GatedGraphEncoder
-from dgcn_jax.models.layers import ZeroGate
-from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.layers import Linear, ZeroGate
 from dgcn_jax.models.model import FeatureScale, Sizes
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import write_json

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from dgcn_jax.data.checksums import read_table
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.preparation.splits import Fractions, hold_out, size_of
 from dgcn_jax.storage import upgrade
-from dgcn_jax.storage.checksums import checksum_holds, with_checksum
+from dgcn_jax.storage.checksums import checksum_holds, read_table, with_checksum
 from dgcn_jax.storage.files import read_json, write_json
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.encoders.graphs import ImageGraph, ObjectGraph
 from dgcn_jax.models.encoders.spatial import spatial_labels
-from dgcn_jax.models.linear import Linear, project
+from dgcn_jax.models.layers import Linear, project
 from dgcn_jax.models.model import FeatureScale
 from dgcn_jax.pretrained.family import Prompted
 from dgcn_jax.types import Decoder, Dropout, Images, Tensor

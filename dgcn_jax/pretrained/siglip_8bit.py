@@ -22,9 +22,9 @@ from dgcn_jax.pretrained.weights import Checkpoint
 
 MIXED_CHANNELS = 32
 CACHED_PATCHES = 256
-"""So many go through an MLP at a time, which keeps its hidden values in the processor's cache."""
+"""So many go through an MLP at a time, which keeps its hidden values in the CPU's cache."""
 LARGEST_WEIGHT = 63
-"""Without VNNI, a processor sums pairs of products in 16 bits, which larger weights overflow."""
+"""Without VNNI, a CPU sums pairs of products in 16 bits, which larger weights overflow."""
 _ORT, _BUILDERS = "com.microsoft", 4
 _LOADED: dict[Path, list[Callable[[Patches], Patches]]] = {}
 """By folder. JAX's caches keep every network that it has run, so these are made only once."""

@@ -51,7 +51,7 @@ def _fastest_form(spec: ExtractorSpec) -> ExtractorSpec:
         return spec
     if siglip_8bit.can_run():
         return dataclasses.replace(spec, form="8bit")
-    log.info("On a processor, installing dgcn_jax[cpu] would speed up extraction.")
+    log.info("On a CPU, installing dgcn_jax[cpu] would speed up extraction.")
     return spec
 
 

@@ -22,13 +22,13 @@ def _chart(x: str, y: str) -> Axes:
     return axes
 
 
-def _as_url(axes: Axes) -> str:
+def as_url(axes: Axes) -> str:
     file = io.BytesIO()
     axes.figure.savefig(file, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def curves(lines: Sequence[dict[str, Any]], exported: str, best_step: int) -> dict[str, str]:
+def curves(lines: Sequence[dict[str, Any]], exported: str, best_step: int) -> dict[str, Axes]:
     """By title, from the lines of `metrics.jsonl`. The phases follow one another along the axis.
 
     The model is that of `best_step` in the phase `exported`.
@@ -53,7 +53,7 @@ def curves(lines: Sequence[dict[str, Any]], exported: str, best_step: int) -> di
         axes, label = charts["val_CIDEr"], f"best: {exported} step {best_step:,}"
         axes.plot(*best, "o", color=BEST, markersize=9, fillstyle="none", mew=2, label=label)
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
-    return {TITLES[name]: _as_url(axes) for name, axes in charts.items()}
+    return {TITLES[name]: axes for name, axes in charts.items()}
 
 
 def _curve(title: str, points: Sequence[tuple[int, float]], starts: dict[str, int]) -> Axes:
@@ -73,4 +73,4 @@ def _curve(title: str, points: Sequence[tuple[int, float]], starts: dict[str, in
 def histogram(difficulties: Sequence[float]) -> str:
     axes = _chart("difficulty", "image-caption pairs")
     axes.hist(difficulties, 40, range=(0, 1), color=INK)
-    return _as_url(axes)
+    return as_url(axes)

@@ -11,7 +11,7 @@ from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.models.encoders.spatial import LABEL_NAMES, SELF
 from dgcn_jax.report.pictures import Pictures
 from dgcn_jax.report.ranking import Ranked
-from dgcn_jax.saved.seen_images import id_hash
+from dgcn_jax.saved.training_record import id_hash
 
 EACH, PHOTO_PIXELS, THUMBNAIL_PIXELS = 6, 384, 80
 MOST_WORDS, MOST_BOXES, MOST_REFERENCES = 100, 100, 8

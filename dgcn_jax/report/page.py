@@ -10,14 +10,19 @@ from typing import Any
 import jinja2
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.captioning.loading import AnyCaptioner, load, with_attention
 from dgcn_jax.captioning.variety import format_shares
+from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.errors import DgcnError
 from dgcn_jax.report import charts, facts
 from dgcn_jax.report.gallery import THUMBNAIL_PIXELS, gallery
 from dgcn_jax.report.pictures import Pictures
 from dgcn_jax.report.ranking import entries, rank
+from dgcn_jax.runtime.workdir import holding
 from dgcn_jax.saved.finished_run import FinishedRun
 from dgcn_jax.saved.model_folder import read_model_header
+from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import write_text
 
 PAIRS_SHOWN = 5
@@ -73,6 +78,7 @@ def write_report(
     templates.filters["clip"] = lambda text, length=400: (
         str(text)[:length] + "…" * (len(str(text)) > length)
     )
+    curves = charts.curves(lines, exported, results["stages"][exported]["step"])
     page = templates.get_template("report.html").render(
         run_name=facts.run_name(location or str(workdir)),
         facts=facts.summary(run, workdir / "model/weights.safetensors", lines),
@@ -82,7 +88,7 @@ def write_report(
         in_order=_in_order,
         format_shares=format_shares,
         model=read_model_header(workdir / "model", check_files=False)["model"],
-        curves=charts.curves(lines, exported, results["stages"][exported]["step"]),
+        curves={title: charts.as_url(axes) for title, axes in curves.items()},
         difficulty=_difficulty(workdir / "difficulty.csv", pictures),
         split=split,
         gallery=gallery(captioner, pictures, ranking),
@@ -90,3 +96,26 @@ def write_report(
         entries=entries(ranking, pictures),
     )
     write_text(workdir / "report.html", page)
+
+
+def _is_descendant(dataset: Dataset, run: FinishedRun, captioner: AnyCaptioner) -> bool:
+    """Whether it may be the run's data, since grown or edited: like features of like images."""
+    held_out = {image for split in run.results["how"]["images"] for image in run.captions(split)}
+    shares_images = not held_out or any(example.id in held_out for example in dataset.examples)
+    return shares_images and any(map(dataset.source.matches, captioner.sources))
+
+
+def rebuild_report(location: str, data: str | None, allow_import: bool) -> None:
+    # Read first, since to hold a folder in a bucket is to stop the run that has it.
+    run = FinishedRun(location)
+    dataset = Dataset(local_copy(data)) if data else run.dataset if run.config.data.dir else None
+    with holding(location) as workdir:
+        if dataset is None:
+            write_scenes(workdir.path / ".scenes", run.config.data.scenes)
+            dataset = Dataset(workdir.path / ".scenes")
+        captioner = with_attention(load(workdir.path / "model", allow_import=allow_import))
+        if dataset.fingerprint != run.fingerprint and not _is_descendant(dataset, run, captioner):
+            raise DgcnError(
+                f"{dataset.folder} is not the data that this run had. Give that as `data`."
+            )
+        write_report(workdir.path, dataset, captioner, location)

@@ -118,12 +118,12 @@ class Bank:
         assert self.captions is not None
         distance = np.square(self.vectors[rows] - queries[:, None].astype(np.float32)).sum(axis=-1)
         usual = distance.sum(axis=1, keepdims=True) / max(rows.shape[1], 1)
-        likeness = np.exp(-SHARPNESS * _fraction(distance, usual))
+        similarity = np.exp(-SHARPNESS * _fraction(distance, usual))
         other = distance > COPY_SHARE * (self._variance if rows.size else 0)
         captions = np.where(other[..., None, None], self.captions[rows], PAD)
         present = captions[..., 0] != PAD
-        weights = present * _fraction(likeness, present.sum(axis=-1))[..., None]
-        weights = _fraction(weights, likeness.sum(axis=1)[:, None, None]).reshape(len(rows), -1)
+        weights = present * _fraction(similarity, present.sum(axis=-1))[..., None]
+        weights = _fraction(weights, similarity.sum(axis=1)[:, None, None]).reshape(len(rows), -1)
         return captions.reshape(*weights.shape, captions.shape[-1]), weights
 
     def retrieve(

@@ -1,4 +1,4 @@
-"""Sentences without photos, looked up by SigLIP's likeness of a sentence to a photo."""
+"""Sentences without photos, looked up by SigLIP's similarity of a sentence to a photo."""
 
 import dataclasses
 import functools

@@ -13,7 +13,7 @@ def on_accelerator() -> bool:
 
 
 def on_device(flags: Path = Path("/proc/cpuinfo")) -> bool:
-    """A processor's count too. They pay in large products only."""
+    """A CPU's count too. They pay in large products only."""
     if jax.default_backend() != "cpu":
         return on_accelerator()
     return flags.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", flags.read_text()))

@@ -1,10 +1,19 @@
-"""How much more memory this process may take."""
+"""How much memory the host and the devices have left, and an array that stays on the devices."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import psutil
+from jaxtyping import Int
+
+from dgcn_jax.types import Tensor
 
 _CGROUPS = {
     "": ("memory.max", "memory.current", ""),
@@ -33,3 +42,51 @@ def _left_in_cgroups(root: Path) -> Iterator[int]:
                 stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 cached = (stat.get(f"{prefix}{kind}_file", 0) for kind in ("active", "inactive"))
                 yield left + sum(map(int, cached))
+
+
+def room_on_device() -> int:
+    """In bytes, on each."""
+    stats = jax.local_devices()[0].memory_stats()
+    if jax.default_backend() == "cpu":
+        return available_memory() // jax.local_device_count()
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats and "bytes_limit" in stats else 0
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _written(table: jax.Array, part: jax.Array, start: int) -> jax.Array:
+    return table.at[start + jnp.arange(len(part))].set(part, mode="drop", unique_indices=True)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _taken(table: jax.Array, rows: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return table.at[rows].get(mode="clip").reshape(*rows.shape, *shape)
+
+
+class Resident:
+    """A large array on every local device, so that a batch sends only its rows' numbers."""
+
+    def __init__(self, parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: type) -> None:
+        """The `parts` fill it in order, so the host never holds the whole."""
+        self._row, start = shape[1:], 0
+        flat = shape[0], int(np.prod(self._row))  # A TPU would pad the inner axes.
+        self._copies = {d: jnp.zeros(flat, dtype, device=d) for d in jax.local_devices()}
+        for part in parts:
+            rows = part.reshape(len(part), -1)
+            self._copies = {d: _written(x, rows, start) for d, x in self._copies.items()}
+            start += len(part)
+
+    def take(self, rows: Any) -> jax.Array:
+        """Each device gathers its own, so no thread's call waits for another host's."""
+        shards = rows.addressable_shards
+        parts = [_taken(self._copies[one.device], one.data, self._row) for one in shards]
+        shape = *rows.shape, *self._row
+        return jax.make_array_from_single_device_arrays(shape, rows.sharding, parts)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Gather:
+    """Stands in a batch for rows of a `Resident`, until `Mesh.split` has placed it."""
+
+    rows: Int[Tensor, "... slots"]
+    table: Resident = dataclasses.field(metadata={"static": True})

@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from dgcn_jax.config.schema import DevicesConfig
 from dgcn_jax.runtime import bfloat16
-from dgcn_jax.runtime.resident import Gather
+from dgcn_jax.runtime.memory import Gather
 from dgcn_jax.runtime.stacking import stacked, unstacked
 
 T = TypeVar("T")
@@ -140,7 +140,7 @@ class Mesh:
         return jax.tree.map(_put, padded, self.shardings(padded))
 
     def adopt(self, array: np.ndarray) -> jax.Array:
-        """Places one that never changes. From `aligned_empty`, a processor uses it where it is."""
+        """Places one that never changes. From `aligned_empty`, a CPU uses it where it is."""
         return _put(array, self.shardings(array))
 
     def replicate(self, arrays: T) -> T:

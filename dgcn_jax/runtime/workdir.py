@@ -21,7 +21,7 @@ from dgcn_jax.storage.upgrade import FORMAT_VERSION
 
 FREE_TO_CHANGE = (
     "data.dir",  # The fingerprint speaks for the data, wherever it lies.
-    "init_from",  # And the digest for the model, or for the base.
+    "init_from",  # And the digest for the model, or for the pretrained one.
     "base",
     "rivals",
     "model.graph_form",

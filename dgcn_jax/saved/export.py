@@ -19,8 +19,7 @@ from dgcn_jax.saved.model_folder import (
     read_model_header,
     writing_model,
 )
-from dgcn_jax.saved.seen_images import SeenImages
-from dgcn_jax.saved.training_record import TrainingRecord, sentence_hashes
+from dgcn_jax.saved.training_record import SeenImages, TrainingRecord, sentence_hashes
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.cloud import local_copy

@@ -1,26 +1,103 @@
-"""What a model and its ancestors were trained on. It tells of the data, so it stays in the run."""
+"""What a model and its ancestors were trained on, known again without the images' names.
+
+It tells of the data, so it stays in the run.
+"""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import safetensors.numpy
-from jaxtyping import Int
+from jaxtyping import Bool, Float, Int, UInt64
 
+from dgcn_jax.data.store import Dataset
 from dgcn_jax.decoding.consensus import caption_hash
-from dgcn_jax.saved.seen_images import SeenImages
+from dgcn_jax.retrieval.bank import COPY_SHARE
 from dgcn_jax.storage.cloud import is_remote, peek
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import replacing, user_path
 from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.types import Tokens
+from dgcn_jax.values import ImageId
 
+SKETCH = 32
 RECORD = "training-record.safetensors"
 
 Hashes = Int[np.ndarray, " texts"]
+
+
+def id_hash(name: ImageId) -> int:
+    return int(digest(str(name).encode(errors="backslashreplace"))[:16], 16)
+
+
+def _sketches(pooled: Float[np.ndarray, "images width"]) -> Float[np.ndarray, "images sketch"]:
+    """A count sketch, which about keeps distances. The sums are exact, so equal on any machine."""
+    random = np.random.RandomState(0)  # Unlike a Generator's, its stream never changes.
+    signs = random.choice([-1, 1], pooled.shape[1]).astype(np.int8)
+    parts = (pooled[:, n::SKETCH] * signs[n::SKETCH] for n in range(SKETCH))
+    return np.stack([part.sum(axis=1, dtype=np.float64) for part in parts], 1).astype(np.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class SeenImages:
+    ids: UInt64[np.ndarray, " images"]
+    """Each one's `id_hash`."""
+    sketches: Float[np.ndarray, "images sketch"]
+    """Of the pooled features, to tell one collection's 1.jpg from another's. NaN if unknown."""
+    own: int
+    """The first so many are the model's own, in the order of its bank. The rest its ancestors'."""
+
+    @classmethod
+    def of(cls, ids: Sequence[ImageId], pooled: Float[np.ndarray, "images width"] | None) -> Self:
+        unknown = np.full((len(ids), SKETCH), np.nan, np.float32)
+        hashes = np.array(list(map(id_hash, ids)), np.uint64)
+        return cls(hashes, unknown if pooled is None else _sketches(pooled), len(ids))
+
+    @classmethod
+    def in_split(cls, dataset: Dataset, split: str) -> Self:
+        indices, (pooled, _) = dataset.split(split), dataset.nodes(by_embedding=False)
+        return cls.of([dataset.examples[index].id for index in indices], pooled[indices])
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(arrays["ids"], arrays["sketches"], int(arrays["own"]))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"ids": self.ids, "sketches": self.sketches, "own": np.array(self.own)}
+
+    def without_sketches(self) -> Self:
+        return dataclasses.replace(self, sketches=np.full_like(self.sketches, np.nan))
+
+    def _rows(self) -> Iterator[tuple[int, bytes]]:
+        return zip(self.ids.tolist(), map(bytes, self.sketches), strict=True)
+
+    def after(self, parent: Self) -> Self:
+        """With the `parent`'s images, less those that are known to be among these."""
+        has = set(self._rows())
+        is_new = [row not in has for row in parent._rows()]
+        ids = np.concatenate([self.ids, parent.ids[is_new]])
+        sketches = np.concatenate([self.sketches, parent.sketches[is_new]])
+        return dataclasses.replace(self, ids=ids, sketches=sketches)
+
+    def among(self, others: Self) -> Bool[np.ndarray, "2 others"]:
+        """Which of the `others` are among these, and which have an id of these that is all we know.
+
+        An image is the same if its features are, or if its id is and its features are near, as
+        they are once it was resized or went through another machine.
+        """
+        sketched = self.sketches[~np.isnan(self.sketches[:, 0])]
+        near = COPY_SHARE * sketched.var(axis=0).sum() if len(sketched) else 0
+        exact, rows = set(map(bytes, sketched)), dict[int, list[int]]()
+        for row, name in enumerate(self.ids.tolist()):
+            rows.setdefault(name, []).append(row)
+        found = np.zeros((2, len(others.ids)), bool)
+        for n, (name, sketch) in enumerate(zip(others.ids.tolist(), others.sketches, strict=True)):
+            distances = np.square(self.sketches[rows.get(name, [])] - sketch).sum(axis=1)
+            found[:, n] = bytes(sketch) in exact or any(distances <= near), any(np.isnan(distances))
+        return found
 
 
 def text_hashes(texts: Iterable[Tokens]) -> Hashes:

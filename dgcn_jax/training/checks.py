@@ -5,7 +5,7 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 
 
-def unfit_for_base(dataset: Dataset, needs_embeddings: bool = True) -> str | None:
+def unfit_for_pretrained(dataset: Dataset, needs_embeddings: bool = True) -> str | None:
     if not dataset.examples or not all(example.photo for example in dataset.examples):
         return "it keeps no photos"
     if needs_embeddings and not dataset.source.embeds:
@@ -24,7 +24,7 @@ def check_against_data(config: Config, dataset: Dataset) -> None:
         )
     if not images:
         raise DgcnError(f"{dataset.folder} has no training split.")
-    if model.is_pretrained and (reason := unfit_for_base(dataset, model.image_embedding)):
+    if model.is_pretrained and (reason := unfit_for_pretrained(dataset, model.image_embedding)):
         raise DgcnError(
             f"The pretrained decoder cannot learn from {dataset.folder}, since {reason}. "
             "Prepare it again from the photos, or give `config=dual_gcn:small`."

@@ -23,8 +23,7 @@ from dgcn_jax.pretrained.model import PretrainedModel, find_base
 from dgcn_jax.retrieval.bank import caption_table
 from dgcn_jax.retrieval.sentences import SentenceBank, Sentences
 from dgcn_jax.saved.export import TrainedModel
-from dgcn_jax.saved.seen_images import SeenImages
-from dgcn_jax.saved.training_record import TrainingRecord, sentence_hashes, text_hashes
+from dgcn_jax.saved.training_record import SeenImages, TrainingRecord, sentence_hashes, text_hashes
 from dgcn_jax.text import lengths
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.subwords import Subwords

@@ -4,7 +4,9 @@ import bisect
 import contextlib
 import dataclasses
 import logging
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,10 +22,8 @@ from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.stacking import unstacked
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.checkpoints import Checkpoints, Progress
-from dgcn_jax.training.interruption import deferred_signals
-from dgcn_jax.training.metric_writer import Callback, MetricWriter
+from dgcn_jax.training.metrics import Callback, MetricWriter, StepMetrics
 from dgcn_jax.training.phase import Phase, Span
-from dgcn_jax.training.step_metrics import StepMetrics
 from dgcn_jax.types import Params
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ POLL_STEPS, POLL_LAG = 10, 2
 PROFILED_STEPS = range(20, 25)
 """Counted from a phase's start or restart, and so past most of its compilations."""
 TIMED_STEPS = 10
+SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +98,7 @@ class _Run:
             log.info(f"Resuming {phase.name} at step {start:,}.")
         self.state = phase.mesh.place(self.state)
         with contextlib.ExitStack() as stack:
-            signal = stack.enter_context(deferred_signals())
+            received = stack.enter_context(deferred_signals())
             stack.callback(self._checkpoints.wait)
             batches = prefetch(
                 phase.batch, range(start, self._ends[-1]), self._config.input.workers
@@ -129,7 +130,7 @@ class _Run:
                 bar.update()
                 if progress.step == span.end or progress.step % self._config.log.every_steps == 0:
                     bar.set_postfix_str(self._record(span, writer), refresh=False)
-                self._save_if_due(span, signal)
+                self._save_if_due(span, received)
                 if progress.stale >= phase.patience:
                     log.info(f"Stopping early: no better CIDEr in {progress.stale} epochs.")
                     break
@@ -160,7 +161,7 @@ class _Run:
         self._metrics.restart()
         return status
 
-    def _save_if_due(self, span: Span, signal: Callable[[], int]) -> None:
+    def _save_if_due(self, span: Span, received: Callable[[], int]) -> None:
         step, config = self.progress.step, self._config.log
         self._checkpoints.check()
         due = step == span.end and span.competes
@@ -168,9 +169,9 @@ class _Run:
         late = time.monotonic() - self._saved_at >= 60 * config.checkpoint_minutes
         votes = [0, 0]
         if hosts.count() == 1 or due:
-            votes, self._ballot = hosts.highest([late, signal()])(), None
+            votes, self._ballot = hosts.highest([late, received()])(), None
         elif step % POLL_STEPS == 0:
-            self._ballot = hosts.highest([late, signal()])
+            self._ballot = hosts.highest([late, received()])
         elif step % POLL_STEPS == POLL_LAG and self._ballot:
             votes, self._ballot = self._ballot(), None
         due, stop = due or bool(votes[0]), votes[1]
@@ -192,3 +193,29 @@ def _improves(progress: Progress, score: float | None) -> bool:
         return True
     progress.stale += 1
     return False
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[Callable[[], int]]:
+    """Holds SIGTERM and Ctrl-C back until the work is saved. A second Ctrl-C does not wait.
+
+    Yields a function that gives the signal received, or 0.
+    """
+    received = 0
+
+    def note(number: int, _: object) -> None:
+        nonlocal received
+        if number == received == signal.SIGINT:
+            raise Interrupted(number)
+        received = number
+
+    # Python hands signals to the main thread alone.
+    heard = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in heard}
+    try:
+        yield lambda: received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if received:
+        raise Interrupted(received)

@@ -52,7 +52,8 @@ def test_after_the_warm_up_a_service_compiles_nothing(tiny_smolvlm, picture, tmp
 @pytest.mark.parametrize("chosen", [None, "mine"])
 def test_compilations_are_kept_where_jax_was_imported_first(chosen, tmp_path):
     program = f"import jax; jax.config.update('jax_compilation_cache_dir', {chosen!r})\n"
-    program += "import dgcn_jax.api; print(jax.config.jax_compilation_cache_dir)"
+    program += "import dgcn_jax; dgcn_jax.score(['a'] * 2, [['a']] * 2)\n"
+    program += "print(jax.config.jax_compilation_cache_dir)"
     env = {name: x for name, x in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     env["XDG_CACHE_HOME"] = str(tmp_path)
     printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)

@@ -94,10 +94,10 @@ def _arrange(moment):
             os.kill(os.getpid(), signal.SIGKILL)
         finalize(self, folder)
 
-    def watched_write(self, *arguments, write=checkpoints.Checkpoints._write):
+    def watched_write(self, *arguments, write=checkpoints.ocp.CheckpointManager.save, **options):
         if now.get("reached") and kind == "full":
             resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, resource.RLIM_INFINITY))
-        write(self, *arguments)
+        return write(self, *arguments, **options)
 
     def watched_save(self, *arguments, save=checkpoints.Checkpoints.save):
         save(self, *arguments)
@@ -107,7 +107,7 @@ def _arrange(moment):
     checkpoints.Checkpoints.save = watched_save
     phase.Phase.step = watched_step
     checkpoints.ocp.PyTreeCheckpointHandler.finalize = watched_finalize
-    checkpoints.Checkpoints._write = watched_write
+    checkpoints.ocp.CheckpointManager.save = watched_write
 
 
 if __name__ == "__main__":

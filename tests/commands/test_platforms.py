@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import jax
+
 from dgcn_jax.saved.export import TrainedModel
 from tests.runtime.test_devices import products
 from tests.training.phases import make_phase, tiny_setup
@@ -11,7 +13,7 @@ def test_a_search_in_float32_asks_for_unrounded_products(scenes):
     setup = tiny_setup(scenes)
     phase = make_phase(setup, "cross-entropy")
     inputs = [(phase.params, phase.batch(0)[0].images)]
-    assert products(setup.generator._search, inputs, None, 3, 1, 0.0, 1) == {True}
+    assert products(jax.jit(lambda inputs: setup.generator.best(inputs, 3)), inputs) == {True}
 
 
 def test_a_model_keeps_its_extractors_revision(photo_run, tmp_path):

@@ -227,9 +227,11 @@ SHARDED = """
 import json, sys, jax
 jax.config.update("jax_num_cpu_devices", 2)
 import dgcn_jax
+from dgcn_jax.captioning.captioner import RegionCaptioner
 data, workdir, fields = sys.argv[1:]
 dgcn_jax.train("dual_gcn:pretrained", data=data, workdir=workdir, overrides=json.loads(fields))
-head = dgcn_jax.Captioner.load(workdir)._captioner._params[0]["decoder.layers.mlp.up_proj.weight"]
+captioner = RegionCaptioner.load(f"{workdir}/model")
+head = captioner.generator.place(captioner.model.params)["decoder.layers.mlp.up_proj.weight"]
 print(head.addressable_shards[0].data.size / head.size)
 """
 

@@ -10,7 +10,7 @@ import pytest
 
 from dgcn_jax.cli.app import main
 from dgcn_jax.saved.export import TrainedModel
-from dgcn_jax.saved.seen_images import id_hash
+from dgcn_jax.saved.training_record import id_hash
 from dgcn_jax.storage.files import exclusive
 from tests.tiny import TINY_FLAGS, tsv_row
 

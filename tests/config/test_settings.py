@@ -14,8 +14,8 @@ DATA = {"data.dir": "data"}
 
 
 @pytest.fixture
-def said(logged):
-    return logged("dgcn_jax.config.settings")
+def said(messages_of):
+    return messages_of("dgcn_jax.config.settings")
 
 
 def header_of(settings, version=4, **preset):

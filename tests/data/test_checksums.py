@@ -1,5 +1,6 @@
 """Damage to a data set is noticed where it is used, and the same `prepare` mends it."""
 
+import functools
 import json
 import resource
 import shutil
@@ -9,6 +10,7 @@ import pytest
 import safetensors
 from PIL import Image
 
+from dgcn_jax.data import store
 from dgcn_jax.data.shards import ShardWriter
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
@@ -20,7 +22,7 @@ SHARD = "features/*record-00000"
 @pytest.fixture
 def prepare(dgcn, sample, tmp_path, monkeypatch):
     """Prepares three shards of four images, with copies of their photos."""
-    monkeypatch.setattr(ShardWriter.__init__, "__defaults__", (4,))
+    monkeypatch.setattr(store, "ShardWriter", functools.partial(ShardWriter, shard_images=4))
     (tmp_path / "photos").mkdir()
     for n in sample.captions:
         Image.new("RGB", (8, 8), n).save(tmp_path / f"photos/{n}.jpg")

@@ -4,7 +4,7 @@ import torch
 import transformers as hf
 
 from dgcn_jax.features.sentences import sentence_vectors
-from dgcn_jax.pretrained.siglip_text import token_ids
+from dgcn_jax.pretrained.siglip import token_ids
 from dgcn_jax.pretrained.weights import Checkpoint
 
 SENTENCES = [f"A w{n % 7} by the w{n // 7}." for n in range(30)]

@@ -7,7 +7,7 @@ from dgcn_jax.data.batches import pack_text
 from dgcn_jax.models.dropout import dropout, no_dropout
 from dgcn_jax.models.model import FeatureScale, Sizes
 from dgcn_jax.models.scratch import DECODERS
-from dgcn_jax.training.cross_entropy import _without_some_regions, cross_entropy
+from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.types import END, START, Batch
 from tests.models import paper
 from tests.tiny import architecture_of, assert_trees_close, random_images, random_model
@@ -167,7 +167,9 @@ def test_the_images_embedding_is_added_to_every_region():
 
 def test_dropping_regions_spares_padding_and_an_images_last_region():
     images = random_images([1] * 50 + [8] * 50 + [0], 9)
-    mask = np.asarray(_without_some_regions(images, 0.5, jax.random.key(0)).mask)
+    architecture, params = random_model(image_input="none")
+    encode = architecture.bind(params).encode_some_regions
+    mask = np.asarray(encode(images, 0.5, jax.random.key(0), no_dropout, no_dropout).mask)
     assert not (mask & ~images.mask).any()
     assert mask[:50, 0].all()
     assert mask[50:100, :8].mean() == pytest.approx(0.5, abs=0.1)

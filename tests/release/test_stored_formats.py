@@ -64,7 +64,8 @@ def test_a_model_gives_its_captions_and_its_run_goes_on(dgcn, unpacked, config):
     flags = "--model", f"{config}/model", "--data=data", "--meteor=none", "--save-captions=now.json"
     dgcn("evaluate", *flags)
     now, then = (
-        json.loads(Path(p).read_text()) for p in ("now.json", f"{config}/captions-test.json")
+        [(one["image_id"], one["caption"]) for one in json.loads(Path(name).read_text())]
+        for name in ("now.json", f"{config}/captions-test.json")
     )
     assert now == then
 

@@ -136,13 +136,12 @@ def test_a_stage_that_took_no_step_is_reported_without_curves(dgcn, photo_run, t
         (workdir / "metrics.jsonl").unlink(missing_ok=True)
 
 
-def test_phases_follow_one_another_and_the_exported_step_is_marked(monkeypatch):
+def test_phases_follow_one_another_and_the_exported_step_is_marked():
     def line(phase, step, **values):
         return {"phase": phase, "stage": "Epoch 1", "step": step, "loss": 1 / step, **values}
 
     lines = [line("cross-entropy", 2, val_CIDEr=5), line("cross-entropy", 4, val_CIDEr=7)]
     lines += [line(f"self-critical-{n}", 3, reward=n, val_CIDEr=9) for n in (2, 4)]
-    monkeypatch.setattr(charts, "_as_url", lambda axes: axes)
     loss, cider, reward = charts.curves(lines, "self-critical", 3).values()
     assert loss.lines[0].get_xydata().tolist() == [[2, 0.5], [4, 0.25]]
     assert reward.lines[0].get_xydata().tolist() == [[7, 4]]

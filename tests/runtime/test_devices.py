@@ -106,7 +106,8 @@ def test_each_step_is_lowered_for_tpu_and_cuda(scenes, paper, kind, monkeypatch)
     phase = make_phase(setup, kind)
     batch, state = phase.batch(0)[0], phase.mesh.place(phase.first_state())
     if kind == "search":
-        assert_runs_on_accelerators(setup.generator._best, [(phase.params, batch.images)], 9, 3)
+        search = jax.jit(lambda inputs: setup.generator.best(inputs, 9, 3))
+        assert_runs_on_accelerators(search, [(phase.params, batch.images)])
     else:
         assert_runs_on_accelerators(phase.update, *phase.arguments(state, batch, 0))
 
@@ -126,9 +127,8 @@ def test_only_float32_asks_for_unrounded_products(scenes, precision):
     assert products(phase.update, *phase.arguments(state, batch, 0)) == {precision == "float32"}
 
 
-def test_a_fall_back_to_the_cpu_is_reported(tmp_path, monkeypatch):
-    warnings = []
-    monkeypatch.setattr(hosts.log, "warning", warnings.append)
+def test_a_fall_back_to_the_cpu_is_reported(tmp_path, monkeypatch, messages_of):
+    warnings = messages_of(hosts.__name__)
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     hosts.warn_of_unused_accelerator(tmp_path)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dgcn_jax.saved.seen_images import SeenImages
+from dgcn_jax.saved.training_record import SeenImages
 
 NAMES = [f"{n}.jpg" for n in range(50)]
 

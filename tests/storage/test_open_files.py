@@ -5,6 +5,7 @@ import resource
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import orbax.checkpoint as ocp
 import psutil
 import pytest
 
@@ -59,7 +60,7 @@ def test_a_checkpoint_names_the_systems_cause(tmp_path, monkeypatch):
     checkpoints.save(tree, Progress(1))
     checkpoints.wait()
     for method in ("save", "restore"):
-        monkeypatch.setattr(checkpoints._manager, method, fail)
+        monkeypatch.setattr(ocp.CheckpointManager, method, fail)
     checkpoints.save(tree, Progress(2))
     with pytest.raises(DgcnError, match=r"save step 2 .*Too many open files\. .*ulimit -n"):
         checkpoints.wait()

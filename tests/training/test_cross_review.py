@@ -17,10 +17,10 @@ from dgcn_jax.training.phases import cross_review
 from dgcn_jax.training.phases.cross_review import (
     REVIEWS,
     assign_folds,
+    constant_error,
     difficulties,
     reviewers_phase,
 )
-from dgcn_jax.training.phases.rating import constant_error
 from tests.tiny import assert_trees_close
 
 
@@ -114,9 +114,8 @@ def test_an_interrupted_review_resumes_in_groups_with_the_same_result(
 
 
 @pytest.mark.parametrize(("lead", "count"), [(-0.01, 1), (0.01, 0)])
-def test_reviewers_must_beat_one_constant_caption(setup, tmp_path, monkeypatch, lead, count):
-    warnings, words = [], setup.data.words
-    monkeypatch.setattr(cross_review.log, "warning", warnings.append)
+def test_reviewers_must_beat_one_constant_caption(setup, tmp_path, messages_of, lead, count):
+    warnings, words = messages_of(cross_review.__name__), setup.data.words
     by_hand = [np.mean(bleu_by_reference([one], [words])) for one in words]
     assert 1 - max(by_hand) <= constant_error(setup) < 1 - np.median(by_hand)
     spread = np.linspace(-0.1, 0.1, len(words), dtype=np.float32)

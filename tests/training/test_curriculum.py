@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgcn_jax.training.phases.curriculum import stage_pairs
+from dgcn_jax.training.phases.supervised import stage_pairs
 
 
 def stages_of(count, stages, schedule):

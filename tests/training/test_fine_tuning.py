@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.pretrained.tunable import TunableResNet
 from dgcn_jax.training.checkpoints import Progress
@@ -108,14 +109,17 @@ def test_only_our_own_stale_copies_of_photos_are_deleted(dgcn, prepared, tiny, t
     assert [path.name for path in data.glob("photos/*/*.jpg")] == ["mine.jpg"]
 
 
-def test_the_step_computes_in_bfloat16_and_reads_no_stored_features(prepared, monkeypatch):
-    dataset = Dataset(prepared[0] / "data")
+def test_the_step_computes_in_bfloat16_and_reads_no_stored_features(prepared, tmp_path):
+    dataset = Dataset(shutil.copytree(prepared[0] / "data", tmp_path / "data"))
     setup = tiny_setup(dataset, PAPERS[2], precision="bfloat16")
     start = Outcome(setup.first_params(0), Progress())
     phase = fine_tune_phase(setup, TunableResNet(dataset.source.extractor), start)
     indices = setup.data.images[:3]
     stored = dataset.read(indices, 3)
-    monkeypatch.setattr(dataset, "_shards", None)
+    for shard in dataset.folder.glob("features/*record*"):
+        shard.write_bytes(b"")
+    with pytest.raises(DgcnError, match="damaged"):
+        dataset.read(setup.data.images, len(setup.data.images))
     batch = phase.batch(0)[0]
     text = assert_runs_on_accelerators(
         phase.update, *phase.arguments(phase.first_state(), batch, 0)

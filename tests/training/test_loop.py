@@ -147,10 +147,9 @@ def edit_progress(folder):
     "damage", [cut_short, edit_progress, lambda f: (f / "progress/progress.json").unlink()]
 )
 def test_a_damaged_checkpoint_is_reported_and_the_one_before_is_used(
-    tmp_path, whole, monkeypatch, damage
+    tmp_path, whole, messages_of, damage
 ):
-    warnings = []
-    monkeypatch.setattr(checkpoints.log, "warning", warnings.append)
+    warnings = messages_of(checkpoints.__name__)
     run(tmp_path, epochs=3)
     damage(tmp_path / "checkpoints/test/9")
     outcome, seen = run(tmp_path)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pycocoevalcap.cider.cider import Cider
 
-from dgcn_jax.training.phases.reward import STOP, Reward
+from dgcn_jax.training.phases.self_critical import STOP, Reward
 
 
 def ended(*captions):

@@ -1,4 +1,4 @@
-"""The runs behind a table. Each is an ordinary work directory, so a study resumes as they do."""
+"""A study's runs, and its table. Each run is an ordinary work directory, and resumes as one."""
 
 import dataclasses
 import logging
@@ -9,17 +9,22 @@ from pathlib import Path
 
 from dgcn_jax.config.schema import Config, CurriculumConfig
 from dgcn_jax.config.settings import Settings
-from dgcn_jax.config.variants import DEFAULTS, find_variant
+from dgcn_jax.config.variants import DEFAULTS, Table, find_variant
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.experiment.comparison import Scored
 from dgcn_jax.experiment.pipeline import finish, load_start, prepared, scenes, settled, users_data
 from dgcn_jax.experiment.study.rows import Row
 from dgcn_jax.runtime.workdir import changed_settings, is_finished
-from dgcn_jax.storage.files import replacing
+from dgcn_jax.saved.finished_run import FinishedRun
+from dgcn_jax.storage.files import exclusive, read_versioned, replacing, write_json, write_text
 from dgcn_jax.training.checks import check_against_data
 from dgcn_jax.training.data import TrainingData
 from dgcn_jax.training.phases.cross_review import REVIEWS, difficulties
 
 log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+ENDINGS = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
 
 
 def _within_epochs(config: Config, row: Row) -> Config:
@@ -116,3 +121,48 @@ class Runs:
                 with replacing(folder / REVIEWS) as scratch:
                     shutil.copyfile(self._reviews(config), scratch)
             finish(*held)
+
+
+def run_study(
+    settings: Settings,
+    stem: Path,
+    rows: Sequence[Row],
+    paper: Table | None,
+    seeds: int,
+    split: str | None,
+) -> str:
+    """Writes the table to `stem`, in the study's folder, and returns it in Markdown.
+
+    Seeds count up from the config's.
+    """
+    if seeds < 1:
+        raise DgcnError("`seeds` must be 1 or more.")
+    folder = stem.parent
+    with exclusive(folder, "study.json", "workdir"):
+        if (folder / "study.json").exists():
+            read_versioned(folder / "study.json", FORMAT_VERSION)
+        runs = Runs(settings, folder)
+        every_seed = range(runs.base.seed, runs.base.seed + seeds)
+        runs.check(rows, every_seed)
+        dataset = runs.dataset
+        split = split or ("test" if len(dataset.split("test")) else "val")
+        if len(dataset.split(split)) < 2:
+            raise DgcnError(
+                f"A study needs two or more {split} images, and {dataset.folder} has fewer."
+            )
+        write_json(folder / "study.json", {"format_version": FORMAT_VERSION})
+        for seed in every_seed:
+            for row in rows:
+                runs.finish(row, seed)
+
+        groups = {
+            row.name: [FinishedRun(str(runs.workdir(row, seed))) for seed in every_seed]
+            for row in rows
+        }
+        baseline = paper.baseline if paper and paper.baseline in groups else rows[0].name
+        comparison = Scored(groups, split, "CIDEr", dataset).comparison(
+            "variant", baseline, settings=not all(row.is_published for row in rows), paper=paper
+        )
+        for format, ending in ENDINGS.items():
+            write_text(stem.with_suffix(ending), comparison.table(format))
+        return comparison.table("markdown")

@@ -9,8 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from dgcn_jax.config.schema import ModelConfig
-from dgcn_jax.models.layers import TokenEmbedding, masked_softmax
-from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.layers import Linear, TokenEmbedding, masked_softmax
 from dgcn_jax.types import DecoderOutput, Dropout, Memory, PackedCaptions, SearchState, Step
 
 Vectors = Float[Array, "images beams width"]

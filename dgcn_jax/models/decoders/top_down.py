@@ -6,8 +6,7 @@ from jaxtyping import Array
 
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.models.decoders.recurrent import AdditiveAttention, Advance, Lstm, Vectors, Weights
-from dgcn_jax.models.layers import mean_pool_weights
-from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.layers import Linear, mean_pool_weights
 from dgcn_jax.types import Memory
 
 

@@ -7,8 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Heads, TokenEmbedding
-from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, Heads, Linear, TokenEmbedding
 from dgcn_jax.models.stack import through
 from dgcn_jax.types import DecoderOutput, Dropout, Memory, PackedCaptions, SearchState, Step, Tensor
 

@@ -8,8 +8,14 @@ from jaxtyping import Array, Bool, Float, Int
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.models.encoders.graphs import ImageGraph, ObjectGraph
 from dgcn_jax.models.encoders.spatial import spatial_labels
-from dgcn_jax.models.layers import AddNorm, Attention, FeedForward, ZeroGate, mean_pool_weights
-from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.layers import (
+    AddNorm,
+    Attention,
+    FeedForward,
+    Linear,
+    ZeroGate,
+    mean_pool_weights,
+)
 from dgcn_jax.models.stack import through
 from dgcn_jax.types import Dropout, Images, Memory
 

@@ -12,8 +12,7 @@ from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.data.grid import pool_to_grid
 from dgcn_jax.models.encoders.distances import weighted_distances
 from dgcn_jax.models.encoders.graphs import pass_messages
-from dgcn_jax.models.layers import ZeroGate, mean_pool_weights
-from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.layers import Linear, ZeroGate, mean_pool_weights
 from dgcn_jax.types import Dropout, Images, Memory
 
 Nodes = Float[Array, "images regions width"]

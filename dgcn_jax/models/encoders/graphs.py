@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.models.encoders.spatial import SELF
-from dgcn_jax.models.linear import Linear
+from dgcn_jax.models.layers import Linear
 
 
 def _graph(

@@ -1,4 +1,4 @@
-"""Llama's layers (Touvron et al., 2023), frozen, with low-rank adapters (Hu et al., 2022).
+"""Llama's layers (Touvron et al., 2023), frozen, with LoRA (Hu et al., 2022).
 
 Attributes have the checkpoint's names. Each array holds all layers along its first axis.
 """

@@ -1,4 +1,4 @@
-"""The language model's two kinds of matrix product, with gradients that are fast on a processor."""
+"""The language model's two kinds of matrix product, with gradients that are fast on a CPU."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 Inputs = Float[Array, "... inputs"]
 Outputs = Float[Array, "... outputs"]
 BITS = jnp.uint16
-"""Holds bfloat16 weights on a processor. XLA would widen all layers' before it took out one."""
+"""Holds bfloat16 weights on a CPU. XLA would widen all layers' before it took out one."""
 
 
 def _rows(x: Array) -> Array:

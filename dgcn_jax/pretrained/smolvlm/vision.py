@@ -4,7 +4,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from dgcn_jax.models.linear import project
+from dgcn_jax.models.layers import project
 from dgcn_jax.pretrained.siglip import Siglip
 from dgcn_jax.pretrained.weights import Checkpoint
 

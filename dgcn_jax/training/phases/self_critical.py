@@ -1,8 +1,12 @@
-"""Self-critical training: samples are drawn on the devices, and rewarded on the host."""
+"""Self-critical training: samples are drawn on the devices, and rewarded on the host.
 
+The reward is CIDEr-D, less what a caption loses by repeating itself.
+"""
+
+import collections
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,20 +16,58 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dgcn_jax.config.schema import SelfCriticalConfig
 from dgcn_jax.data.plan import Plan
+from dgcn_jax.decoding.consensus import Frequencies
 from dgcn_jax.decoding.search import allowed, sample
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.model import Architecture
 from dgcn_jax.runtime.mesh import compiler_options, computing_in
 from dgcn_jax.runtime.stacking import unstacked
+from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.vocabulary import DANGLING_WORDS
 from dgcn_jax.training.cross_entropy import pick
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.phase import Phase, Span
-from dgcn_jax.training.phases.reward import STOP, Reward
 from dgcn_jax.training.setup import SELF_CRITICAL, Setup
 from dgcn_jax.training.step import Loss, Metrics, make_optimiser, warm_up_and_decay
-from dgcn_jax.types import END, PAD, START, Images, PackedCaptions, Params, Tensor
+from dgcn_jax.types import END, PAD, START, Images, PackedCaptions, Params, Tensor, Tokens
 from dgcn_jax.values import PhaseId
+
+MOST_REFERENCES = 64
+"""An image with more captions is rewarded against its first ones."""
+STOP = "<end>"
+"""The end is rewarded like a word, or captions would learn to end in "with a"."""
+
+Words = Sequence[str]
+
+
+class Reward:
+    def __init__(self, references: Sequence[Sequence[Words]], repeat_penalty: float) -> None:
+        """`references` has each training image's captions."""
+        self._references = [[hashed([*words, STOP]) for words in image] for image in references]
+        self._frequencies = Frequencies.count(self._references)
+        self._repeat_penalty = repeat_penalty
+
+    def __call__(self, image: int, samples: Sequence[Words]) -> Float[np.ndarray, " samples"]:
+        """From 0 to 10. A sample that ended has STOP as its last word."""
+        references, ids = self._references[image][:MOST_REFERENCES], list(map(hashed, samples))
+        cider = self._frequencies.cider([*ids, *references], len(ids)).mean(axis=1)
+        return cider * np.exp(-self._repeat_penalty * self._repeats(ids, references))
+
+    def _repeats(self, samples: Sequence[Tokens], references: Sequence[Tokens]) -> np.ndarray:
+        """The summed IDF of the words that a sample repeats more often than any reference.
+
+        CIDEr-D alone pays for "a crowd of people are standing in a crowd", which has two common
+        phrases. IDF spares words such as "a" in any language.
+        """
+        most: collections.Counter[int] = collections.Counter()
+        for reference in references:
+            most |= collections.Counter(reference.tolist())
+        totals = []
+        for tokens in samples:
+            words, counts = np.unique(tokens, return_counts=True)
+            allowed = [max(most[word], 1) for word in words.tolist()]
+            totals.append(np.maximum(counts - allowed, 0) @ self._frequencies.idf(words))
+        return np.array(totals)
 
 
 class Samples(NamedTuple):

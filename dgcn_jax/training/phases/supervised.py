@@ -1,17 +1,16 @@
-"""Cross-entropy training: the curriculum's stages, if any, and then epochs of the whole set."""
+"""Cross-entropy training: the curriculum's stages (eq. 14), if any, and then whole epochs."""
 
 import bisect
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from dgcn_jax.data.plan import Plan, row_widths
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.phase import Phase, Span
-from dgcn_jax.training.phases.curriculum import stage_pairs
 from dgcn_jax.training.setup import CROSS_ENTROPY, STAGES, Setup
 from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
 from dgcn_jax.types import Params
@@ -19,6 +18,25 @@ from dgcn_jax.values import PhaseId
 
 MOST_PASSES = 4
 """Over a small data set, in one epoch. More only overfit between two validations."""
+
+
+def stage_pairs(
+    difficulty: Float[np.ndarray, " pairs"], stages: int, schedule: str, random: np.random.Generator
+) -> list[Int[np.ndarray, " chosen"]]:
+    """Sorts the pairs into M buckets, and gives each stage a fresh 1/M of some of them.
+
+    Stage i draws on the i easiest buckets under `annealing`, and on all under `literal`.
+    """
+    easiest_first = np.lexsort((random.permutation(len(difficulty)), difficulty))
+    shares = [
+        np.array_split(random.permutation(bucket), stages)
+        for bucket in np.array_split(easiest_first, stages)
+    ]
+    # A bucket's shares are taken in order from its first stage on, since those of a tiny bucket
+    # are empty at the end.
+    if schedule == "annealing":
+        return [np.concatenate([shares[b][i - b] for b in range(i + 1)]) for i in range(stages)]
+    return [np.concatenate([shares[b][i - b] for b in range(stages)]) for i in range(stages)]
 
 
 def _curriculum_plans(setup: Setup, batch_images: int, difficulty: np.ndarray) -> list[Plan]:

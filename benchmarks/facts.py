@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dgcn_jax.readers.captions.reading import read_captions
-from dgcn_jax.readers.facts import read_facts
+from dgcn_jax.readers.facts import read_facts_table
 from dgcn_jax.storage.files import write_csv
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts
 
@@ -176,7 +176,7 @@ def main() -> None:
         make(args.data, args.out, args.train, args.new, args.seed)
         return
     captions: dict[object, str] = {x.id: x.captions[0] for x in read_captions([args.results])[0]}
-    rows = read_facts(args.facts, {}, "utf-8-sig")
+    rows = read_facts_table(args.facts, {}, "utf-8-sig")
     if missing := [row.id for row in rows if row.id not in captions]:
         parser.error(f"{len(missing)} photos have no caption, such as {missing[0]}")
     shares = {

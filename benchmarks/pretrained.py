@@ -1,4 +1,4 @@
-"""Captioning from files and fine-tuning with LoRA, beside `transformers` and PEFT, with the scores."""
+"""Captioning from files and LoRA fine-tuning, beside `transformers` and PEFT, with the scores."""
 
 import functools
 import itertools

@@ -14,9 +14,8 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
-from dgcn_jax.captioning.description import Description
-from dgcn_jax.captioning.result_layouts import as_record, layout_of
-from dgcn_jax.readers.authorship import Mark
+from dgcn_jax.records.record import MARK_FIELD, Mark
+from dgcn_jax.records.result_layouts import layout_of
 from dgcn_jax.storage.files import write_csv
 
 STARTS, DECISIONS, FOLDER_PHOTOS = 3, 20, 500
@@ -34,13 +33,14 @@ def make_archive(file: Path, count: int) -> None:
         photo.symlink_to(file.with_name("photo.jpg"))
     facts = [[name, "Lagos", "Jane Okafor"] for name in names]
     write_csv(file.with_name("facts.csv"), [["image", "place", "people"], *facts])
-    layout, lines = layout_of(file, 3), []
+    layout, lines = layout_of(file, ["alternative_1", "alternative_2", MARK_FIELD]), []
     assert layout
     layout.read("")
     for n, name in enumerate(names):
         best, *others = (f"A dog runs along the beach with {n + k} children." for k in range(3))
-        one = Description(best, random.random(), True, False, tuple(others), None)
-        lines.append(layout.line(as_record(layout.id_key, name, one, Mark("", *["0" * 8] * 3))))
+        fields = {layout.id_key: name, "caption": best, "confidence": random.random()}
+        fields |= {"alternatives": others, MARK_FIELD: str(Mark.of(best))}
+        lines.append(layout.row(fields).raw)
     file.write_text(layout.text(lines), encoding="utf-8")
 
 

@@ -8,7 +8,7 @@ from dgcn_jax.runtime.telemetry import disable_telemetry
 from dgcn_jax.values import Facts, Regions
 
 if TYPE_CHECKING:
-    from dgcn_jax.api.captioner import Captioner
+    from dgcn_jax.api.captioner import Captioner, read_facts
     from dgcn_jax.api.steps import audit, compare, evaluate, prepare, score, train
     from dgcn_jax.captioning.description import Caption, Description
     from dgcn_jax.data.scenes import make_scene
@@ -30,6 +30,7 @@ __all__ = [
     "evaluate",
     "make_scene",
     "prepare",
+    "read_facts",
     "score",
     "train",
 ]
@@ -39,6 +40,7 @@ _MODULES = {
     "Comparison": "experiment.tables",
     "Description": "captioning.description",
     "make_scene": "data.scenes",
+    "read_facts": "api.captioner",
 }
 
 

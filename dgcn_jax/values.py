@@ -137,8 +137,6 @@ class CaptionedImage:
     unchecked: bool = False
     """Its captions are a model's, and nobody has checked them. It is never held out."""
     facts: Facts = NO_FACTS
-    origin: str = ""
-    """The `record` cell of a result file's row, which says which photo it is of."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""ExifTool, which writes and reads metadata independently of our code."""
+"""ExifTool as another program would run it."""
 
 import json
 import shutil
@@ -26,4 +26,19 @@ def write_tags(*words):
 def tags(path):
     """All of its XMP, and any warning about that."""
     found = json.loads(exiftool("-json", "-struct", "-validate", "-warning", "-XMP:all", path))[0]
-    return {name: value for name, value in found.items() if name != "SourceFile"}
+    return {
+        name: value for name, value in found.items() if name not in ("SourceFile", "XMPToolkit")
+    }
+
+
+def packet(body="", text=None):
+    """XMP with these properties, and any `text` as its description."""
+    if text is not None:
+        item = f'<rdf:li xml:lang="x-default">{text}</rdf:li>'
+        body += f"<dc:description><rdf:Alt>{item}</rdf:Alt></dc:description>"
+    return (
+        '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
+        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+        '<rdf:Description rdf:about="" xmlns:dc="http://purl.org/dc/elements/1.1/">'
+        f"{body}</rdf:Description></rdf:RDF></x:xmpmeta>"
+    )

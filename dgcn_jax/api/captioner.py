@@ -24,8 +24,10 @@ from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.description import Caption, Description, check_count
 from dgcn_jax.captioning.explanation import explain
 from dgcn_jax.captioning.loading import AnyCaptioner, load, with_attention
-from dgcn_jax.captioning.loop import Given, PhotoReader, UsableFacts, describe_all
+from dgcn_jax.captioning.loop import Given, PhotoReader, describe_all, template_for
+from dgcn_jax.captioning.template import Template
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos import exiftool
 from dgcn_jax.readers.facts import own_facts
 from dgcn_jax.storage.files import user_path
 from dgcn_jax.values import NO_FACTS, Facts, Regions
@@ -66,14 +68,19 @@ def _known(given: Mapping[str, Any], names: type) -> dict[str, Any]:
 class Captioner:
     """Make one with `Captioner.load`.
 
-    The `facts` of its methods are what is known of each image. With None, they are those in the
-    metadata of a photo that is given by its path.
+    The `facts` of its methods are what is known of each image. A model that cannot read them has
+    them put beside its caption, by the `template`.
     """
 
-    def __init__(self, captioner: AnyCaptioner, weights: str | os.PathLike[str] | None) -> None:
+    def __init__(
+        self,
+        captioner: AnyCaptioner,
+        weights: str | os.PathLike[str] | None,
+        template: str | None = None,
+    ) -> None:
         self._captioner = captioner
         self._reader = PhotoReader(captioner, user_path(weights) if weights else None)
-        self._usable = UsableFacts(captioner)
+        self._template = template
 
     @classmethod
     def load(
@@ -88,6 +95,7 @@ class Captioner:
         seed: int | None = None,
         allow_import: bool = False,
         base: str | os.PathLike[str] | None = None,
+        template: str | None = None,
         **controls: Unpack[Controls],
     ) -> Self:
         """Opens a run, a model's folder or OWNER/NAME on the model hub, or several as an ensemble.
@@ -102,13 +110,15 @@ class Captioner:
         if path is not None and not models:
             raise DgcnError("Give at least one model.")
         base = None if base is None else location(base)
-        return cls(load(*models, base=base, allow_import=allow_import, **given), weights)
+        _check(template)
+        return cls(load(*models, base=base, allow_import=allow_import, **given), weights, template)
 
-    def using(self, **search: Unpack[Search]) -> Self:
+    def using(self, *, template: str | None = None, **search: Unpack[Search]) -> Self:
         """The same model with these changes to its search. Nothing is loaded again."""
         other = copy.copy(self)
         other._captioner = self._captioner.using(**_known(search, Search))
-        other._usable = UsableFacts(other._captioner)
+        _check(template)
+        other._template = self._template if template is None else template
         return other
 
     def warm_up(self) -> Self:
@@ -171,7 +181,9 @@ class Captioner:
         else:
             image = as_photo(image)  # Once, since an open file may not be read twice.
             shown = as_picture(image)
-        regions, one = self._one(image, facts)
+        plain = copy.copy(self)
+        plain._template = "{caption}"
+        regions, one = plain._one(image, facts)
         (explanation,) = explain(captioner, [regions], [one.caption])
         return attention_figure(explanation, shown)
 
@@ -185,21 +197,17 @@ class Captioner:
     ) -> Iterator[tuple[tuple[int, Facts], Any, Description | DgcnError]]:
         """Each image's key is its index and its facts."""
         keyed = (
-            ((index, self._facts(image, facts)), self._given(image))
+            ((index, _facts(image, facts)), self._given(image))
             for index, (image, facts) in enumerate(images)
         )
-        return describe_all(self._captioner, self._reader, keyed, n, operator.itemgetter(1))
-
-    def _facts(self, image: Input, given: Facts | None) -> Facts:
-        if given is None and isinstance(image, str | os.PathLike):
-            return self._usable.of(lambda: own_facts(user_path(os.fsdecode(image))))
-        if given is None:
-            return self._usable.of(lambda: image.facts if isinstance(image, Regions) else NO_FACTS)
-        if not isinstance(given, Facts):
-            raise DgcnError(f"An image's facts must be `Facts` or None, not {given!r:.80}.")
-        if given:
-            self._usable.check()
-        return given
+        model = self._captioner
+        for key, seen, one in describe_all(
+            model, self._reader, keyed, n, lambda key: key[1] if model.reads_facts else NO_FACTS
+        ):
+            template = template_for(model, self._template, bool(key[1]))
+            if template and isinstance(one, Description):
+                one = template.applied(one, key[1])
+            yield key, seen, one
 
     def _given(self, image: Input) -> Given:
         own = self._captioner
@@ -210,6 +218,25 @@ class Captioner:
             return own.check(dataclasses.replace(as_features(image, width), facts=NO_FACTS))
         except DgcnError as error:
             return DgcnError(*error.args)  # Its traceback would keep the pixels.
+
+
+def read_facts(photo: str | os.PathLike[str], encoding: str = "utf-8-sig") -> Facts:
+    """Those in a photo's metadata and its XMP sidecars. It needs ExifTool."""
+    exiftool.require("Reading facts from metadata")
+    return own_facts(user_path(photo), encoding)
+
+
+def _check(template: str | None) -> None:
+    if template is not None:
+        Template(template).check()
+
+
+def _facts(image: Input, given: Facts | None) -> Facts:
+    if given is None:
+        return image.facts if isinstance(image, Regions) else NO_FACTS
+    if not isinstance(given, Facts):
+        raise DgcnError(f"An image's facts must be `Facts` or None, not {given!r:.80}.")
+    return given
 
 
 def _paired(images: Iterable[Input], facts: EachFacts) -> Iterator[tuple[Input, Facts | None]]:

@@ -46,6 +46,15 @@ class Description:
         alternatives = tuple(other.text for other in others)
         return cls(best.text, best.score, best.finished, unfamiliar, alternatives, copied, ranked)
 
+    def details(self) -> dict[str, object]:
+        """What a result file has beside the caption."""
+        return {
+            "confidence": round(self.confidence, 4),
+            "finished": self.finished,
+            "unfamiliar": self.unfamiliar,
+            "alternatives": list(self.alternatives),
+        }
+
 
 def check_count(count: int) -> None:
     if not 1 <= count <= MOST_BEAMS:

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import itertools
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -12,10 +11,9 @@ from typing import Any, Protocol, TypeVar
 from PIL import Image
 
 from dgcn_jax.captioning.description import Description
+from dgcn_jax.captioning.template import DEFAULT, Template
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.values import NO_FACTS, ExtractorSpec, Facts, Regions
-
-log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 Given = Path | Image.Image | Regions | DgcnError
@@ -84,28 +82,11 @@ class PhotoReader:
                 yield from group
 
 
-class UsableFacts:
-    """Passes facts on to a model that reads them. Of any other, it says so."""
-
-    def __init__(self, model: Describer) -> None:
-        self._model, self._has_said = model, False
-
-    def check(self) -> None:
-        """For facts that the user gave."""
-        if not self._model.reads_facts:
-            raise DgcnError(
-                "This model cannot use `facts`. Leave them out, or use a pretrained decoder: one "
-                "that was trained with facts, or the untrained one with no `prompt`."
-            )
-
-    def of(self, find: Callable[[], Facts]) -> Facts:
-        """For those that came with an image."""
-        if self._model.reads_facts:
-            return find()
-        if not self._has_said and find():
-            log.warning("This model cannot use the title, place, people and keywords of photos.")
-            self._has_said = True
-        return NO_FACTS
+def template_for(model: Describer, given: str | None, has_facts: bool) -> Template | None:
+    """Facts that the model cannot read stand beside its caption."""
+    if given is None and has_facts and not model.reads_facts:
+        given = DEFAULT
+    return None if given is None else Template(given)
 
 
 def describe_all(

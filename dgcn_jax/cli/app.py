@@ -24,6 +24,7 @@ from dgcn_jax.cli import (
     score,
     study,
     train,
+    undo,
 )
 from dgcn_jax.cli.flags import flag_spelling
 from dgcn_jax.errors import DgcnError, Interrupted
@@ -40,6 +41,7 @@ COMMANDS = {
     "caption": (caption, "caption photos, or features"),
     "audit": (audit, "find the captions of a data set that do not fit their photos"),
     "review": (review, "check and correct captions beside their photos, in a browser"),
+    "undo": (undo, "take back the last --overwrite, or the last decision of a review"),
     "score": (score, "score a COCO results file against reference captions"),
     "compare": (compare, "set finished runs side by side, with paired intervals"),
     "study": (study, "run a paper's table, your own settings or a sweep over several seeds"),
@@ -69,7 +71,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _how_to_go_on(args: argparse.Namespace) -> str:
     """Nothing, for a command that keeps none of its work."""
-    if args.command == "caption" and (args.output or args.sidecars):
+    if args.command == "caption" and (args.output or args.sidecars or args.xmp or args.embed):
         kept = " Even --overwrite keeps what this model has just written." * args.overwrite
         return f"Run it again to go on.{kept}"
     resumes = args.command in ("prepare", "train", "bank", "study", "audit")

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 from dgcn_jax.cli.flags import add_facts_flags, add_feature_flags, user_path
 from dgcn_jax.cli.model_flags import add_model_flags, load_captioner
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.records.record import MARK_FIELD, Mark
 from dgcn_jax.runtime.messages import one_field
 
 if TYPE_CHECKING:
     from dgcn_jax.captioning.description import Description
-    from dgcn_jax.captioning.new_images import NewImage
+    from dgcn_jax.captioning.job import Task
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--explain", type=user_path, metavar="DIR", help="save a figure of each caption's attention"
     )
-    add_facts_flags(parser)
+    add_facts_flags(parser, default=False)
     parser.add_argument(
-        "--encoding", default="utf-8-sig", help="of --facts, such as cp1252 (default: UTF-8)"
+        "--encoding", default="utf-8-sig", help="of --facts and old metadata, such as cp1252"
     )
     add = parser.add_argument_group("results").add_argument
     add("--n-best", type=int, default=1, metavar="N", help="up to N captions for each image")
@@ -50,10 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write photo.txt beside each photo, or below DIR",
     )
     add("--xmp", action="store_true", help="write description and alt text to XMP sidecars")
+    add("--embed", action="store_true", help="write them into the photos, and keep the originals")
+    add("--template", metavar="TEXT", help='such as "{caption} {people}, {place}, {year}."')
     add(
         "--overwrite",
         action="store_true",
-        help="begin anew, replacing your own captions too, except in XMP",
+        help="replace your own captions of these photos too, except in metadata; see `dgcn undo`",
     )
 
 
@@ -63,19 +66,19 @@ class _Printed:
     def __init__(self, as_json: bool) -> None:
         self._as_json, self._begun = as_json, False
 
-    def has(self, image: NewImage) -> bool:
-        return False
+    def wants(self, task: Task) -> bool:
+        return True
 
-    def add(self, image: NewImage, one: Description, model_input: object) -> None:
-        from dgcn_jax.captioning.result_layouts import as_record
-
+    def add(self, task: Task, one: Description, model_input: object) -> None:
+        one = task.written(one)
         if self._as_json:
-            record = json.dumps(as_record("image_id", image.id, one))
-            print(", " if self._begun else "[", record, sep="", end="", flush=True)
+            fields = {"image_id": task.photo.id, "caption": one.caption, **one.details()}
+            row = json.dumps(fields | {MARK_FIELD: str(Mark.of(one.caption))})
+            print(", " if self._begun else "[", row, sep="", end="", flush=True)
             self._begun = True
             return
         for caption in (one.caption, *one.alternatives):
-            print(f"{one_field(image.id)}\t{one_field(caption)}", flush=True)
+            print(f"{one_field(task.photo.id)}\t{one_field(caption)}", flush=True)
 
     def close(self) -> None:
         if self._begun:
@@ -87,7 +90,7 @@ def run(args: argparse.Namespace) -> None:
         took_them = not args.photos and args.sidecars not in (None, True)
         hint = f" --sidecars took {args.sidecars} as its folder: put it last." * took_them
         raise DgcnError(f"Give either photos or folders of them, or --features.{hint}")
-    if args.json and (args.output or args.sidecars or args.xmp):
+    if args.json and (args.output or args.sidecars or args.xmp or args.embed):
         raise DgcnError("--json prints the results. For a file, give only --output FILE.json.")
 
     from dgcn_jax.captioning.job import CaptionJob, Request, Sink

@@ -80,13 +80,13 @@ def add_feature_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_facts_flags(parser: argparse.ArgumentParser) -> None:
+def add_facts_flags(parser: argparse.ArgumentParser, default: bool) -> None:
+    """With a `default` of True, those in columns beside the captions are taken."""
     group = parser.add_argument_group("known facts").add_mutually_exclusive_group()
-    group.add_argument(
-        "--no-facts", dest="facts", action="store_false", help="read none, not even the photos' own"
-    )
-    about = "a table of titles, places, people and keywords (default: each photo's metadata)"
-    add_path(group, "--facts", "FILE", about, default=True)
+    about = "a table of titles, places, people, keywords and dates, or the folder of photos to read"
+    add_path(group, "--facts", "TABLE_OR_FOLDER", about, default=default)
+    none = "not even from columns beside the captions" if default else "the default"
+    group.add_argument("--no-facts", dest="facts", action="store_false", help=f"none: {none}")
 
 
 def add_meteor_flag(parser: argparse.ArgumentParser) -> None:

@@ -72,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="train on the captions of `dgcn caption` that nobody has checked; none is held out",
     )
-    add_facts_flags(parser)
+    add_facts_flags(parser, default=True)
     add_caption_flags(parser)
 
 

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "file", type=user_path, metavar="FILE", help="the --output of `caption` or `audit`"
     )
     add_path(parser, "--images", "DIR", "the folder of the photos", required=True)
-    add_path(parser, "--facts", "FILE", "a table of each photo's title, place, people or keywords")
+    add_path(parser, "--facts", "TABLE_OR_FOLDER", "the facts to show, as for `caption`")
     parser.add_argument(
         "--encoding", default="utf-8-sig", help="of --facts, such as cp1252 (default: UTF-8)"
     )
@@ -29,13 +29,16 @@ def run(args: argparse.Namespace) -> None:
     from dgcn_jax.review.caption_file import CaptionFile
     from dgcn_jax.review.server import serving
 
-    album, file = Album(args.images, args.facts, args.encoding), CaptionFile(args.file)
+    album, file = (
+        Album(args.images, args.file.parent, args.facts, args.encoding),
+        CaptionFile(args.file),
+    )
     queue = file.queue()
     with serving(file, album) as server, contextlib.suppress(KeyboardInterrupt):
         log.info(f"{sum(queue):,} of {len(queue):,} captions are left to check. Ctrl+C stops.")
         print(server.address, flush=True)
         if sys.stdout.isatty():
             threading.Thread(target=webbrowser.open, args=[server.ticket], daemon=True).start()
-        album.index(file.names(), patience=1)
+        album.index(file.claims(), patience=1)
         threading.Event().wait()
     log.info(f"Stopped. Every decision is saved in {args.file}.")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.scores import Scorer, Scores
-from dgcn_jax.readers.authorship import only_checked
 from dgcn_jax.readers.captions.reading import CaptionOptions, log_skipped, read_captions
 from dgcn_jax.readers.captions.results import read_result_captions
+from dgcn_jax.readers.captions.unchecked import only_checked
 from dgcn_jax.readers.matching import match_results
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.values import CaptionedImage

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import re
+import shutil
 import struct
 import warnings
 from collections.abc import Iterator
@@ -15,7 +16,14 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.photos.folders import PHOTO_FORMATS, PHOTO_SUFFIXES, RAW_SUFFIXES, find_files
+from dgcn_jax.photos import exiftool
+from dgcn_jax.photos.folders import (
+    OTHER_PICTURES,
+    PHOTO_FORMATS,
+    PHOTO_SUFFIXES,
+    RAW_SUFFIXES,
+    find_files,
+)
 
 MAX_PIXELS = 256_000_000
 MAX_SIDE = 65_535
@@ -23,23 +31,33 @@ FULL_SIZE = "dgcn_full_size"
 """The key in a photo's `info` of its upright size before any reduced decoding."""
 _LEAST_DRAFT = 512
 _WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
-
-# Pillow refuses, from the header, at twice this setting and warns above it. Its default would turn
-# away the photos of 200-megapixel phones.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # It is the limit on profiles too.
-
-pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+_PREVIEWS = ("JpgFromRaw", "JpgFromRaw2", "PreviewImage", "OtherImage", "ThumbnailImage")
 
 
 class UnsupportedPhoto(DgcnError):
     """A file that may be whole, in a format or a variant of one that we cannot decode."""
 
 
+@functools.cache
+def _configure_pillow() -> None:
+    """On first use, since it holds for the whole process."""
+    # Pillow refuses, from the header, at twice this setting and warns above it. Its default would
+    # turn away the photos of 200-megapixel phones.
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Also the limit on profiles.
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
 def find_photos(folder: Path) -> dict[str, Path]:
-    """Every photo below `folder`, sorted by its path below it. Links are followed."""
-    return find_files(folder, PHOTO_SUFFIXES)
+    """Every picture below `folder`, sorted by its path below it. Links are followed.
+
+    Like a raw file, a drawing or a document is left out where a photo of its name lies beside it.
+    """
+    found = find_files(folder, PHOTO_SUFFIXES.union(OTHER_PICTURES))
+    others = {key for key in found if key.lower().endswith(OTHER_PICTURES)}
+    stems = {key.rpartition(".")[0] for key in found.keys() - others}
+    return {k: x for k, x in found.items() if k not in others or k.rpartition(".")[0] not in stems}
 
 
 def open_photo(path: Path, side: int | None = None) -> Image.Image:
@@ -47,28 +65,59 @@ def open_photo(path: Path, side: int | None = None) -> Image.Image:
 
     If it will be scaled to `side` pixels, a JPEG many times larger is decoded at a reduced size.
     """
-    # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
-    with _reading(str(path)), Path(path).open("rb") as file:
-        if not file.peek(1):
-            raise ValueError("the file is empty")
-        if Path(path).suffix.lower() in RAW_SUFFIXES:  # Pillow would give its small preview.
-            raise UnidentifiedImageError
-        return _decoded(file, side)
+    with _opened(Path(path)) as image:
+        return _shown(image, side)
+
+
+def open_reduced(path: Path) -> tuple[bytes, Image.Image]:
+    """As cheaply as its format allows: its pixels as they are stored, and as they are shown."""
+    with _opened(path) as image:
+        image.draft(None, (64, 64))
+        shown = _shown(image)
+        stored = image.convert("RGBA") if image.mode in ("P", "PA") else image
+        return repr(stored.size).encode() + stored.tobytes(), shown
+
+
+def photo_size(path: Path) -> tuple[int, int]:
+    """From its header, as it is stored."""
+    with _opened(path) as image:
+        return image.size
 
 
 def read_photo(file: IO[bytes], name: str) -> Image.Image:
-    """The same from an open file, which stays open. `name` is for messages."""
-    with _reading(name):
-        return _decoded(file)
+    """As `open_photo`, from an open file, which stays open. `name` is for messages."""
+    with _reading(name), _identified(file) as image:
+        return _shown(image)
 
 
-def _decoded(file: IO[bytes], side: int | None = None) -> Image.Image:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
+    with _reading(str(path)), path.open("rb") as file:
+        if not file.peek(1):
+            raise ValueError("the file is empty")
+        with _preview(path) if path.suffix.lower() in RAW_SUFFIXES else _identified(file) as image:
+            yield image
+
+
+def _identified(file: IO[bytes]) -> Image.Image:
     try:
-        image = Image.open(file, formats=list(PHOTO_FORMATS))
+        return Image.open(file, formats=list(PHOTO_FORMATS))
     except RuntimeError as error:  # How the AVIF decoder turns down what it cannot parse.
         raise UnidentifiedImageError from error
-    with image:
-        return _shown(image, side)
+
+
+def _preview(raw: Path) -> Image.Image:
+    """The largest JPEG inside a raw file, which is turned as the raw file says."""
+    if not shutil.which("exiftool"):
+        raise UnsupportedPhoto(f"The raw file {raw} needs ExifTool.", exiftool.INSTALL)
+    options = [f"-{name}" for name in (*_PREVIEWS, "IFD0:Orientation")]
+    tags = exiftool.read(raw, options, raw.suffix.lower())
+    previews = [exiftool.as_bytes(tags[tag]) for tag in tags if tag.endswith(_PREVIEWS)]
+    image = _identified(io.BytesIO(max(previews, key=len, default=b"")))
+    if turn := tags.get("IFD0:Orientation"):
+        image.getexif()[ExifTags.Base.Orientation] = int(turn)
+    return image
 
 
 def from_pixels(pixels: np.ndarray, name: str) -> Image.Image:
@@ -87,8 +136,11 @@ def as_shown(image: Image.Image, name: str) -> Image.Image:
 
 @contextlib.contextmanager
 def _reading(name: str) -> Iterator[None]:
+    _configure_pillow()
     try:
         yield
+    except UnsupportedPhoto:
+        raise
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
         if isinstance(error, UnidentifiedImageError):
             raise UnsupportedPhoto(
@@ -104,11 +156,15 @@ def _reading(name: str) -> Iterator[None]:
         raise DgcnError(f"Cannot read the photo {name}: {cause}.") from error
 
 
-def _shown(image: Image.Image, side: int | None = None) -> Image.Image:
+def _check_sides(image: Image.Image) -> None:
     if not 0 < min(image.size) <= max(image.size) <= MAX_SIDE:
         raise ValueError(
             f"it is {image.width} x {image.height}, and a side must have 1 to {MAX_SIDE:,} pixels"
         )
+
+
+def _shown(image: Image.Image, side: int | None = None) -> Image.Image:
+    _check_sides(image)
     width, height = image.size
     is_deep = image.mode[0] in "IF" or re.search(";16[BLN]", str(getattr(image, "tile", "")))
     is_reduced = side and image.draft(None, (max(2 * side, _LEAST_DRAFT),) * 2)

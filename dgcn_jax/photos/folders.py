@@ -8,9 +8,15 @@ from pathlib import Path, PurePosixPath
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage.digests import digest
 
-RAW_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
+RAW_SUFFIXES = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".kdc"),
+    *(".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".rwl", ".sr2"),
+    *(".srf", ".srw", ".x3f"),
+)
 UNSUPPORTED_SUFFIXES = (".jxl", ".jxr", ".exr", *RAW_SUFFIXES)
-"""Of photos that we cannot decode. They are found all the same, so that they can be named."""
+"""Of photos that Pillow cannot decode. They are found all the same, so that they can be named."""
+OTHER_PICTURES = (".svg", ".pdf", ".eps", ".ai", ".psd", ".xcf", ".ico", ".tga", ".hdr")
+"""No caption file is taken to name one, but a folder's are named as unsupported."""
 PHOTO_FORMATS = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
     "PNG": (".png",),
@@ -25,7 +31,10 @@ PHOTO_FORMATS = {
 }
 """By Pillow's names."""
 PHOTO_SUFFIXES = frozenset(UNSUPPORTED_SUFFIXES).union(*PHOTO_FORMATS.values())
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+_SYSTEM_FOLDERS = {
+    *("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found"),
+    *("@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot", "~snapshot"),  # A NAS's.
+}
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
@@ -38,7 +47,8 @@ def find_files(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     except OSError as error:
         raise DgcnError(f"Cannot list the files in {error.filename}: {error.strerror}.") from error
     raw = {path for path in paths if path.suffix.lower() in RAW_SUFFIXES}
-    developed = {path.with_suffix("") for path in paths if path not in raw}
+    readable = set().union(*PHOTO_FORMATS.values()) if raw else ()
+    developed = {path.with_suffix("") for path in paths if path.suffix.lower() in readable}
     paths = [path for path in paths if path not in raw or path.with_suffix("") not in developed]
     return dict(sorted((path.relative_to(folder).as_posix(), path) for path in paths))
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.folders import Photos
-from dgcn_jax.readers.authorship import only_checked
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
+from dgcn_jax.readers.captions.unchecked import only_checked
 from dgcn_jax.readers.matching import name_of
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.values import CaptionedImage, Skipped

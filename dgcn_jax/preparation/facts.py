@@ -2,19 +2,26 @@
 
 import collections
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
-from dgcn_jax.readers.facts import listed_facts, own_facts
+from dgcn_jax.errors import DgcnError
+from dgcn_jax.readers.facts import FactsSource
 from dgcn_jax.readers.matching import name_of
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts
 
+log = logging.getLogger(__name__)
+
 
 class FactSources:
-    """An image's row in the table of facts, else the columns beside its captions, else metadata."""
+    """An image's row in a table of facts, else the columns beside its captions, else its metadata.
+
+    The table and the metadata are read only if `facts` names them.
+    """
 
     def __init__(
         self,
@@ -25,20 +32,23 @@ class FactSources:
         photos: Mapping[str, Path],
     ) -> None:
         """Reads a table at once, so that a fault in it shows before any features are extracted."""
-        self._is_wanted, self._photos = bool(facts), photos
+        self._is_wanted = bool(facts)
         self._keys = {image.id: name_of(image) for image in images}
         self._keys |= {image.id: key for key, image in with_photo.items()}
         named = {key: Path(key) for key in self._keys.values()} | dict(photos)
-        self._rows = listed_facts(facts, named, encoding) if isinstance(facts, Path) else {}
+        source = facts if isinstance(facts, Path) else None
+        self._source = FactsSource(
+            source, photos if source and source.is_dir() else named, encoding
+        )
 
     def _of(self, image: CaptionedImage) -> Facts:
         key = self._keys[image.id]
-        if key in self._rows:
-            facts = self._rows[key]
-        else:
-            facts = image.facts or (
-                own_facts(self._photos[key]) if key in self._photos else NO_FACTS
-            )
+        try:
+            is_listed = key in self._source.listed
+            facts = image.facts if image.facts and not is_listed else self._source.of(key)
+        except DgcnError as error:
+            log.warning(f"Read no facts of {key}. {error}")
+            return NO_FACTS
         # A title that repeats the caption would hand the model its answer.
         if facts.title and tokenize(facts.title) in map(tokenize, image.captions):
             return dataclasses.replace(facts, title="")

@@ -7,14 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from dgcn_jax.data.copies import BLANK, Pixels, Thumbnail, copy_labels, write_thumbnails
 from dgcn_jax.data.shards import Stored
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import holds_features, holds_sentences, stored_source, writing
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.photos.decoding import find_photos
+from dgcn_jax.photos.decoding import find_photos, photo_size
 from dgcn_jax.photos.folders import Photos
 from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits, without_wordless
@@ -26,9 +24,9 @@ from dgcn_jax.preparation.split_history import SplitHistory
 from dgcn_jax.preparation.summary import SKIPPED_FILE, Summary
 from dgcn_jax.pretrained.specs import choose_spec
 from dgcn_jax.pretrained.weights import pinned
-from dgcn_jax.readers.authorship import UNCHECKED
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside
 from dgcn_jax.readers.captions.sentences import read_sentences
+from dgcn_jax.readers.captions.unchecked import UNCHECKED
 from dgcn_jax.readers.features.reading import read_features
 from dgcn_jax.readers.matching import match_photos, name_of, photo_finder
 from dgcn_jax.storage.cloud import mirrored
@@ -57,7 +55,7 @@ def prepare(
     """Writes or updates the data set in `out`. With `features`, photos are not extracted.
 
     `extractor` has what the user said of it: its `name` and settings, each of which may be None.
-    `facts` is a table, True for those that come with the captions and photos, or False for none.
+    `facts` is a table or the photos' folder, True for only those beside the captions, or False.
     """
     extractor = {key: value for key, value in (extractor or {}).items() if value is not None}
     if features and extractor:
@@ -191,9 +189,8 @@ def _with_sizes(
     def sized(image: CaptionedImage) -> CaptionedImage:
         if image.size is None and image in photos:
             # An unreadable photo leaves the size to the boxes, and the summary counts those.
-            unreadable = contextlib.suppress(OSError, Image.DecompressionBombError)
-            with unreadable, Image.open(photos[image]) as photo:
-                return dataclasses.replace(image, size=photo.size)
+            with contextlib.suppress(DgcnError):
+                return dataclasses.replace(image, size=photo_size(photos[image]))
         return image
 
     return [sized(image) for image in images]

@@ -1,53 +1,91 @@
-"""What is known of each photo: its row in a table of facts, or else its own metadata."""
+"""What is known of each photo, from a table or from its metadata. Neither is read unless asked."""
 
 import collections
 import dataclasses
 import logging
 import posixpath
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos import exiftool
 from dgcn_jax.photos.folders import Photos
+from dgcn_jax.photos.metadata import facts_in
+from dgcn_jax.photos.sidecar_names import Folders
 from dgcn_jax.readers.captions.containers import read_file
+from dgcn_jax.readers.captions.facts import MAX_FACT_CHARACTERS
 from dgcn_jax.readers.captions.merging import joined_facts
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
-from dgcn_jax.readers.matching import match_photos, name_of
-from dgcn_jax.readers.metadata import read_metadata
+from dgcn_jax.readers.matching import match_photos, name_of, photo_finder
 from dgcn_jax.readers.names import is_url
+from dgcn_jax.records.in_metadata import files_of
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, ImageId
 
 log = logging.getLogger(__name__)
 
 
-def facts_finder(
-    photos: Mapping[str, Path], table: Path | None = None, encoding: str = "utf-8-sig"
-) -> Callable[[str], Facts]:
-    """Gives the facts of a key of `photos`, which is a photo's path below its folder.
+class FactsSource:
+    """A table is read at once, and a photo's metadata when it is asked for."""
 
-    The table is read at once, and a photo's metadata when it is asked for.
-    """
-    rows = listed_facts(table, photos, encoding) if table else {}
-    return lambda key: rows[key] if key in rows else own_facts(photos[key])
-
-
-def own_facts(photo: Path) -> Facts:
-    try:
-        return read_metadata(photo).facts
-    except DgcnError as error:
-        log.warning(f"Read no facts of {photo.name}. {error}")
-        return NO_FACTS
-
-
-def listed_facts(table: Path, photos: Mapping[str, Path], encoding: str) -> dict[str, Facts]:
-    """Of those `photos` that have a row."""
-    rows = read_facts(table, photos, encoding)
-    matched, skipped = match_photos(_without_elsewhere(rows, photos), photos)
-    if not matched and len(photos) != 1:
-        raise DgcnError(
-            f"No row of {table} is of these photos. It names {name_of(rows[0])!r}, and a photo is "
-            f"named {next(iter(photos), '')!r}."
+    def __init__(
+        self, source: Path | None, photos: Mapping[str, Path], encoding: str = "utf-8-sig"
+    ) -> None:
+        """`source` is a table, or a folder that holds the `photos`, which are by their keys."""
+        self._photos, self._encoding, self._folders = photos, encoding, Folders()
+        self._folder = source.resolve() if source and source.is_dir() else None
+        self.rows = (
+            read_facts_table(source, photos, encoding) if source and not self._folder else []
         )
+        self.listed = _listed(source, self.rows, photos) if source and self.rows and photos else {}
+        self.columns = list(dict.fromkeys(x for row in self.rows for x in row.facts.columns))
+        if self._folder:
+            exiftool.require("Reading `facts` from metadata")
+            if not any(map(self._is_in_folder, photos.values())):
+                raise DgcnError(
+                    f"`facts` takes a table or the photos' folder, and {source} has none."
+                )
+
+    def _is_in_folder(self, photo: Path) -> bool:
+        assert self._folder
+        return any(self._folder == folder.resolve() for folder in photo.absolute().parents)
+
+    def of(self, key: str) -> Facts:
+        """Raises DgcnError if they cannot be read, or are too long."""
+        if self._folder and key in self._photos and self._is_in_folder(self._photos[key]):
+            return own_facts(self._photos[key], self._encoding, self._folders)
+        return self.listed.get(key, NO_FACTS)
+
+
+def own_facts(photo: Path, encoding: str = "utf-8-sig", folders: Folders | None = None) -> Facts:
+    facts = facts_in(files_of(photo, Folders() if folders is None else folders, encoding), photo)
+    for label, value in facts.lines():
+        if len(value) > MAX_FACT_CHARACTERS:
+            raise DgcnError(
+                f"Its fact '{label.lower()}' has {len(value):,} characters, and the limit is "
+                f"{MAX_FACT_CHARACTERS:,}."
+            )
+    return facts
+
+
+def _listed(
+    table: Path, rows: list[CaptionedImage], photos: Mapping[str, Path]
+) -> dict[str, Facts]:
+    """Of those `photos` that have a row."""
+    find = photo_finder(tuple(photos))
+    named = ((row, name_of(row)) for row in rows)
+    ours = [
+        row for row, name in named if any(_lies_in(name, key, photos[key]) for key in find(name))
+    ]
+    matched, skipped = match_photos(ours, photos)
+    if not matched and len(photos) != 1:
+        message = (
+            f"No row of {table} is of these photos. It names {name_of(rows[0])!r}, and a photo is "
+            f"{str(next(iter(photos.values())))!r}."
+        )
+        if not match_photos(rows, photos)[0]:
+            raise DgcnError(message)
+        log.warning(message)
     if doubtful := [one for one in skipped if one.detail]:
         first = doubtful[0]
         log.warning(f"Left out {len(doubtful):,} rows of {table}: {first.item}, {first.reason}.")
@@ -55,39 +93,34 @@ def listed_facts(table: Path, photos: Mapping[str, Path], encoding: str) -> dict
     return {key: row.facts for key, row in matched.items()}
 
 
-def _without_elsewhere(
-    rows: list[CaptionedImage], photos: Mapping[str, Path]
+def _lies_in(name: str, key: str, photo: Path) -> bool:
+    """Whether the photo lies in any folder that a row names. `1987/a.jpg` is not `1988/a.jpg`."""
+    if name == key or is_url(name):
+        return True
+    named, below, real = (_folders(x) for x in (name, key, str(photo.absolute())))
+    return real.endswith(named) or (below != "/" and named.endswith(below))
+
+
+def _folders(path: str) -> str:
+    parts = unicodedata.normalize("NFC", posixpath.normpath(path)).casefold().split("/")[:-1]
+    return "/".join(["", *(part for part in parts if part not in ("", "..")), ""])
+
+
+def read_facts_table(
+    table: Path, photos: Mapping[str, Path], encoding: str
 ) -> list[CaptionedImage]:
-    """If the table names the folder `day1` that was given, its `day2/a.jpg` is not our `a.jpg`."""
-    names = [name_of(row) for row in rows]
-    folders = [
-        "" if name in photos or is_url(name) else posixpath.dirname(name).lstrip("/").casefold()
-        for name in names
-    ]
-    if not any(folders):
-        return rows
-    ours = [folder.resolve().parts[1:] for folder in {photo.parent for photo in photos.values()}]
-    tails = {"/".join(parts[n:]).casefold() for parts in ours for n in range(len(parts))}
-    if tails.isdisjoint(folders):
-        return rows
-    return [row for row, folder in zip(rows, folders, strict=True) if not folder or folder in tails]
-
-
-def read_facts(table: Path, photos: Mapping[str, Path], encoding: str) -> list[CaptionedImage]:
     """The images of a table, without captions. `photos` help to tell which column names them."""
-    if table.is_dir():
-        raise DgcnError(f"`facts` takes a table, and {table} is a folder.")
     options = CaptionOptions(encoding, split_column="", purpose="facts")
     read: dict[str, list[str]] = {}
     rows: dict[ImageId, list[CaptionedImage]] = collections.defaultdict(list)
     for row in read_file(table, options, Photos(dict(photos)), read):
         if isinstance(row, Mention):
             rows[row.image.id].append(row.image)
-    if not any(image.facts for images in rows.values() for image in images):
+    if not any(x.facts or x.facts.columns for images in rows.values() for x in images):
         found = "".join(f" It has {columns}." for columns in read)
         raise DgcnError(
             f"There are no facts in {table}.{found} Give it a header, with 'image' and any of "
-            "'title', 'place', 'people' and 'keywords'."
+            "'title', 'place', 'people', 'keywords' and 'date'."
         )
     for columns, (origin, *_) in read.items():
         log.info(f"Read {origin}: {columns}.")

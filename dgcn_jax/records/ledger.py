@@ -6,11 +6,12 @@ It holds digests and names, and never a caption.
 import collections
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.records.origins import Photo, find_origin
 from dgcn_jax.records.record import NO_MARK, Mark, find_mark
 from dgcn_jax.storage import old_marks
 from dgcn_jax.storage.digests import digest
@@ -25,8 +26,6 @@ class Entry(NamedTuple):
     photo: str = ""
     """The name of the photo that the file is about."""
     origin: str = ""
-    is_from_metadata: bool = False
-    """Whether the text was copied from other metadata of that photo."""
 
 
 NO_ENTRY = Entry()
@@ -57,7 +56,7 @@ class Ledger:
 
     def _take(self, line: dict[str, str]) -> None:
         mark, name = find_mark([line["mark"]]), line["file"]
-        entry = Entry(mark, line["photo"], line["origin"], "is_from_metadata" in line)
+        entry = Entry(mark, line["photo"], line["origin"])
         self._by_text[mark.text].append(entry)
         if "pending" in line:
             self._pending[name].append(entry)
@@ -72,18 +71,28 @@ class Ledger:
         """What the file may hold of ours: the last entry, or one that a stopped run began."""
         return [*self._pending.get(name, ()), self.last(name)]
 
+    def all(self, name: str) -> list[Entry]:
+        return [*self.entries.get(name, ()), *self._pending.get(name, ())]
+
     def with_text(self, text: str) -> list[Entry]:
         return self._by_text.get(Mark.of(text).text, [])
 
     def add(self, name: str, entry: Entry, pending: bool = False) -> None:
-        """Add it as `pending` before the file is written, and for good after."""
         line = {"file": name, "photo": entry.photo, "mark": str(entry.mark), "origin": entry.origin}
-        flags = {"is_from_metadata": entry.is_from_metadata, "pending": pending}
-        text = json.dumps(line | {flag: True for flag in flags if flags[flag]})
+        text = json.dumps(line | {"pending": True} if pending else line)
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("a", encoding="utf-8") as file:
             file.write(f"\n{text}")
         self.refresh()
+
+    @contextlib.contextmanager
+    def writing(self, names: Sequence[str], entry: Entry) -> Iterator[None]:
+        """Wherever the block is stopped, the file's old text and its new one are both known."""
+        for name in names:
+            self.add(name, entry, pending=True)
+        yield
+        for name in names:
+            self.add(name, entry)
 
 
 class Ledgers(dict[Path, Ledger]):
@@ -91,6 +100,13 @@ class Ledgers(dict[Path, Ledger]):
 
     def __missing__(self, folder: Path) -> Ledger:
         return self.setdefault(folder, Ledger(folder))
+
+
+def is_of_earlier_picture(entry: Entry, file: Path, photo: Photo) -> bool:
+    """Whether the photo has become another picture, and nobody has saved the file since."""
+    if not (photo.path and file.exists() and photo.has_changed(find_origin([entry.origin]))):
+        return False
+    return file.stat().st_mtime_ns <= photo.path.stat().st_ctime_ns
 
 
 def file_mark(path: Path, recipe: str = "") -> Mark:

@@ -1,14 +1,17 @@
-"""The output of `caption` or `audit` under review. The file is the only record of decisions."""
+"""The output of `caption` or `audit` under review. Each decision is in it at once."""
 
 import math
 import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from dgcn_jax.captioning.result_files import rewrite
-from dgcn_jax.captioning.result_layouts import Row, layout_of, row_name
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.merging import MAX_CAPTION_CHARACTERS
+from dgcn_jax.records import history
+from dgcn_jax.records.origins import ORIGIN_FIELD, Claim, Origin, stored_name
+from dgcn_jax.records.record import MARK_FIELD, Status
+from dgcn_jax.records.result_layouts import Row, layout_of
+from dgcn_jax.records.rewriting import rewrite
 
 
 class Entry(NamedTuple):
@@ -45,7 +48,7 @@ class CaptionFile:
         self._queue: list[Row] = []
         self._unchecked: list[bool] | None = None
         """Of the queue's rows. None once the file has changed."""
-        self.images: set[str] = set()
+        self.images: dict[str, Claim] = {}
         """Those of the entries that were given out."""
         if not self.queue():
             raise DgcnError(f"There are no captions in {path}.")
@@ -55,12 +58,14 @@ class CaptionFile:
         with self._lock:
             self._follow(self._path.read_bytes())
             if self._unchecked is None:
-                self._queue = sorted((row for row in self._rows if row.name.strip()), key=_score)
+                self._queue = sorted(
+                    (row for row in self._rows if row.claim.name.strip()), key=_score
+                )
                 self._unchecked = list(map(_is_unchecked, self._queue))
             return self._unchecked
 
-    def names(self) -> list[str]:
-        return [row.name for row in self._queue]
+    def claims(self) -> list[Claim]:
+        return list(dict.fromkeys(row.claim for row in self._queue))
 
     def entry(self, place: int) -> Entry:
         """A row keeps its place until the next `queue`, whatever is added to the file."""
@@ -69,8 +74,11 @@ class CaptionFile:
                 raise DgcnError(f"{self._path.name} has changed. Load this page again.")
             return self._entry(self._queue[place])
 
-    def decide(self, image: str, shown: str, caption: str) -> Entry:
-        """Saves `caption` as checked, in the row of `image` that says `shown`. "" drops it."""
+    def decide(self, image: str, shown: str, caption: str, origin: Origin | None = None) -> Entry:
+        """Saves `caption` as checked, in the row of `image` that says `shown`. "" drops it.
+
+        `origin` is that of the photo on the screen, if it has changed since the row was made.
+        """
         if caption != shown:
             caption = " ".join(caption.replace("\0", " ").split())
             if len(caption) > MAX_CAPTION_CHARACTERS:
@@ -82,7 +90,11 @@ class CaptionFile:
             nonlocal rows, place
             self._follow(content)
             rows, place = self._rows.copy(), self._place(image, shown)
-            rows[place] = self._layout.reviewed(rows[place], caption)
+            fields = {"caption": caption, MARK_FIELD: ""} | (
+                {ORIGIN_FIELD: str(origin)} if origin else {}
+            )
+            before, rows[place] = rows[place].held, self._layout.row(fields, rows[place])
+            history.remember(history.new_decision(), [(rows[place].slot(self._path), before)])
             return self._layout.text([row.raw for row in rows])
 
         with self._lock:
@@ -92,10 +104,10 @@ class CaptionFile:
 
     def _place(self, image: str, shown: str) -> int:
         """By what the row says, since a spreadsheet may have sorted the file."""
-        name = row_name(image)
-        own = {n: self._entry(row) for n, row in enumerate(self._rows) if row.name == name}
+        name = stored_name(image)
+        own = {n: self._entry(row) for n, row in enumerate(self._rows) if row.claim.name == name}
         if not (same := [n for n in own if (own[n].image, own[n].caption) == (image, shown)]):
-            known = {row.caption for row in self._queue if row.name == name}
+            known = {row.caption for row in self._queue if row.claim.name == name}
             now = next((own[n] for n in own if self._rows[n].caption not in known), None)
             raise Outdated(f"Another program has changed this row of {self._path.name}.", now)
         return max(same, key=lambda n: own[n].unchecked)
@@ -112,10 +124,10 @@ class CaptionFile:
         self._content = content
 
     def _entry(self, row: Row) -> Entry:
-        record, score = self._layout.record(row), _score(row)
+        record, score = self._layout.fields(row), _score(row)
         image, others = str(record[self._layout.id_key]), record.get("alternatives")
         offered = [*(others if isinstance(others, list) else ()), record.get("suggestion")]
-        self.images.add(image)
+        self.images[image] = row.claim
         return Entry(
             image,
             str(record["caption"] or ""),
@@ -126,7 +138,7 @@ class CaptionFile:
 
 
 def _is_unchecked(row: Row) -> bool:
-    return row.is_flagged or row.is_ours
+    return row.is_flagged or row.record.status is Status.DRAFT
 
 
 def _score(row: Row) -> float:

@@ -120,9 +120,9 @@ class _Handler(BaseHTTPRequestHandler):
         if place := re.fullmatch(r"entry/([0-9]{1,12})", name):
             return _json(self.server.file.entry(int(place[1])))
         if name == "photo" and image in self.server.file.images:
-            return _Reply(self.server.album.picture(image), "image/jpeg")
+            return _Reply(self.server.album.picture(self.server.file.images[image]), "image/jpeg")
         if name == "facts" and image in self.server.file.images:
-            return _json(self.server.album.facts(image).lines())
+            return _json(self.server.album.facts(self.server.file.images[image]).lines())
         return _refusal(HTTPStatus.NOT_FOUND, "The file lists no such photo.")
 
     def _post(self, path: str) -> _Reply:
@@ -130,7 +130,9 @@ class _Handler(BaseHTTPRequestHandler):
             if path == "decision" and 0 < (size := self._size()) <= MOST_BYTES:
                 match json.loads(self.rfile.read(size)):
                     case {"image": str(image), "shown": str(shown), "caption": str(caption)}:
-                        return _json(self.server.file.decide(image, shown, caption))
+                        claim = self.server.file.images.get(image)
+                        origin = self.server.album.new_origin(claim) if claim else None
+                        return _json(self.server.file.decide(image, shown, caption, origin))
         return _refusal(HTTPStatus.BAD_REQUEST, "That is no decision, or is far too long.")
 
     def _size(self) -> int:

@@ -20,7 +20,8 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.pretrained import extractor
-from dgcn_jax.readers.authorship import UNCHECKED, Mark
+from dgcn_jax.readers.captions.unchecked import UNCHECKED
+from dgcn_jax.records.record import Mark
 from dgcn_jax.values import Regions
 from tests.tiny import tsv_row
 
@@ -297,7 +298,7 @@ def mean_colours(tmp_path, monkeypatch):
 def test_the_summary_names_the_columns_and_counts_unchecked_captions_once(dgcn, mean_colours):
     for n in (1, 2, 3):
         Image.new("RGB", (8, 8), 80 * n).save(f"{n}.jpg")
-    rows = f"1,2.jpg,A dog,\n2,1.jpg,A cat,{Mark().of('A cat')}\n"
+    rows = f"1,2.jpg,A dog,\n2,1.jpg,A cat,{Mark.of('A cat')}\n"
     Path("tasks.csv").write_text(f"id,captioning,caption,unchecked\n{rows}")
     printed = dgcn("prepare", "--captions=tasks.csv", "--images=.", "--out=data").out
     assert "2.jpg is captioned 'A dog'" in printed

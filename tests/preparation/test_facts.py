@@ -9,8 +9,8 @@ from PIL import Image
 import dgcn_jax
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.features.images import ImageFeatures
-from dgcn_jax.readers.xmp import Packet
 from dgcn_jax.values import Facts
+from tests.exiftool import needs_exiftool, packet
 from tests.smolvlm_fixtures import SENTENCES
 from tests.tiny import SEED
 
@@ -20,10 +20,7 @@ def stored(folder):
 
 
 def sidecar(path, **properties):
-    packet = Packet(b"", path)
-    for name, text in properties.items():
-        packet.set(f"dc:{name}", text, has_languages=True)
-    path.write_bytes(bytes(packet))
+    path.write_text(packet("".join(f"<dc:{k}>{x}</dc:{k}>" for k, x in properties.items())))
 
 
 def test_facts_are_edited_like_captions(dgcn, sample, tmp_path):
@@ -42,7 +39,8 @@ def test_facts_are_edited_like_captions(dgcn, sample, tmp_path):
     assert Dataset(data).fingerprint == plain
 
 
-def test_a_row_of_facts_comes_before_the_captions_columns_and_those_before_metadata(
+@needs_exiftool
+def test_a_row_of_facts_comes_before_the_captions_columns_and_metadata_only_if_asked_for(
     dgcn, sample, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
@@ -55,15 +53,18 @@ def test_a_row_of_facts_comes_before_the_captions_columns_and_those_before_metad
     prepare = "prepare", "--features", sample.tsv, "--out", "data", "--captions"
     said = dgcn(*prepare, "captions.csv", "--images", ".", "--facts", "facts.csv").out
     assert "facts from 'place'" in said
-    wanted = {"101": Facts(people="Jane"), "102": Facts(place="Oslo"), "103": Facts("Own")}
+    wanted = {"101": Facts(people="Jane"), "102": Facts(place="Oslo")}
     assert stored(tmp_path / "data") == wanted
     dgcn(*prepare, "captions.csv", "--images", ".", "--no-facts")
     assert not stored(tmp_path / "data")
     dgcn(*prepare, ".")
+    assert not stored(tmp_path / "data")
+    dgcn(*prepare, ".", "--facts", ".")
     example = Dataset(tmp_path / "data").examples[0]
     assert (example.captions, example.facts) == (["Dog 101 runs."], Facts("Own"))
 
 
+@needs_exiftool
 @pytest.mark.slow
 def test_no_fact_is_in_the_model_or_the_runs_files(
     dgcn, tiny, tiny_smolvlm, picture, tmp_path, monkeypatch
@@ -77,7 +78,7 @@ def test_no_fact_is_in_the_model_or_the_runs_files(
         )
     data, run = tmp_path / "data", tmp_path / "run"
     how = {"weights": tiny["siglip"], "input_size": 60, "val_fraction": 0.25, "test_fraction": 0}
-    dgcn_jax.prepare(photos, data, **how)
+    dgcn_jax.prepare(photos, data, facts=photos, **how)
     assert set(stored(data).values()) == {Facts("Zanzibar", keywords="Quokka")}
     fields = {"seed": SEED, "log.meteor": False, "train.shapes": 1, "model.width": 16}
     dgcn_jax.train(
@@ -89,7 +90,7 @@ def test_no_fact_is_in_the_model_or_the_runs_files(
         assert b"Zanzibar" not in file.read_bytes() and b"Quokka" not in file.read_bytes(), file
 
     shutil.copy(photos / "0.jpg", tmp_path / "plain.jpg")
-    both = "caption", photos / "0.jpg", tmp_path / "plain.jpg", "--json"
+    both = "caption", photos / "0.jpg", tmp_path / "plain.jpg", "--json", "--facts", photos
     adapted = next(run.glob("model-cross-entropy"), run / "model")
     told, plain = json.loads(dgcn(*both, f"--model={adapted}").out)
     assert told["confidence"] != plain["confidence"]

@@ -5,7 +5,7 @@ import pytest
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.reading import read_captions
-from dgcn_jax.readers.facts import facts_finder
+from dgcn_jax.readers.facts import FactsSource
 from dgcn_jax.values import Facts
 
 PHOTOS = {name: Path(name) for name in ("day/a.jpg", "day/b.jpg", "day/c.jpg")}
@@ -13,20 +13,20 @@ WANTED = [Facts(place="Oslo, Norway", people=["Jane O", "Tom"]), Facts(people="�
 
 
 def read(table):
-    return list(map(facts_finder(PHOTOS, table), PHOTOS))
+    return list(map(FactsSource(table, PHOTOS).of, PHOTOS))
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        'image,people,place\na.jpg,"Jane O, Tom","Oslo, Norway"\nb.jpg,Åsa,\n',
+        'image,people,place\na.jpg,"Jane O; Tom","Oslo, Norway"\nb.jpg,Åsa,\n',
         "\ufeffMy archive\r\n\r\nFile Name;Names;City;Country\r\nA.JPG;Jane O|Tom;Oslo;Norway\r\n"
         "B.JPG;A\u030asa;#N/A;\r\nz.jpg;Zoe;;\r\n",
         "photo\tperson 1\tperson 2\tlocation\na\tJane O\tTom\tOslo, Norway\n"
         "b\tÅsa\t\t59.91, 10.75\n",
         'image,person,place\na.jpg,Jane O,"Oslo, Norway"\na.jpg,Tom,\nb.jpg,Åsa,\n',
         "SourceFile,PersonInImage,City,Country,GPSLatitude\n"
-        './x/day/a.jpg,"Jane O, Tom",Oslo,Norway,59.9'
+        './x/day/a.jpg,"Jane O; Tom",Oslo,Norway,59.9'
         "\n./x/day/b.jpg,Åsa,,,\n",
         '{"image": "a.jpg", "people": ["Jane O", "Tom"], "place": "Oslo, Norway"}\n'
         '{"image": "b.jpg", "people": "Åsa", "place": null}\n',
@@ -43,11 +43,11 @@ def test_tables_as_people_save_them(file, content):
 def test_a_namesake_in_another_folder_does_not_get_the_facts(file):
     table = file("image,people\nday1/a.jpg,Jane\nday2/a.jpg,Tom\nday2/b.jpg,Ann\n")
     photos = {name: Path("day1", name) for name in ("a.jpg", "b.jpg")}
-    assert list(map(facts_finder(photos, table), photos)) == [Facts(people="Jane"), Facts()]
+    assert list(map(FactsSource(table, photos).of, photos)) == [Facts(people="Jane"), Facts()]
 
 
 def test_one_photo_needs_no_row(file):
-    assert not facts_finder({"b.jpg": Path("b.jpg")}, file("image,people\na.jpg,Jane\n"))("b.jpg")
+    assert not FactsSource(file("image,people\na.jpg,Jane\n"), {"b.jpg": Path("b.jpg")}).of("b.jpg")
 
 
 def test_a_workbook(tmp_path):
@@ -67,9 +67,8 @@ def test_a_workbook(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("image,notes\na.jpg,Jane\n", "no facts in .* not used: 'notes'"),
         ("a.jpg,Jane\nb.jpg,Tom\n", "no facts in .* Give it a header"),
-        ("image,people\nx.jpg,Jane\n", "No row .* names 'x.jpg', and a photo is named 'day/a.jpg'"),
+        ("image,people\nx.jpg,Jane\n", "No row .* names 'x.jpg', and a photo is 'day/a.jpg'"),
         ("people,place\nJane,Oslo\n", "Call one 'image'"),
         ("Jane", "no table with a header"),
         ("image,people\na.jpg,Åsa\n".encode("cp1252"), "encoding=cp1252"),

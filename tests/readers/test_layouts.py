@@ -9,10 +9,10 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.folders import Photos
 from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions
-from dgcn_jax.readers.authorship import Mark
 from dgcn_jax.readers.captions.mentions import MAX_RECORD_PHOTOS
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside, read_captions
 from dgcn_jax.readers.captions.sentences import read_sentences
+from dgcn_jax.records.record import Mark
 from dgcn_jax.storage.files import write_csv
 
 CASES = Path(__file__).with_name("cases")
@@ -274,7 +274,7 @@ def test_what_caption_writes_is_read_back(file, captions_of, tmp_path):
 
 def test_a_models_caption_counts_only_where_no_person_wrote_one(file):
     rows = [("a.jpg", "ours"), ("b.jpg", "edited"), ("c.jpg", "ours"), ("c.jpg", "added")]
-    text = "".join(f"{name},{caption},{Mark().of('ours')}\n" for name, caption in rows)
+    text = "".join(f"{name},{caption},{Mark.of('ours')}\n" for name, caption in rows)
     images, _ = read_captions([path := file(f"image,caption,unchecked\n{text}")])
     found = [(*image.captions, image.unchecked) for image in images]
     assert found == [("ours", True), ("edited", False), ("added", False)]

@@ -11,8 +11,9 @@ import pytest
 from PIL import Image
 
 from dgcn_jax.captioning.description import Description
-from dgcn_jax.captioning.new_images import new_photos
-from dgcn_jax.captioning.result_files import result_file
+from dgcn_jax.captioning.photo_list import list_photos
+from dgcn_jax.records.record import Record, Status
+from dgcn_jax.records.result_file import result_file
 
 CAPTIONS = {
     "a.jpg": ("A dog runs.", 0.9, ()),
@@ -30,12 +31,14 @@ def make_photos(folder, names=CAPTIONS):
 
 def write_captions(path, folder, captions=CAPTIONS, model="0000000a"):
     """As `dgcn caption` does. Returns the photos that had none."""
-    photos = new_photos([folder], None, model)
+    photos = list_photos([folder])
     with result_file(path, 3, photos, overwrite=False) as file:
-        wanting = [photo for photo in photos if photo.id in captions and not file.has(photo)]
+        wanting = [x for x in photos if x.id in captions and file.wants(x, model)]
         for photo in wanting:
             caption, confidence, others = captions[photo.id]
-            file.add(photo, Description(caption, confidence, True, None, others, None))
+            details = Description(caption, confidence, True, None, others, None).details()
+            file.put(photo, Record(Status.DRAFT, caption, model), details)
+            file.save_when_due()
     return [photo.id for photo in wanting]
 
 

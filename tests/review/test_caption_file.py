@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dgcn_jax import DgcnError
-from dgcn_jax.captioning import result_files
 from dgcn_jax.photos.folders import Photos
 from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits
 from dgcn_jax.readers.captions.reading import CaptionOptions
+from dgcn_jax.records import result_file
 from dgcn_jax.review.caption_file import CaptionFile, Outdated
 from tests.review.reviewing import CAPTIONS, make_photos, table, write_captions
 
@@ -94,7 +94,7 @@ def test_a_spreadsheets_layout_and_other_cells_stay(path):
     path.write_text(f'{head}"two\nlines";A cat sits.;{b};b.png;0,1;;=2\r\n{rest}', newline="")
     path.chmod(0o640)
     assert CaptionFile(path).decide("b.png", "A cat sits.", "A; cat.").score == 0.1
-    row = f'"two\nlines";"A; cat.";dgcn-reviewed{b[13:]};b.png;0,1;;=2\r\n'
+    row = '"two\nlines";"A; cat.";;b.png;0,1;;=2\r\n'
     assert (path.read_bytes().decode(), path.stat().st_mode & 0o777) == (head + row + rest, 0o640)
 
 
@@ -103,8 +103,7 @@ def test_fields_of_ones_own_stay_in_json(tmp_path, photos):
     records = [{"box": [1, 2], **record} for record in json.loads(path.read_text())]
     path.write_text(json.dumps(records, indent=2))
     CaptionFile(path).decide("a.jpg", "A dog runs.", "Rex.")
-    mark = "dgcn-reviewed" + records[0]["unchecked"][13:]
-    records[0] |= {"caption": "Rex.", "unchecked": mark}
+    records[0] |= {"caption": "Rex.", "unchecked": ""}
     assert json.loads(path.read_text()) == records
 
 
@@ -129,7 +128,7 @@ def test_an_edit_made_elsewhere_is_never_overwritten(path):
 
 
 def test_captioning_and_two_reviews_at_once_lose_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(result_files, "SAVING_SHARE", 1)
+    monkeypatch.setattr(result_file, "SAVING_SHARE", 1)
     captions = {f"{n}.png": ("A dog.", 0.5, ()) for n in range(60)}
     photos, first = make_photos(tmp_path / "many", captions), list(captions)[:30]
     write_captions(path := tmp_path / "out.csv", photos, {name: captions[name] for name in first})
@@ -154,7 +153,7 @@ def test_a_decision_that_was_not_saved_is_not_remembered(path, monkeypatch):
     with pytest.raises(DgcnError, match="10,000 characters"):
         file.decide("a.jpg", "A dog runs.", "x" * 200_000)
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(type(path), "write_bytes", full)
+        patch.setattr("os.fsync", full)
         file.decide("a.jpg", "A dog runs.", "Rex.")
     assert path.read_bytes() == before
     file.decide("b.png", "A cat sits.", "Tom.")

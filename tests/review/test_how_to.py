@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from dgcn_jax.data.store import Dataset
-from dgcn_jax.readers.metadata import read_metadata
-from dgcn_jax.readers.xmp import writable
+from dgcn_jax.records.origins import Photo
+from dgcn_jax.records.to_metadata import MetadataStore
 from tests.review.reviewing import chromium, shows, started, table
 from tests.smolvlm_fixtures import SENTENCES
 from tests.tiny import SEED
@@ -75,7 +75,7 @@ def test_the_page_runs(dgcn, tiny, tiny_smolvlm, picture, tmp_path, monkeypatch)
     assert captions == captions | decisions and len(captions) == len(NAMES)
     assert rest and all(captions[row["image"]] not in ("", row["caption"]) for row in rest)
     for name, photo in photos.items():
-        found, text = read_metadata(photo), " ".join(writable(captions[name]).split())
-        assert [" ".join(one.split()) for one in found.captions] == [text] * bool(text)
-        assert bool(found.checked) == bool(decisions.get(name))
+        record = MetadataStore(True, False, "utf-8").get(Photo(name, photo))
+        assert re.findall(r"\w+", record.text) == re.findall(r"\w+", captions[name])
+        assert record.is_decision == (name in decisions)
         assert photo.read_bytes() == originals[photo]

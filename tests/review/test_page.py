@@ -25,9 +25,9 @@ def review(browser, tmp_path):
     def opened(captions=CAPTIONS, facts="image,place\nb.png,Lagos\n", width=1200):
         write_captions(tmp_path / "out.csv", make_photos(tmp_path / "photos", captions), captions)
         (tmp_path / "facts.csv").write_text(facts)
-        album = Album(tmp_path / "photos", tmp_path / "facts.csv")
-        album.index(list(captions))
-        server = stack.enter_context(serving(CaptionFile(tmp_path / "out.csv"), album))
+        album = Album(tmp_path / "photos", tmp_path, tmp_path / "facts.csv")
+        album.index((file := CaptionFile(tmp_path / "out.csv")).claims())
+        server = stack.enter_context(serving(file, album))
         page = stack.enter_context(browser.new_page(viewport={"width": width, "height": 700}))
         for event in ("pageerror", "dialog"):
             page.on(event, lambda what: complaints.append(what))
@@ -48,7 +48,7 @@ def press(page, key, announced):
 
 
 def saved(folder):
-    return [(row["caption"], "reviewed" in row["unchecked"]) for row in table(folder / "out.csv")]
+    return [(row["caption"], not row["unchecked"]) for row in table(folder / "out.csv")]
 
 
 def test_a_whole_review_by_keyboard(review, tmp_path):

@@ -51,7 +51,7 @@ def test_a_kill_loses_no_decision_and_jax_is_not_imported(folder, capfd):
 
 def test_only_its_own_page_is_answered(folder):
     before = (folder / "out.csv").read_bytes()
-    with serving(CaptionFile(folder / "out.csv"), Album(folder / "photos")) as server:
+    with serving(CaptionFile(folder / "out.csv"), Album(folder / "photos", folder)) as server:
         address, root = server.address, server.address.replace(f"{server.secret}/", "")
         assert server.socket.getsockname()[0] == "127.0.0.1"
         for path, body in {"": None, "entry/0": None, "decision": DECISION}.items():
@@ -82,8 +82,9 @@ def test_it_serves_the_listed_photos_upright_and_no_other_file(tmp_path):
     names = [*upright, *refused, 42]
     records = [{"image_id": name, "caption": "A dog.", "confidence": 1} for name in names]
     (tmp_path / "out.json").write_text(json.dumps(records))
-    with serving(CaptionFile(tmp_path / "out.json"), album := Album(photos)) as server:
-        album.index(upright)
+    file, album = CaptionFile(tmp_path / "out.json"), Album(photos, tmp_path)
+    with serving(file, album) as server:
+        album.index(file.claims())
         listed = [json.loads(ask(f"{server.address}entry/{n}").body)[0] for n in range(len(names))]
         assert listed == list(map(str, names))
 

@@ -51,7 +51,7 @@ def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[
             yield Skipped("row without an image name", origin, text[:80])
             continue
         ours = NO_MARK if options.purpose == "results" else find_mark(record.values())
-        known_as = str(find_origin(record.values()) or "")
+        known_as = find_origin(record.values())
         is_paired = _is_paired(len(images), len(written), origin, options)
         for n, image in enumerate(images):
             own = written[n : n + 1] if is_paired else written
@@ -62,9 +62,9 @@ def mentions(table: Table, fields: Fields, options: CaptionOptions) -> Iterator[
             checked = tuple(text for text in texts if not ours.fits(text))
             unchecked = bool(texts) and not checked
             image = dataclasses.replace(
-                image, captions=checked or texts, unchecked=unchecked, facts=facts, origin=known_as
+                image, captions=checked or texts, unchecked=unchecked, facts=facts
             )
-            yield Mention(origin, image)
+            yield Mention(origin, image, known_as)
 
 
 def names_in(record: dict[str, Any], column: Column | None, origin: str) -> list[str]:

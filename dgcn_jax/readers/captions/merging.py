@@ -107,7 +107,6 @@ def _update(known: _Gathered, mention: Mention) -> None:
         aliases=tuple(dict.fromkeys(old.aliases + new.aliases)),
         groups=old.groups + new.groups,
         facts=joined_facts([old.facts, new.facts]),
-        origin=old.origin or new.origin,
     )
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
@@ -14,12 +14,16 @@ from dgcn_jax.readers.captions.containers import read_file
 from dgcn_jax.readers.captions.json_layouts import coco_images
 from dgcn_jax.readers.captions.merging import merge
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
+from dgcn_jax.readers.matching import name_of, photo_finder
 from dgcn_jax.readers.names import SPLIT_NAMES
+from dgcn_jax.readers.owners import photos_of
 from dgcn_jax.readers.user_json import read_user_json
+from dgcn_jax.records.origins import ORIGIN_FIELD, Claim
 from dgcn_jax.values import CaptionedImage, Skipped
 
 log = logging.getLogger(__name__)
 
+OF_ANOTHER = "caption of another picture of that name"
 _DEFAULTS = CaptionOptions()
 _HUB_SHARD = re.compile(r"([a-z]+)-\d{5}-of-\d{5}.*\.parquet")
 
@@ -40,7 +44,11 @@ def read_captions(
     splits |= {path: SPLIT_NAMES.get(own.name.casefold()) for path, own in folders.items()}
     read: dict[str, list[str]] | None = None if notes is None else {}
     images, skipped = merge(
-        _placed(read_file(path, options, photos, read), folders.get(path), splits.get(path))
+        _placed(
+            _with_own_photos(list(read_file(path, options, photos, read)), path, photos.files),
+            folders.get(path),
+            splits.get(path),
+        )
         for path in paths
     )
     if not images:
@@ -76,6 +84,8 @@ def photos_beside(paths: Sequence[Path]) -> dict[str, Path]:
 
 def nothing_in(paths: Sequence[Path], what: str, skipped: Sequence[Skipped]) -> DgcnError:
     example = f" First skipped: {skipped[0].item}, {skipped[0].reason}." if skipped else ""
+    if any(one.reason == OF_ANOTHER for one in skipped):
+        example += f" To pair them by name all the same, delete the column '{ORIGIN_FIELD}'."
     return DgcnError(f"There are no {what} in {', '.join(map(str, paths))}.{example}")
 
 
@@ -107,6 +117,31 @@ def _hub_splits(paths: Sequence[Path]) -> dict[Path, str | None]:
     names = {path: found[1] for path in paths if (found := _HUB_SHARD.fullmatch(path.name))}
     splits = {path: SPLIT_NAMES[name] for path, name in names.items() if name in SPLIT_NAMES}
     return {**splits} if len(set(splits.values())) > 1 else {}
+
+
+def _with_own_photos(
+    rows: Sequence[Mention | Skipped], path: Path, photos: Mapping[str, Path]
+) -> Iterator[Mention | Skipped]:
+    """In a file of our records, each row is renamed after its own photo, or it is left out."""
+    if not (photos and any(isinstance(row, Mention) and row.photo for row in rows)):
+        yield from rows
+        return
+    claims = [Claim(name_of(x.image), x.photo) if isinstance(x, Mention) else None for x in rows]
+    base = path if path.is_dir() else path.parent
+    owners = photos_of(dict.fromkeys(filter(None, claims)), photos, base)
+    find = photo_finder(tuple(photos))
+    for row, claim in zip(rows, claims, strict=True):
+        if isinstance(row, Skipped) or not claim:
+            yield row
+        elif (photo := owners.get(claim)) and not photo.has_changed(claim.origin):
+            yield Mention(
+                row.origin, dataclasses.replace(row.image, id=photo.key, file_name=photo.key)
+            )
+        elif photo or find(claim.name):
+            fix = f"if it fits this one, clear the row's cell in the column '{ORIGIN_FIELD}'"
+            yield Skipped(OF_ANOTHER, claim.name, fix)
+        else:
+            yield row
 
 
 def _placed(

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.readers.authorship import UNCHECKED
 from dgcn_jax.readers.captions.containers import read_file
 from dgcn_jax.readers.captions.merging import cleaned
 from dgcn_jax.readers.captions.reading import log_skipped, nothing_in
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
+from dgcn_jax.readers.captions.unchecked import UNCHECKED
 from dgcn_jax.readers.names import is_photo
 from dgcn_jax.values import Skipped
 

@@ -13,12 +13,17 @@ from pathlib import Path
 from tqdm import tqdm
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos import exiftool
 from dgcn_jax.photos.folders import PHOTO_SUFFIXES, find_files
-from dgcn_jax.readers.authorship import MARK_FIELD, Ledgers
+from dgcn_jax.photos.sidecar_names import Folders
 from dgcn_jax.readers.captions.fields import word_count
 from dgcn_jax.readers.captions.tables import CaptionOptions, Row, Table
-from dgcn_jax.readers.metadata import read_metadata
 from dgcn_jax.readers.user_text import read_user_text
+from dgcn_jax.records.in_metadata import described
+from dgcn_jax.records.ledger import Ledgers
+from dgcn_jax.records.origins import ORIGIN_FIELD, Photo
+from dgcn_jax.records.record import MARK_FIELD, Status
+from dgcn_jax.records.text_sidecars import record_in
 from dgcn_jax.values import Skipped
 
 log = logging.getLogger(__name__)
@@ -42,7 +47,7 @@ def sidecar_parts(
     stems = {name for photo in own for name in (photo, posixpath.splitext(photo)[0])}
     # A README among the photos is no sidecar.
     if own and (".xmp" in wanted or not any(posixpath.splitext(x)[0] in stems for x in texts)):
-        return _described(folder, own)
+        return _described(folder, own, options.encoding)
     sidecars: dict[str, Path] = {}
     for name, path in texts.items():
         if (other := sidecars.setdefault(posixpath.splitext(name)[0], path)) != path:
@@ -72,26 +77,36 @@ def sidecar_parts(
         if len(lines) > 1 and (joint := _joint(lines, bool(re.search(r"\n *\n", text.strip())))):
             lines = [joint.join(lines)]
             joined.append(path)
-        mark = ledgers.sidecar_mark(path, text, photos.get(name))
-        rows.append((str(path), {"file name": name, "text": lines or "", MARK_FIELD: str(mark)}))
+        entry = ledgers[path.parent].last(path.name)
+        if not own and entry.photo:  # In a folder of their own, a name may be of several photos.
+            name = posixpath.join(posixpath.dirname(stem), entry.photo)
+        mark = record_in(path, text, Photo(name, photos.get(name)), ledgers).mark
+        ours = {MARK_FIELD: str(mark), ORIGIN_FIELD: "" if own else entry.origin}
+        rows.append((str(path), {"file name": name, "text": lines or "", **ours}))
     if joined:
         log.info(f"Read the lines of {len(joined):,} sidecars as one caption, as in {joined[0]}.")
     return [Table(f"the sidecars in {folder}", rows, "file name", "text"), *skipped]
 
 
-def _described(folder: Path, photos: Mapping[str, Path]) -> list[Table | Skipped]:
+def _described(folder: Path, photos: Mapping[str, Path], encoding: str) -> list[Table | Skipped]:
     """Each photo's description or else its alt text, and a person's rather than a model's."""
+    exiftool.require(f"{folder} has no text sidecars, and reading its photos' descriptions")
     rows: list[Row] = []
-    skipped = []
+    skipped, folders, ledgers = [], Folders(), Ledgers()
     for name, photo in tqdm(photos.items(), "Reading metadata", unit="photo", delay=2, leave=False):
         try:
-            found = read_metadata(photo)
+            found = described(photo, folders, ledgers[photo.parent], encoding)
         except DgcnError as error:
             skipped.append(Skipped("unreadable metadata", name, str(error)))
             continue
-        for text in (found.checked or found.captions)[:1]:
-            mark = str(found.mark_of(text))
-            rows.append((str(photo), {"file name": name, "description": text, MARK_FIELD: mark}))
+        if (record := found.record).text in (photo.name, photo.stem):
+            skipped.append(Skipped("description that is the photo's name", name))
+        elif record.text:
+            cells = {"file name": name, "description": record.text, MARK_FIELD: str(record.mark)}
+            rows.append((str(photo), cells))
+        elif record.status is Status.MISSING and found.fields:
+            text = found.fields[0].file.text(found.fields[0].tag)
+            skipped.append(Skipped("description that a device wrote", name, text))
     if not rows:
         cause = f" {skipped[0].detail}" if skipped else ""
         raise DgcnError(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from dgcn_jax.readers.captions import chat
+from dgcn_jax.records.origins import Origin
 from dgcn_jax.values import CaptionedImage
 
 Column = tuple[str, ...]
@@ -90,6 +91,8 @@ class Mention:
 
     origin: str
     image: CaptionedImage
+    photo: Origin | None = None
+    """Which photo it is of, if it is a record of ours."""
 
 
 def is_blank(value: Any) -> bool:

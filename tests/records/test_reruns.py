@@ -1,95 +1,36 @@
 """`dgcn caption` as people meet it: they correct its files, change their photos, and run again."""
 
 import csv
-import dataclasses
-import io
-import json
+import os
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from dgcn_jax import Caption, Description, DgcnError
-from dgcn_jax.captioning import result_files
-from dgcn_jax.captioning.job import CaptionJob, Request
-from dgcn_jax.captioning.loop import PhotoReader
-from dgcn_jax.captioning.new_images import new_photos
+from dgcn_jax import DgcnError
 from dgcn_jax.cli import caption
 from dgcn_jax.evaluation.scoring import read_references
-from dgcn_jax.readers.authorship import LEDGER
 from dgcn_jax.readers.captions.reading import CaptionOptions
+from dgcn_jax.records import result_file
+from dgcn_jax.records.ledger import LEDGER
+from dgcn_jax.records.rewriting import rewrite
+from tests.records import archive
+from tests.records.archive import Model, captions, correct, put, rows
 
 SUFFIXES = pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".JSON"])
 EVERYWHERE = pytest.mark.parametrize("to", ["out.csv", "out.jsonl", "out.json", "photos", "apart"])
 
 
-@dataclasses.dataclass
-class Model:
-    """A photo is a file of text, and its caption is the model's name and that text."""
-
-    identity: str = "one"
-    options: str = "beam"
-    reads_facts: bool = False
-    stops_at: str = ""
-    seen: list = dataclasses.field(default_factory=list)
-
-    def extractor(self, weights):
-        return None
-
-    def describe(self, images, count=1):
-        for key, text in images:
-            if text == self.stops_at:
-                raise KeyboardInterrupt
-            self.seen.append(text)
-            ranked = Caption(f"{self.identity} {text}", 0.5), Caption("+other", 0.25)
-            yield key, Description.of(ranked, count, None, False)
-
-
 @pytest.fixture(autouse=True)
-def photos(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    reader = SimpleNamespace(extract=lambda photos: ((k, p.read_text()) for k, p in photos))
-    monkeypatch.setattr(PhotoReader, "_extractor", reader)
+def photos(archive):
     put({"photos/a.jpg": "dog", "photos/b.jpg": "cat", "photos/c.jpg": "çay pot"})
 
 
-def put(files):
-    for name, text in files.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
-
-
-def run(to, *paths, model=None, **flags):
+def run(to, *paths, model="one", **flags):
     """Returns the photos that were captioned."""
-    model, paths = model or Model(), list(map(Path, paths or ["photos"]))
-    where = {"output": Path(to)} if "." in to else {"sidecars": Path(to) in paths or Path(to)}
-    CaptionJob(model, Request(paths, **where, **flags)).run()
-    return model.seen
-
-
-def records(to, separator=","):
-    text = Path(to).read_text("utf-8-sig")
-    if to.endswith(".csv"):
-        return list(csv.DictReader(io.StringIO(text), delimiter=separator))
-    return list(map(json.loads, text.splitlines())) if to.endswith("l") else json.loads(text)
-
-
-def captions(to):
-    """By the photo's name, less any .jpg."""
-    if "." in to:
-        pairs = [(one.get("image") or one["image_id"], one["caption"]) for one in records(to)]
-    else:
-        pairs = [
-            (f.relative_to(to).as_posix()[:-4], f.read_text()) for f in Path(to).rglob("*.txt")
-        ]
-    assert len(dict(pairs)) == len(pairs)
-    return {name.removesuffix(".jpg"): text.strip() for name, text in pairs}
-
-
-def correct(to, old, new):
-    for file in [Path(to)] if "." in to else Path(to).rglob("*.txt"):
-        file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
+    is_beside = to in (paths or ["photos"])
+    where = {"output": to} if "." in to else {"sidecars": is_beside or Path(to)}
+    return archive.caption(*paths, model=model, **where, **flags)
 
 
 @EVERYWHERE
@@ -178,12 +119,12 @@ def test_photos_of_two_folders_share_no_sidecar(runs):
 
 def test_a_table_keeps_all_that_a_spreadsheet_and_its_user_did():
     run("out.csv")
-    rows = [one | {"Notes": "=A1"} for one in reversed(records("out.csv"))]
-    rows[0]["caption"], rows[1]["unchecked"] = "my tea;\nhot", ""
+    table = [one | {"Notes": "=A1"} for one in reversed(rows("out.csv"))]
+    table[0]["caption"], table[1]["unchecked"] = "my tea;\nhot", ""
     with Path("mine.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, sorted(rows[0]), delimiter=";")
-        file.write("My photos;;\r\n" + ";".join(sorted(rows[0])).title() + "\r\n;;\r\n")
-        writer.writerows(rows)
+        writer = csv.DictWriter(file, sorted(table[0]), delimiter=";")
+        file.write("My photos;;\r\n" + ";".join(sorted(table[0])).title() + "\r\n;;\r\n")
+        writer.writerows(table)
     before = Path("mine.csv").read_bytes()
     assert (run("mine.csv"), Path("mine.csv").read_bytes()) == ([], before)
     assert run("mine.csv", model=Model("two")) == ["dog"]
@@ -194,8 +135,8 @@ def test_a_table_keeps_all_that_a_spreadsheet_and_its_user_did():
 def test_rows_with_no_marks_are_a_persons():
     put({"out.csv": "image,caption,confidence,finished,unfamiliar\na.jpg,old dog,0.5,True,\n"})
     assert run("out.csv", n_best=2) == ["cat", "çay pot"]
-    assert [(row["caption"], row["alternative_1"]) for row in records("out.csv")][:2] == [
-        ("old dog", None),
+    assert [(row["caption"], row["alternative_1"]) for row in rows("out.csv")][:2] == [
+        ("old dog", ""),
         ("one cat", "'+other"),
     ]
 
@@ -206,7 +147,7 @@ def test_an_edited_last_row_stays_with_fewer_cells_and_no_line_break(text):
     start = Path("out.csv").read_text().partition("c.jpg")[0] + f"c.jpg,{text}"
     put({"out.csv": start, "photos/bb.jpg": "bird", "photos/d.jpg": "fish"})
     run("out.csv")
-    assert f"\nc.jpg,{text}\n" in Path("out.csv").read_text()
+    assert f"\nc.jpg,{text}," in Path("out.csv").read_text()
     assert (len(captions("out.csv")), run("out.csv")) == (5, [])
 
 
@@ -230,35 +171,46 @@ def test_a_full_disk_cuts_no_row_and_a_correction_made_meanwhile_stays(monkeypat
                 if len(self.seen) == 2:
                     correct("out.csv", "one dog", "my dog")
                 if len(self.seen) == 3:
-                    monkeypatch.setattr(Path, "write_bytes", fill_disk)
+                    monkeypatch.setattr(os, "fsync", fill_disk)
                 yield pair
 
-    def fill_disk(path, content):
-        path.write_text("image,cap")
+    def fill_disk(handle):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(result_files, "SAVING_SHARE", 1)
+    monkeypatch.setattr(result_file, "SAVING_SHARE", 1)
     with pytest.raises(OSError, match="No space"):
         run("out.csv", model=Watched())
     assert captions("out.csv") == {"a": "my dog", "b": "one cat"}
     assert {file.name for file in Path().iterdir()} == {"out.csv", "photos"}
 
 
-@SUFFIXES
 @pytest.mark.parametrize(
-    "theirs",
-    [b"image,caption\na.jpg,mine\n", b'[{"image_id": 1, "caption": "a"}]', b"note", b"\xff\xfe"]
-    + [b'{"image": "a.jpg", "caption": "mine"}\n', b"7", b'image,caption,confidence\n"a\nb\n'],
+    ("to", "theirs"),
+    [
+        ("out.csv", b"image,caption\na.jpg,mine\n"),
+        ("out.csv", b"note"),
+        ("out.json", b'[{"image_id": 1, "caption": "a"}]'),
+        ("out.json", b"7"),
+        ("out.jsonl", b'{"image": "a.jpg", "caption": "mine"}\n'),
+    ],
 )
-def test_a_file_that_is_not_ours_is_left_alone(suffix, theirs):
-    Path(to := f"out{suffix}").write_bytes(theirs)
+def test_a_file_that_is_not_ours_is_left_alone_or_set_aside(to, theirs):
+    Path(to).write_bytes(theirs)
     with pytest.raises(DgcnError, match="`overwrite`"):
         run(to)
     with pytest.raises(KeyboardInterrupt):
         run(to, model=Model(stops_at="dog"), overwrite=True)
     assert Path(to).read_bytes() == theirs
     run(to, overwrite=True)
-    assert len(captions(to)) == 3
+    assert len(captions(to)) == 3 and Path(f"{to}_original").read_bytes() == theirs
+
+
+@pytest.mark.parametrize("theirs", [b"\xff\xfe", b'image,caption,confidence\n"a\nb\n'])
+def test_a_damaged_file_is_never_overwritten(theirs):
+    Path("out.csv").write_bytes(theirs)
+    with pytest.raises(DgcnError, match="Correct it"):
+        run("out.csv", overwrite=True)
+    assert Path("out.csv").read_bytes() == theirs
 
 
 def test_text_stays_text_in_a_spreadsheet_and_one_run_writes_at_a_time():
@@ -266,7 +218,7 @@ def test_text_stays_text_in_a_spreadsheet_and_one_run_writes_at_a_time():
     assert run("out.csv", "odd", model=Model("=1")) == ["+1"]
     assert captions("out.csv") == {'\'=b,"İ"\n': "'=1 +1"}
     assert run("out.csv", "odd", model=Model("=1")) == []
-    writing = result_files.result_file(Path("out.csv"), 1, [], False)
+    writing = result_file.result_file(Path("out.csv"), 1, [], False)
     with writing, pytest.raises(DgcnError, match="Another run"):
         run("out.csv")
     with pytest.raises(DgcnError, match="must end in"):
@@ -287,13 +239,34 @@ def test_a_persons_captions_are_handed_on(suffix):
     run(to := f"out{suffix}")
     correct(to, "one dog", "'=my dog" if suffix == ".csv" else "=my dog")
     correct(to, "one cat", "")
-    photos = new_photos([Path("photos")], None, "")
-    for overwrite, expected in {False: ["=my dog", "", None], True: [None] * 3}.items():
-        with result_files.result_file(Path(to), 1, photos, overwrite) as file:
-            assert list(map(file.checked, photos)) == expected
-            assert file.unchecked(photos[0]) is None
-            caption, mark = file.unchecked(photos[2])
-            assert caption == "one çay pot" and mark.fits(caption)
+    assert run(to, sidecars=True) == []
+    assert captions("photos") == {"a": "=my dog", "c": "one çay pot"}
+    assert run("photos", model="two") == ["çay pot"]
+    correct(to, "=my dog", "=my hound")
+    run(to, sidecars=True)
+    assert captions("photos") == {"a": "=my hound", "c": "one çay pot"}
+
+
+def test_an_empty_sidecar_is_filled_unless_a_person_emptied_it():
+    put({"photos/a.txt": ""})
+    run("photos")
+    put({"photos/b.txt": "\n"})
+    assert run("photos", model="two") == ["dog", "çay pot"]
+    assert captions("photos") == {"a": "two dog", "b": "", "c": "two çay pot"}
+
+
+def test_a_note_in_a_column_with_no_header_stays():
+    put({"out.csv": "image,caption,confidence\na.jpg,my dog,0.5,a note\n"})
+    run("out.csv")
+    assert rows("out.csv")[0][""] == "a note" and rows("out.csv")[0]["dgcn_photo"]
+
+
+@EVERYWHERE
+def test_a_rerun_opens_no_photo(to, monkeypatch):
+    run(to)
+    opened, real = [], Path.open
+    monkeypatch.setattr(Path, "open", lambda *a, **k: opened.append(a[0].suffix) or real(*a, **k))
+    assert run(to) == [] and opened and ".jpg" not in opened
 
 
 def test_what_an_editor_saves_during_a_rewrite_stays():
@@ -303,4 +276,4 @@ def test_what_an_editor_saves_during_a_rewrite_stays():
         path.write_text("theirs")
         return content.decode() + " and ours"
 
-    assert result_files.rewrite(path, change) == path.read_bytes() == b"theirs and ours"
+    assert rewrite(path, change) == path.read_bytes() == b"theirs and ours"

@@ -1,0 +1,212 @@
+"""A result file as CSV, JSON Lines or a COCO list. Rows are kept as a person left them."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dgcn_jax.records.history import Held, Slot
+from dgcn_jax.records.origins import ORIGIN_FIELD, Claim, find_origin, stored_name
+from dgcn_jax.records.record import MARK_FIELD, TO_REVIEW, Mark, Record, find_mark
+from dgcn_jax.storage.files import csv_text
+
+_GUARD = re.compile(r"'(?=\s*[=+\-@])")
+
+
+class NotOurs(ValueError):
+    def __init__(self) -> None:
+        super().__init__("it is not laid out as `dgcn caption` writes it")
+
+
+class Row(NamedTuple):
+    raw: str
+    """As the file has it. Only the last may lack its line break."""
+    claim: Claim
+    caption: str
+    mark: Mark
+    score: str
+    """A model's confidence or an audit's score, as the file spells it."""
+    is_flagged: bool
+    """Whether it is a person's caption that awaits review."""
+
+    @property
+    def record(self) -> Record:
+        return Record.marked(self.caption, self.mark)
+
+    @property
+    def held(self) -> Held:
+        return Held(self.caption, TO_REVIEW if self.is_flagged else str(self.mark))
+
+    def slot(self, file: Path) -> Slot:
+        picture = self.claim.origin and self.claim.origin.picture
+        return Slot(file, self.claim.name, picture.digest if picture else "", self.held)
+
+
+def _row(raw: str, image_id: object, fields: Mapping[str, Any], cells: Sequence[object]) -> Row:
+    mark, score = find_mark(cells), str(fields.get("confidence", fields.get("score")))
+    is_flagged = not mark.text and str(fields.get(MARK_FIELD)).strip().lower() == TO_REVIEW
+    claim = Claim(stored_name(image_id), find_origin(cells))
+    return Row(raw, claim, str(fields.get("caption") or ""), mark, score, is_flagged)
+
+
+def _field_of(cell: object) -> str | None:
+    """Our two fields are known by their cells, whatever a person has called their columns."""
+    if find_mark([cell]).text:
+        return MARK_FIELD
+    return ORIGIN_FIELD if find_origin([cell]) else None
+
+
+class JsonLines:
+    id_key = "image"
+
+    def _lines(self, text: str) -> list[str]:
+        return [line for line in text.split("\n") if line.strip()]
+
+    def read(self, text: str) -> list[Row]:
+        """Raises ValueError, with the cause."""
+        rows, has_our_keys = [], False
+        for line in self._lines(text):
+            try:
+                fields = json.loads(line)
+            except json.JSONDecodeError as error:
+                raise ValueError(f"{error.msg}, in the line {line!r:.80}") from None
+            if not (isinstance(fields, dict) and fields.keys() >= {self.id_key, "caption"}):
+                raise NotOurs
+            has_our_keys |= "confidence" in fields or MARK_FIELD in fields
+            rows.append(_row(line + "\n", fields[self.id_key], fields, list(fields.values())))
+        if rows and not has_our_keys:
+            raise NotOurs
+        return rows
+
+    def is_open(self, line: str) -> bool:
+        return line.startswith(("{", ",")) and not line.rstrip().endswith(("}", "}]"))
+
+    def fields(self, row: Row) -> dict[str, Any]:
+        return dict(json.loads(row.raw))
+
+    def row(self, changes: Mapping[str, Any], old: Row | None = None) -> Row:
+        """All else in the `old` row stays."""
+        fields = self.fields(old) if old else {}
+        keys = {_field_of(value): key for key, value in fields.items()}
+        fields |= {keys.get(name, name): value for name, value in changes.items()}
+        line = json.dumps(fields, ensure_ascii=False) + "\n"
+        return _row(line, fields[self.id_key], fields, list(fields.values()))
+
+    def text(self, lines: Sequence[str]) -> str:
+        return "".join(lines)
+
+
+class CocoList(JsonLines):
+    id_key = "image_id"
+
+    def _lines(self, text: str) -> list[str]:
+        is_cut = text.lstrip()[:1] in ("", "[") and not text.rstrip().endswith("]")
+        if not isinstance(rows := json.loads((text or "[") + "]" if is_cut else text), list):
+            raise NotOurs
+        return [json.dumps(fields, ensure_ascii=False) for fields in rows]
+
+    def text(self, lines: Sequence[str]) -> str:
+        return f"[\n{','.join(lines)}]\n"
+
+
+class Csv:
+    """It takes its separator, its columns and any title from the file that it last read."""
+
+    id_key = "image"
+
+    def __init__(self, needed: Sequence[str]) -> None:
+        """The `needed` columns are added to a file that lacks them."""
+        self._needed = needed
+
+    def read(self, text: str) -> list[Row]:
+        """Raises ValueError, with the cause."""
+        ours = "image,caption,confidence,finished,unfamiliar\n"
+        lines = io.StringIO(text or ours, newline="").readlines()
+        header = self._find_header(lines)
+        above, lines = lines[: header + 1], lines[header + 1 :]
+        reader = csv.reader(lines, delimiter=self._separator, strict=True)
+        rows, start, width = [], 0, 0
+        try:
+            for cells in reader:
+                raw, start = "".join(lines[start : reader.line_num]), reader.line_num
+                rows.append(self._row(raw, cells))
+                width = max(width, len(cells))
+        except csv.Error as error:
+            raise ValueError(f"{error}, in the row {lines[start]!r:.80}") from None
+        if added := [name for name in self._needed if name not in self._columns]:
+            added = [""] * (width - len(self._columns)) + added  # Past any cells with no header.
+            self._columns += added
+        last = self._separator.join([above[-1].rstrip("\r\n"), *added]) + self._end
+        self._head = "".join(["\ufeff", *above[:-1], last])  # Excel needs that mark for UTF-8.
+        return rows
+
+    def _find_header(self, lines: list[str]) -> int:
+        for index, line in enumerate(lines[:100]):
+            for separator in ",;\t|":
+                names = {cell.strip(' "\r\n').casefold() for cell in line.split(separator)}
+                if {"image", "caption"} <= names and {"confidence", MARK_FIELD} & names:
+                    self._separator = separator
+                    self._columns = [cell.strip().casefold() for cell in self._cells(line)]
+                    self._end = "\r\n" if line.endswith("\r\n") else "\n"
+                    return index
+        raise NotOurs
+
+    def _cells(self, raw: str) -> list[str]:
+        return next(csv.reader([raw], delimiter=self._separator))
+
+    def _row(self, raw: str, cells: Sequence[str]) -> Row:
+        named = dict(zip(self._columns, cells, strict=False))
+        named["caption"] = _unguarded(named.get("caption", ""))
+        return _row(raw, named.get("image", ""), named, cells)
+
+    def is_open(self, line: str) -> bool:
+        return line.count('"') % 2 == 1
+
+    def fields(self, row: Row) -> dict[str, Any]:
+        """As JSON Lines has them, but that numbers are text."""
+        named = dict(zip(self._columns, map(_unguarded, self._padded(row.raw)), strict=False))
+        others = [named[name] for name in named if re.fullmatch(r"alternative[ _]?\d+", name)]
+        return {**named, "alternatives": others}
+
+    def row(self, changes: Mapping[str, Any], old: Row | None = None) -> Row:
+        """All else in the `old` row stays."""
+        changes = dict(changes)
+        if (others := changes.pop("alternatives", None)) is not None:
+            changes |= dict.fromkeys((x for x in self._columns if x.startswith("alternative_")), "")
+            changes |= {f"alternative_{n}": text for n, text in enumerate(others, 1)}
+        cells = self._padded(old.raw if old else "")
+        places = {name: place for place, name in enumerate(self._columns)}
+        places |= {name: n for n, cell in enumerate(cells) if (name := _field_of(cell))}
+        guarded = next(csv.reader([csv_text([[*changes.values(), ""]])]))
+        for name, cell in zip(changes, guarded, strict=False):
+            if name in places:
+                cells[places[name]] = cell
+        return self._row(self._joined(cells), cells)
+
+    def _padded(self, raw: str) -> list[str]:
+        cells = self._cells(raw)
+        return cells + [""] * (len(self._columns) - len(cells))
+
+    def _joined(self, cells: Iterable[str]) -> str:
+        line = io.StringIO()
+        csv.writer(line, delimiter=self._separator, lineterminator=self._end).writerow(cells)
+        return line.getvalue()
+
+    def text(self, lines: Sequence[str]) -> str:
+        return "".join([self._head, *lines])
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if _GUARD.match(cell) else cell
+
+
+Layout = JsonLines | Csv
+
+
+def layout_of(path: Path, columns: Sequence[str] = (MARK_FIELD,)) -> Layout | None:
+    """By the file's suffix. A table needs those `columns` too."""
+    layouts: dict[str, Layout] = {".csv": Csv(columns), ".jsonl": JsonLines(), ".json": CocoList()}
+    return layouts.get(path.suffix.lower())

@@ -97,8 +97,10 @@ def _by_stem(names: Iterable[str]) -> dict[str, set[str]]:
 class TextSidecars:
     """A `Store`. `a.txt` stays with the photo that it was written for. Others get `a.png.txt`."""
 
-    def __init__(self, folder: Path | None, photos: Sequence[Photo], overwrite: bool) -> None:
-        """With no `folder`, they lie beside the `photos`."""
+    def __init__(
+        self, folder: Path | None, photos: Sequence[Photo], overwrite: bool, follow: bool = True
+    ) -> None:
+        """With no `folder`, they lie beside the `photos`. Unless they `follow`, none is moved."""
         self._folder, self._overwrite, self._ledgers = folder, overwrite, Ledgers()
         self._decision, self._kept, self._changed = history.new_decision(), Named(), Named()
         self._places = Places(folder or Path())
@@ -114,7 +116,8 @@ class TextSidecars:
         self._taken = {claim.name for claim in written}
         for claim, photo in find_owners(written, photos, self._places).items():
             if photo not in self._files:
-                self._files[photo] = self._follow(photo, claim.name, written[claim])
+                file = written[claim]
+                self._files[photo] = self._follow(photo, claim.name, file) if follow else file
 
     def _follow(self, photo: Photo, name: str, file: Path) -> Path:
         """In a folder of their own, sidecars move when their photos do."""
@@ -138,7 +141,7 @@ class TextSidecars:
             ledger.add(file.name, NO_ENTRY)
         return new
 
-    def _file(self, photo: Photo) -> Path | None:
+    def file_of(self, photo: Photo) -> Path | None:
         """None if a person's sidecar could be of this photo or of another."""
         if not photo.path:
             relative = PurePosixPath(f"{photo.id}.txt")
@@ -188,7 +191,7 @@ class TextSidecars:
         (self._changed if self._is_of_earlier_picture(file, photo) else self._kept).add(photo.id)
 
     def wants(self, photo: Photo, recipe: str) -> bool:
-        if not (file := self._file(photo)):
+        if not (file := self.file_of(photo)):
             return False
         if not may_replace(old := self._record(file, photo), Record(Status.DRAFT), self._overwrite):
             self._leave(file, photo)
@@ -196,7 +199,7 @@ class TextSidecars:
         return old.recipe != recipe
 
     def put(self, photo: Photo, record: Record, details: Mapping[str, Any]) -> None:
-        if not (file := self._file(photo)) or self._record(file, photo).agrees_with(record):
+        if not (file := self.file_of(photo)) or self._record(file, photo).agrees_with(record):
             return
         file.parent.mkdir(parents=True, exist_ok=True)
         with taking_turns(file.parent):
@@ -218,7 +221,7 @@ class TextSidecars:
             write_sidecar(file, text, new, Entry(mark, name, origin), self._ledgers)
 
     def get(self, photo: Photo) -> Record:
-        file = self._file(photo)
+        file = self.file_of(photo)
         if not file or self._is_of_earlier_picture(file, photo):
             return MISSING
         return self._record(file, photo)

@@ -35,7 +35,7 @@ def delimited_table(
     lines: Sequence[str], origin: str, options: CaptionOptions, is_sheet: bool = False
 ) -> Table | None:
     """None if the lines are no table. A sheet has tabs, and may have notes beside its columns."""
-    separator = "\t" if is_sheet else _separator(lines, options)
+    separator = "\t" if is_sheet else separator_of(lines, options)
     head = _head(lines, separator)
     wide = {index: cells for index, cells in head.items() if len(cells) > 1}
     photos = [(index, n) for index in wide for n, cell in enumerate(wide[index]) if is_photo(cell)]
@@ -70,7 +70,7 @@ def sentence_table(
     if not is_table:
         rows = [(f"{origin} line {n}", {"text": s}) for n, s in enumerate(lines, 1) if s.strip()]
         return Table(origin, rows, caption="text")
-    separator = _separator(lines, options)
+    separator = separator_of(lines, options)
     widths = list(map(len, _head(lines, separator).values()))
     if len(widths) > 1 and len(set(widths)) == 1 and widths[0] > 1:
         return _table(lines, 0, separator, None, origin, options)
@@ -83,7 +83,7 @@ def is_header(line: str, options: CaptionOptions) -> bool:
     return names_fit(cells, options) > 0
 
 
-def _separator(lines: Sequence[str], options: CaptionOptions) -> str:
+def separator_of(lines: Sequence[str], options: CaptionOptions) -> str:
     """A header is the best sample, since captions that list tags look like rows of cells."""
     head = [line[:HEAD_COLUMNS] for line in lines[:HEAD_ROWS]]
     if headers := [line for line in head if is_header(line, options)]:

@@ -84,19 +84,15 @@ class Settings:
         if header is None:
             return self
         kept = upgrade.run_preset(header, self.preset_name)
-        if self.preset_name not in ("", kept["name"]):
+        if kept["name"] != self.preset_name:
             return self
         stored = _without_imports(kept["values"])
         preset = {field: stored.get(field, default) for field, default in flat(Config()).items()}
         # A start that failed on other data leaves a header that binds nobody.
         is_same_data = header["data_fingerprint"] == fingerprint and "fitted" in kept
-        resumed = dataclasses.replace(
-            self,
-            preset_name=kept["name"],
-            preset=preset,
-            fitted=_without_imports(kept["fitted"]) if is_same_data else None,
-        )
-        if self.preset_name != kept["name"]:
+        fitted = _without_imports(kept["fitted"]) if is_same_data else None
+        resumed = dataclasses.replace(self, preset=preset, fitted=fitted)
+        if not self.preset_name:
             run = dict(flatten(upgrade.run_config(header)))
             edits = upgrade.file_edits(self.preset, self.edits, preset, run)
             resumed = dataclasses.replace(resumed, edits=edits)

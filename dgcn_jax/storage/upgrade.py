@@ -140,9 +140,19 @@ def repaired_captions(workdir: Path) -> dict[str, list[str]]:
 
 
 def run_preset(header: Header, name: str) -> dict[str, Any]:
-    """The preset that a run began with. Format 1 did not say which, so it is taken to be `name`."""
-    if header["format_version"] > 2:
-        return header["preset"] | {"values": _renamed(header["preset"]["values"], "model.decoder")}
+    """The preset that a run began with, for a config file whose own has this `name`.
+
+    Up to format 3, a file that names none had the shipped preset that was nearest to it.
+    """
+    if header["format_version"] > 3:
+        return header["preset"]
+    preset = header["preset"] if header["format_version"] == 3 else _early_preset(header, name)
+    values = _renamed(preset["values"], "model.decoder")
+    return preset | {"name": preset["name"] if name else "", "values": values}
+
+
+def _early_preset(header: Header, name: str) -> dict[str, Any]:
+    """Format 1 did not say which preset a run had, so it is taken to be `name`."""
     old = _old_settings()
     preset = header.get(
         "preset", {"name": name, "values": old["presets of format 1"].get(name, {})}
@@ -158,8 +168,7 @@ def run_preset(header: Header, name: str) -> dict[str, Any]:
 def file_edits(defaults: Header, edits: Header, preset: Header, run: Header) -> dict[str, Any]:
     """What a config file that names no preset sets itself, in a `run` that recorded a `preset`.
 
-    Up to format 3, that was the shipped preset nearest to the file. `edits` are where the file
-    differs from today's `defaults`.
+    That need not be today's `defaults`. `edits` are where the file differs from those.
     """
     own = {field: x for field, x in defaults.items() if x == run.get(field)} | dict(edits)
     return {field: x for field, x in own.items() if x != preset.get(field)}

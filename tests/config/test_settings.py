@@ -80,8 +80,12 @@ def test_a_file_that_names_no_preset_goes_on_with_its_run_of_format_3(tmp_path, 
     (tmp_path / "mine.py").write_text(lines)
     edits = {"train.side_by_side": False} if nearest == "paper" else {}
     then = Settings.of(f"dual_gcn:{nearest}", DATA | edits).fitted_to(DataSummary(50))
-    now = Settings.of(f"{tmp_path}/mine.py:small", DATA).continuing(header_of(then, 3), "same")
-    assert flat(now.fitted_to(DataSummary(50)).config()) == flat(then.config())
+    mine, header = Settings.of(f"{tmp_path}/mine.py:small", DATA), header_of(then, 3)
+    for _ in range(2):
+        now = mine.continuing(header, "same").fitted_to(DataSummary(50))
+        assert flat(now.config()) == flat(then.config())
+        header = header_of(now)
+    assert mine.continuing(header_of(then), "same") == mine
 
 
 def test_a_stored_preset_imports_nothing_and_its_removed_fields_are_left_out():

@@ -21,8 +21,7 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.runtime import bfloat16
 from dgcn_jax.storage.files import Workdir
-from dgcn_jax.training.loop import run_phase
-from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.loop import Phase, Span, run_phase
 from dgcn_jax.training.phases.self_critical import self_critical_phase
 from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.training.setup import Setup

@@ -8,7 +8,7 @@ from pathlib import Path
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from dgcn_jax.runtime.allocator import keep_freed_memory
+from dgcn_jax.runtime.process import keep_freed_memory
 
 
 def measure(allocator: str) -> None:

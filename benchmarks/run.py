@@ -11,7 +11,7 @@ from pathlib import Path
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from dgcn_jax.runtime.allocator import keep_freed_memory
+from dgcn_jax.runtime.process import keep_freed_memory
 
 USUAL = ("train", "beam", "siglip")
 PARTS = (*USUAL, "pretrained", "self-critical", "input", "reviewers", "graphs", "extractors")

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from dgcn_jax.training.phase import Phase
+from dgcn_jax.training.loop import Phase
 
 Task = Callable[[], object]
 """Returns once its work is done on the device."""

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.runtime.telemetry import disable_telemetry
+from dgcn_jax.runtime.process import disable_telemetry
 from dgcn_jax.values import Facts, Regions
 
 if TYPE_CHECKING:

@@ -19,7 +19,6 @@ from dgcn_jax.api.images import (
     is_features,
     is_one_image,
 )
-from dgcn_jax.api.locations import location, locations
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.description import Caption, Description, check_count
 from dgcn_jax.captioning.explanation import explain
@@ -29,7 +28,7 @@ from dgcn_jax.captioning.template import Template
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos import exiftool
 from dgcn_jax.readers.facts import own_facts
-from dgcn_jax.storage.files import user_path
+from dgcn_jax.storage.files import location, locations, user_path
 from dgcn_jax.values import NO_FACTS, Facts, Regions
 
 if TYPE_CHECKING:

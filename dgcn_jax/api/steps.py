@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from dgcn_jax.api.locations import Location, location, locations
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.runtime.compile_cache import keep_compilations
 from dgcn_jax.runtime.messages import show_messages
-from dgcn_jax.storage.files import user_path
+from dgcn_jax.runtime.process import keep_compilations
+from dgcn_jax.storage.files import Location, location, locations, user_path
 
 if TYPE_CHECKING:
     from dgcn_jax.api.captioner import Captioner
@@ -129,7 +128,7 @@ def train(
     captions as its "samples".
     """
     from dgcn_jax.config.settings import Settings
-    from dgcn_jax.experiment import choosing, pipeline
+    from dgcn_jax.experiment import pipeline, selection
 
     _set_up()
     if not (callback is None or callable(callback)):
@@ -137,7 +136,7 @@ def train(
     given = {**(overrides or {}), **({"data.dir": data} if data else {})}
     settings = Settings.of(location(config or "dual_gcn"), given)
     if not config and settings.values["data.dir"]:
-        config, workdir = choosing.choose(settings, location(workdir) if workdir else None)
+        config, workdir = selection.choose(settings, location(workdir) if workdir else None)
         settings = Settings.of(config, given)
     folder = location(workdir or settings.default_workdir(variant))
     return pipeline.train(settings, folder, variant, callback).summary

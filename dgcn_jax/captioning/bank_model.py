@@ -13,7 +13,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.decoding.consensus import Frequencies, confidence_of
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.retrieval.sentences import SentenceBank, Vectors
+from dgcn_jax.retrieval.bank import SentenceBank, Vectors
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.saved.model_folder import (
     SENTENCE_BANK,

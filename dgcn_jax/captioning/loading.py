@@ -6,9 +6,8 @@ from typing import Any
 from dgcn_jax.captioning.bank_model import BankCaptioner
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.runtime.compile_cache import keep_compilations
-from dgcn_jax.saved.locations import model_location
-from dgcn_jax.saved.model_folder import HEADER, SENTENCE_BANK
+from dgcn_jax.runtime.process import keep_compilations
+from dgcn_jax.saved.model_folder import HEADER, SENTENCE_BANK, model_location
 from dgcn_jax.storage.cloud import local_copy, peek
 
 AnyCaptioner = RegionCaptioner | BankCaptioner

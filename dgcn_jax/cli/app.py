@@ -28,9 +28,8 @@ from dgcn_jax.cli import (
 )
 from dgcn_jax.cli.flags import flag_spelling
 from dgcn_jax.errors import DgcnError, Interrupted
-from dgcn_jax.runtime.allocator import keep_freed_memory
-from dgcn_jax.runtime.compile_cache import keep_compilations
 from dgcn_jax.runtime.messages import InertOutput, inert, show_messages
+from dgcn_jax.runtime.process import keep_compilations, keep_freed_memory
 from dgcn_jax.storage.os_errors import described
 
 COMMANDS = {

@@ -18,7 +18,7 @@ from dgcn_jax.cli.flags import (
 from dgcn_jax.errors import DgcnError
 
 if TYPE_CHECKING:
-    from dgcn_jax.metrics.intervals import Estimate
+    from dgcn_jax.metrics.measure import Estimate
 
 Intervals = Mapping[str, tuple[float, float]]
 

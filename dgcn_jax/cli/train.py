@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     settings = read_config(args)
     _join_other_hosts(args)
     if is_free and settings.values["data.dir"]:
-        from dgcn_jax.experiment.choosing import choose
+        from dgcn_jax.experiment.selection import choose
 
         args.config, args.workdir = choose(settings, args.workdir)
         settings = read_config(args)

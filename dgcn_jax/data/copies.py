@@ -1,9 +1,10 @@
-"""Which images are copies of one another: those with equal features, or with like thumbnails.
+"""What a data set keeps of its photos: small upright copies, and thumbnails to find duplicates.
 
-Thumbnails come from the photos, so the answer does not depend on the extractor.
+Thumbnails come from the photos, so what counts as a duplicate does not depend on the extractor.
 """
 
 import contextlib
+import io
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,20 +16,51 @@ from PIL import Image
 from tqdm import tqdm
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.storage.checksums import read_checked, write_checked
+from dgcn_jax.storage import upgrade
+from dgcn_jax.storage.checksums import read_checked, sealed, unsealed, write_checked
 from dgcn_jax.storage.digests import digest
+from dgcn_jax.storage.files import replacing
 
-SIDE = 12
+SHORTER_SIDE = 256
+TILE_SIDE, MOST_TILES = 512, 20_000
+"""The pretrained decoder learns from the copies, so up to this many have all that it sees."""
+MOST_STRETCH = 4
+"""A longer photo is made smaller still, so that no copy is huge."""
+QUALITY = 92
+COPIES = f"photos/{'[0-9a-f]' * 2}/{'[0-9a-f]' * 18}.jpg"
+"""A pattern that fits our copies, and no photo of the user's own that lies beside them."""
+THUMBNAIL_SIDE = 12
 MIN_COSINE = 0.9
 """Between two thumbnails' gradients. Copies of everyday photos pass 0.97, and others miss 0.85."""
 MAX_GREY_CHANGE, MAX_MEAN_CHANGE = 24, 12
 """Of 255: in any one pixel, as where an animal enters a fixed view, and over all colours."""
-BLANK = np.zeros((SIDE, SIDE, 3), np.uint8)
+BLANK = np.zeros((THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8)
 """For an image without a photo. Having no gradient, it is like no other."""
 _FILE = "thumbnails.safetensors"
 _BLOCK = 256
 
 Pixels = UInt8[np.ndarray, "side side 3"]
+
+
+def photo_name(key: str, stamp: str) -> str:
+    """Where below the data set a photo's copy lies. A changed photo gets a new name."""
+    name = digest(f"{key}\n{stamp}".encode(errors="backslashreplace"), algorithm="sha1")
+    return f"photos/{name[:2]}/{name[2:20]}.jpg"
+
+
+def keep_photo(photo: Image.Image, path: Path, side: int = SHORTER_SIDE) -> None:
+    scale = min(1, side / min(photo.size), MOST_STRETCH * side / max(photo.size))
+    size = max(round(photo.width * scale), 1), max(round(photo.height * scale), 1)
+    jpeg = io.BytesIO()
+    photo.resize(size, Image.Resampling.BICUBIC).save(jpeg, "JPEG", quality=QUALITY)
+    with replacing(path) as scratch:
+        scratch.write_bytes(sealed(jpeg.getvalue()))
+
+
+def is_intact(path: Path) -> bool:
+    """A copy ends in its checksum, which viewers pass over."""
+    content = path.read_bytes() if path.exists() else b""
+    return bool(unsealed(content)) or upgrade.is_whole_copy(content)
 
 
 class Thumbnail(NamedTuple):
@@ -38,7 +70,7 @@ class Thumbnail(NamedTuple):
 
 
 def thumbnail_pixels(photo: Image.Image) -> Pixels:
-    return np.asarray(photo.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    return np.asarray(photo.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR))
 
 
 def read_thumbnails(folder: Path) -> dict[str, Thumbnail]:

@@ -18,12 +18,11 @@ from PIL import Image
 
 from dgcn_jax.config.schema import STORED_NEIGHBOURS
 from dgcn_jax.data import copies
-from dgcn_jax.data.photo_store import COPIES, is_intact
 from dgcn_jax.data.shards import ShardReader, ShardWriter, Stored, unwritable
 from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.retrieval.bank import Sentences
 from dgcn_jax.retrieval.neighbours import Index
-from dgcn_jax.retrieval.sentences import Sentences
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import (
     CHECKSUM,
@@ -192,7 +191,9 @@ class DatasetWriter:
             for file in tables.glob(f"{kind}-*"):
                 if file.name not in names.values() and file.suffix in (".json", ".safetensors"):
                     file.unlink()
-        for file in set(self._folder.glob(COPIES)) - {self._folder / e.photo for e in examples}:
+        for file in set(self._folder.glob(copies.COPIES)) - {
+            self._folder / e.photo for e in examples
+        }:
             file.unlink()
 
     def _add_sentences(
@@ -291,7 +292,9 @@ class Dataset:
                 "Run `dgcn prepare` again, with `images` and without `no_photos`."
             )
         path = self.folder / self.examples[index].photo
-        if path.exists() and not is_intact(path):  # A data set may be copied without its photos.
+        if path.exists() and not copies.is_intact(
+            path
+        ):  # A data set may be copied without its photos.
             raise damaged(path)
         return path
 

@@ -13,11 +13,11 @@ from dgcn_jax.captioning.variety import Variety
 from dgcn_jax.data.scenes import states_true_relation
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.evaluation.overlap import overlap_warnings
 from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.metrics.scores import Scorer, Scores
 from dgcn_jax.records.record import MARK_FIELD, Mark
 from dgcn_jax.runtime import hosts
+from dgcn_jax.saved.training_record import overlap_warnings
 from dgcn_jax.storage.files import write_json
 from dgcn_jax.values import SPLITS
 

@@ -14,7 +14,7 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.grouping import Groups, differing_settings, grouped
 from dgcn_jax.experiment.tables import Comparison, Grid
-from dgcn_jax.metrics.intervals import PerImage, difference, score_interval
+from dgcn_jax.metrics.measure import PerImage, difference, score_interval
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.saved.finished_run import FinishedRun, References
 from dgcn_jax.storage.cloud import local_copy

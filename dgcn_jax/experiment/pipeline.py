@@ -20,17 +20,15 @@ from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import trained_card
-from dgcn_jax.experiment.choosing import neighbour_cider
 from dgcn_jax.experiment.results import Result, Run, score, write_results
-from dgcn_jax.experiment.selection import candidates, winner
+from dgcn_jax.experiment.selection import candidates, neighbour_cider, winner
 from dgcn_jax.models.model import Model
 from dgcn_jax.models.scratch import ScratchModel
 from dgcn_jax.pretrained.model import find_base
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of, holding, kept_subwords, record, refuse_other_run
 from dgcn_jax.saved.export import TrainedModel, weights_digest
-from dgcn_jax.saved.locations import model_location
-from dgcn_jax.saved.model_folder import write_card
+from dgcn_jax.saved.model_folder import model_location, write_card
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import local_copy
@@ -38,9 +36,8 @@ from dgcn_jax.storage.files import Workdir
 from dgcn_jax.text.facts import plain_capitals
 from dgcn_jax.training.checks import check_against_data
 from dgcn_jax.training.data import TrainingData
-from dgcn_jax.training.loop import Outcome, run_phase
+from dgcn_jax.training.loop import Outcome, Phase, run_phase
 from dgcn_jax.training.metrics import Callback
-from dgcn_jax.training.phase import Phase
 from dgcn_jax.training.phases.cross_review import difficulties
 from dgcn_jax.training.phases.fine_tune import fine_tune_phase, load_resnet, set_resnet_apart
 from dgcn_jax.training.phases.self_critical import self_critical_phase

@@ -1,21 +1,72 @@
-"""The scores of a run's phases, and `results.json`."""
+"""The scores of a run's phases beside two baselines, and `results.json`."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.captioning.variety import REMEDY
 from dgcn_jax.config.schema import Config
+from dgcn_jax.data.store import Dataset
+from dgcn_jax.decoding.consensus import Frequencies
 from dgcn_jax.evaluation.split import Evaluation, coco_results, evaluate, explain_absent_scores
-from dgcn_jax.experiment.baselines import Baselines
+from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.runtime import hosts
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.saved.finished_run import write_references
 from dgcn_jax.storage.files import write_json
+from dgcn_jax.text.subwords import hashed
+from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.values import PHASES, SPLITS
+
+NEAREST, CONSTANT = "nearest training photo's caption", "best constant caption"
+CANDIDATES, SAMPLE = 300, 1500
+FEW_IMAGES = 100
+
+
+class Baselines:
+    """Two ways to caption with no model. One that cannot beat them has learned nothing of use."""
+
+    def __init__(self, dataset: Dataset, texts: Sequence[str]) -> None:
+        """`texts` are all that the model learned from."""
+        self._dataset, self._texts = dataset, texts
+
+    @functools.cached_property
+    def _constant(self) -> str:
+        """Chosen on a sample of the training text, as the one most like the rest."""
+        sample = self._texts[:: -(-len(self._texts) // SAMPLE)]
+        words = [hashed(tokenize(text)) for text in sample]
+        rows = np.arange(len(sample))[:: -(-len(sample) // CANDIDATES)]
+        frequencies = Frequencies.count([[one] for one in words])
+        cider = frequencies.cider([*(words[row] for row in rows), *words], len(rows))
+        cider[np.arange(len(rows)), rows] = 0
+        return sample[rows[cider.sum(axis=1).argmax()]]
+
+    def compared(self, found: Evaluation, split: str) -> Evaluation:
+        examples, indices = self._dataset.examples, self._dataset.split(split)
+        if len(indices) < 2:  # CIDEr means nothing on one image.
+            return found
+        nearest = self._dataset.nodes(by_embedding=True)[1][indices]
+        captions = {NEAREST: [examples[rows[0]].captions[0] for rows in nearest if len(rows)]}
+        captions[CONSTANT] = [self._constant] * len(indices)
+        scorer = Scorer([example.captions for example in found.examples])
+        scores = {name: scorer.cider(texts) for name, texts in captions.items() if texts}
+        own, warnings = found.scores.corpus["CIDEr"], list(found.warnings)
+        if better := [
+            f"the {name} ({cider:.1f})" for name, cider in scores.items() if cider >= own
+        ]:
+            low, high = found.scores.intervals()["CIDEr"]
+            noise = f", 95% interval {low:.1f} to {high:.1f}" * (len(indices) < FEW_IMAGES)
+            warnings.append(
+                f"The model (CIDEr {own:.1f}{noise}) does not beat {' or '.join(better)}. {REMEDY}"
+            )
+        return dataclasses.replace(found, baselines=scores, warnings=warnings)
 
 
 @dataclasses.dataclass

@@ -1,26 +1,100 @@
-"""Model selection: other candidates for a run's data, and the one that validation chooses."""
+"""Model selection: the preset where the user names none, and the candidates for validation."""
 
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import jax
 
 from dgcn_jax.config.schema import flat
 from dgcn_jax.config.settings import Settings
-from dgcn_jax.experiment.choosing import FROM_SCRATCH
+from dgcn_jax.data.copies import MOST_TILES
+from dgcn_jax.data.store import Dataset
 from dgcn_jax.experiment.results import Result, Run
+from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.pretrained.model import PretrainedModel
+from dgcn_jax.runtime import hosts
+from dgcn_jax.runtime.workdir import header_of
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.model_folder import model_location
+from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.text.facts import uses_names
+from dgcn_jax.text.protocol import Tokenizer
+from dgcn_jax.training.checks import unfit_for_pretrained
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.validation import MIN_IMAGES
 
 log = logging.getLogger(__name__)
 
+PRETRAINED, FROM_SCRATCH = "dual_gcn:pretrained", "dual_gcn:small"
+MOST_ON_CPU = 2000
+"""Photos."""
+SAMPLE = 1000
+LEAST_CHARACTERS = 2.0
+"""In a pretrained model's token. English has 3 or 4, and other scripts go a byte at a time."""
 SHARED_FIELDS = ("seed", "data.dir", "devices.", "input.", "log.")
 FEW_IMAGES = 50
 """On fewer, the fine-tuned model is more often the best than CIDEr can show."""
 NAMED = 0.1
 """If this share of photos has a known name in a caption, a model from scratch would guess names."""
+
+
+def neighbour_cider(dataset: Dataset) -> float:
+    """The CIDEr of some training photos, if each takes a caption of its nearest other."""
+    images, examples = dataset.split("train"), dataset.examples
+    if len(images) < 2:
+        return 0.0
+    images = images[:: -(-len(images) // SAMPLE)]
+    nearest = dataset.nodes(by_embedding=True)[1][images, 0]
+    scorer = Scorer([examples[index].captions for index in images])
+    return scorer.cider([examples[index].captions[0] for index in nearest])
+
+
+def can_spell(dataset: Dataset, tokenizer: Tokenizer) -> bool:
+    texts = [dataset.examples[index].captions[0] for index in dataset.split("train")[:SAMPLE]]
+    tokens = sum(len(tokenizer.encode(text)) - 1 for text in texts)
+    return len(" ".join(texts)) >= LEAST_CHARACTERS * tokens
+
+
+def choose(given: Settings, workdir: str | None) -> tuple[str, str]:
+    """The config and the work directory, for the data and other fields of `given`.
+
+    Only the data and the kind of device choose. A run that has begun keeps its config, and a
+    starting model decides for its kind.
+    """
+    values = given.values
+    dataset = Dataset(local_copy(values["data.dir"]))
+    workdir = workdir or str(Path("runs", Path(values["data.dir"]).resolve().name))
+    begun = (header_of(workdir) or {}).get("preset", {}).get("name")
+    if begun in (PRETRAINED, FROM_SCRATCH):
+        return begun, workdir
+    if values["init_from"]:
+        start = header_of(model_location(values["init_from"]), "model.json") or {}
+        return PRETRAINED if start.get("base") else FROM_SCRATCH, workdir
+    return hosts.on_leader(lambda: _preset_for(dataset, values["base"])), workdir
+
+
+def most_to_fine_tune(backend: str) -> int:
+    """Photos, on this kind of device. Past `MOST_TILES`, a data set's copies are too small."""
+    return MOST_ON_CPU if backend == "cpu" else MOST_TILES
+
+
+def _preset_for(dataset: Dataset, base: str) -> str:
+    most = most_to_fine_tune(jax.default_backend())
+    if reason := unfit_for_pretrained(dataset):
+        why = f"A pretrained decoder cannot learn from this data set, since {reason}."
+    elif len(dataset.examples) > most:
+        why = f"To fine-tune on more than {most:,} photos here, give `config={PRETRAINED}`."
+    elif not can_spell(dataset, PretrainedModel.named(base).tokenizer):
+        why = "The captions are far from English, which is all that the pretrained model knows."
+    else:
+        log.info(f"Fine-tuning the pretrained model ({PRETRAINED}).")
+        if len(dataset.split("val")) >= MIN_IMAGES:
+            log.info("Validation will choose among it, the published model and one from scratch.")
+        return PRETRAINED
+    log.info(f"Training from scratch ({FROM_SCRATCH}). {why}")
+    return FROM_SCRATCH
 
 
 def candidates(

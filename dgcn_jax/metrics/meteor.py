@@ -1,12 +1,16 @@
-"""The official METEOR 1.5 (Denkowski and Lavie, 2014), from the Java program in `pycocoevalcap`.
+"""The official METEOR 1.5 (Denkowski and Lavie, 2014), and NLTK's.
 
-Java aligns each caption and reports counts. Turning counts into a score is done here, so that one
-run of it, under one time limit, also serves per-image scores and intervals.
+The official one is the Java program in `pycocoevalcap`, which aligns each caption and reports
+counts. They become a score here, so that one run also serves per-image scores and intervals.
+NLTK's follows an older definition, and runs far above the one that papers report.
 """
 
+import functools
 import importlib.util
 import shutil
 import subprocess
+import types
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -93,3 +97,27 @@ def _score(statistics: np.ndarray) -> np.ndarray:
         fragmentation = statistics[..., _CHUNKS] / statistics[..., _ALIGNED].mean(axis=-1)
     # Where no word matches, the ratios are undefined and the score is 0.
     return np.nan_to_num(mean * (1 - _GAMMA * fragmentation**_BETA))
+
+
+def nltk_meteor(candidates: Sequence[Words], references: ByImage) -> Measure:
+    """The mean over images. Raises DgcnError if WordNet is not installed."""
+    from nltk.corpus import wordnet
+    from nltk.stem import PorterStemmer
+    from nltk.translate.meteor_score import meteor_score
+
+    fix = "Run: python -m nltk.downloader wordnet"
+    try:
+        wordnet.ensure_loaded()
+    except LookupError:
+        raise DgcnError(f"NLTK has no WordNet. {fix}") from None
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise DgcnError(f"NLTK cannot read its WordNet ({error}). {fix}") from None
+    # Left alone, NLTK stems and looks up each word anew for every pair of captions.
+    stemmer = types.SimpleNamespace(stem=functools.cache(PorterStemmer().stem))
+    synonyms = types.SimpleNamespace(synsets=functools.cache(wordnet.synsets))
+    return Measure.mean_of(
+        [
+            meteor_score(group, candidate, stemmer=stemmer, wordnet=synonyms)
+            for candidate, group in zip(candidates, references, strict=True)
+        ]
+    )

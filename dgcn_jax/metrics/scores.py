@@ -9,10 +9,8 @@ import numpy as np
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.metrics.bleu import bleu, bleu_statistics
 from dgcn_jax.metrics.cider import cider
-from dgcn_jax.metrics.intervals import Estimate, PerImage, difference, score_interval
-from dgcn_jax.metrics.measure import Measure
-from dgcn_jax.metrics.meteor import official_meteor
-from dgcn_jax.metrics.meteor_nltk import nltk_meteor
+from dgcn_jax.metrics.measure import Estimate, Measure, PerImage, difference, score_interval
+from dgcn_jax.metrics.meteor import nltk_meteor, official_meteor
 from dgcn_jax.metrics.ngrams import ORDERS, Counts, Words, count_ngrams
 from dgcn_jax.metrics.rouge import rouge_l
 from dgcn_jax.text.tokenizer import tokenize

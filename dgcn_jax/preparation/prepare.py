@@ -14,13 +14,11 @@ from dgcn_jax.data.store import holds_features, holds_sentences, stored_source, 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.decoding import find_photos, photo_size
 from dgcn_jax.photos.folders import Photos
-from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits, without_wordless
 from dgcn_jax.preparation.facts import FactSources
-from dgcn_jax.preparation.ingest import extract_photos, import_features
-from dgcn_jax.preparation.keeping import PhotoKeeper
+from dgcn_jax.preparation.ingest import PhotoKeeper, extract_photos, import_features
 from dgcn_jax.preparation.sentences import check_sentences, embedded, without_held_out
-from dgcn_jax.preparation.split_history import SplitHistory
+from dgcn_jax.preparation.splits import SplitHistory, assign_splits
 from dgcn_jax.preparation.summary import SKIPPED_FILE, Summary
 from dgcn_jax.pretrained.specs import choose_spec
 from dgcn_jax.pretrained.weights import pinned

@@ -17,8 +17,8 @@ from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.pretrained.weights import checkpoint_of, pinned
 from dgcn_jax.readers.captions.reading import CaptionOptions
 from dgcn_jax.readers.captions.sentences import read_sentences
+from dgcn_jax.retrieval.bank import Sentences
 from dgcn_jax.retrieval.neighbours import Index
-from dgcn_jax.retrieval.sentences import Sentences
 from dgcn_jax.saved.model_folder import write_card
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.values import CaptionedImage

@@ -1,21 +1,82 @@
-"""The report's best, worst and random results. Every part has a limit, and so the file has one."""
+"""The report's photos and their results. Every part has a limit, and so the file has one."""
 
-from collections.abc import Sequence
-from typing import Any
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.explanation import Explanation, explain
+from dgcn_jax.data.scenes import scene_picture
+from dgcn_jax.data.store import Dataset
 from dgcn_jax.features.images import ImageFeatures
+from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.models.encoders.spatial import LABEL_NAMES, SELF
-from dgcn_jax.report.pictures import Pictures
-from dgcn_jax.report.ranking import Ranked
+from dgcn_jax.saved.finished_run import References
 from dgcn_jax.saved.training_record import id_hash
+from dgcn_jax.values import ImageId
 
+MOST_ENTRIES, WORST_KEPT = 1000, 250
+FEW_ENTRIES = 250
+"""So many or fewer can afford photos that stay sharp on a phone."""
 EACH, PHOTO_PIXELS, THUMBNAIL_PIXELS = 6, 384, 80
 MOST_WORDS, MOST_BOXES, MOST_REFERENCES = 100, 100, 8
 EDGES_OF_A_REGION, MOST_EDGES = 4, 200
+
+
+class Pictures:
+    """A data set's photos by id, as data URLs. It may have lost some since the run."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self._indices = {str(example.id): n for n, example in enumerate(dataset.examples)}
+
+    def index(self, image_id: ImageId) -> int | None:
+        return self._indices.get(str(image_id))
+
+    def url(self, image_id: ImageId, pixels: int, quality: int = 80) -> str | None:
+        """None if the data set lacks the image, or its photo."""
+        if (index := self.index(image_id)) is None:
+            return None
+        example, file = self.dataset.examples[index], io.BytesIO()
+        if self.dataset.source.kind == "scenes":
+            photo = scene_picture(example.key).resize((pixels, pixels), Image.Resampling.BICUBIC)
+        elif example.photo and (path := self.dataset.photo(index)).exists():
+            with Image.open(path) as kept:
+                kept.thumbnail((pixels, pixels))
+                photo = kept.copy()
+        else:
+            return None
+        photo.save(file, "JPEG", quality=quality, optimize=True)
+        return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+class Ranked(NamedTuple):
+    id: ImageId
+    caption: str
+    references: Sequence[str]
+    cider: float
+
+
+def rank(captions: Mapping[ImageId, str], references: References) -> list[Ranked]:
+    """The worst first. An image whose references are gone is left out."""
+    if not (ids := [image for image in captions if image in references]):
+        return []
+    cider = Scorer([references[i] for i in ids]).cider_by_image([captions[i] for i in ids])
+    found = (Ranked(i, captions[i], references[i], x) for i, x in zip(ids, cider, strict=True))
+    return sorted(found, key=lambda one: one.cider)
+
+
+def entries(ranking: Sequence[Ranked], pictures: Pictures) -> list[tuple[Ranked, str | None]]:
+    """Each with its photo. Of too many, the worst and an even sample of the rest."""
+    if len(ranking) > MOST_ENTRIES:
+        rest = np.linspace(WORST_KEPT, len(ranking) - 1, MOST_ENTRIES - WORST_KEPT).round()
+        ranking = [*ranking[:WORST_KEPT], *(ranking[int(n)] for n in rest)]
+    pixels = 256 if len(ranking) <= FEW_ENTRIES else 128
+    return [(one, pictures.url(one.id, pixels, quality=65)) for one in ranking]
 
 
 def _edges(found: Explanation, boxes: np.ndarray) -> list[dict[str, Any]]:

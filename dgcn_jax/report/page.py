@@ -3,8 +3,8 @@
 import csv
 import json
 import re
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
 import jinja2
@@ -12,21 +12,66 @@ import jinja2
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.loading import AnyCaptioner, load, with_attention
 from dgcn_jax.captioning.variety import format_shares
+from dgcn_jax.config.schema import Config, flat
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.report import charts, facts
-from dgcn_jax.report.gallery import THUMBNAIL_PIXELS, gallery
-from dgcn_jax.report.pictures import Pictures
-from dgcn_jax.report.ranking import entries, rank
+from dgcn_jax.report import charts
+from dgcn_jax.report.gallery import THUMBNAIL_PIXELS, Pictures, entries, gallery, rank
 from dgcn_jax.runtime.workdir import holding
 from dgcn_jax.saved.finished_run import FinishedRun
 from dgcn_jax.saved.model_folder import read_model_header
-from dgcn_jax.storage.cloud import local_copy
-from dgcn_jax.storage.files import write_text
+from dgcn_jax.storage.arrays import read_arrays
+from dgcn_jax.storage.cloud import is_remote, local_copy
+from dgcn_jax.storage.files import user_path, write_text
 
 PAIRS_SHOWN = 5
 PAPERS_ORDER = ("BLEU", "METEOR", "ROUGE", "CIDEr")
+
+
+def _run_name(location: str) -> str:
+    """Its folder's, with the row's if it is one seed of a study."""
+    path = PurePath(location) if is_remote(location) else user_path(location).resolve()
+    return f"{path.parent.name}/{path.name}" if path.name.startswith("seed-") else path.name
+
+
+def duration(lines: Sequence[Mapping[str, Any]]) -> str:
+    """Over every start of the run. A line of `metrics.jsonl` may have no time."""
+    timed = [line["seconds"] for line in lines if "seconds" in line]
+    if not timed:
+        return "not recorded"
+    minutes, seconds = divmod(round(sum(timed)), 60)
+    text = (
+        f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min {seconds} s"
+    )
+    return "over " * (len(timed) < len(lines)) + text.removeprefix("0 min ")
+
+
+def _summary(run: FinishedRun, weights: Path, lines: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    how, versions = run.results["how"], run.header["versions"]
+    counts = {name: how.get(f"training_{name}") for name in ("images", "captions")}
+    training = (f"{count:,} {name}" for name, count in counts.items() if count is not None)
+    held_out = (f"{count:,} {split}" for split, count in how["images"].items())
+    step = run.results["stages"][how["stage"]]["step"]
+    return {
+        "Stored parameters": f"{sum(array.size for array in read_arrays(weights).values()):,}",
+        "Training data": ", ".join(training) or "not recorded",
+        "Held-out images": ", ".join(held_out) or "none",
+        "Training time": duration(lines),
+        "Exported model": f"{how['stage']}, step {step:,}" if step else how["stage"],
+        "Version": f"dgcn_jax {versions['dgcn_jax']}, JAX {versions['jax']}",
+    }
+
+
+def _settings(run: FinishedRun) -> dict[str, Any]:
+    """Every field, and those that differ from the preset, if the run recorded one."""
+    fields, preset = flat(run.config), run.header.get("preset")
+    usual = flat(Config()) | preset["values"] if preset else fields
+    return {
+        "settings": fields,
+        "preset": preset and preset["name"].removesuffix(":"),
+        "changed": [field for field, value in fields.items() if value != usual.get(field)],
+    }
 
 
 def _in_order(names: Iterable[str]) -> list[str]:
@@ -80,9 +125,9 @@ def write_report(
     )
     curves = charts.curves(lines, exported, results["stages"][exported]["step"])
     page = templates.get_template("report.html").render(
-        run_name=facts.run_name(location or str(workdir)),
-        facts=facts.summary(run, workdir / "model/weights.safetensors", lines),
-        **facts.settings(run),
+        run_name=_run_name(location or str(workdir)),
+        facts=_summary(run, workdir / "model/weights.safetensors", lines),
+        **_settings(run),
         data_changed=dataset.fingerprint != run.fingerprint,
         results=results,
         in_order=_in_order,

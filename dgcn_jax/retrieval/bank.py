@@ -1,7 +1,4 @@
-"""The training images as a model looks them up: by a vector, for their vectors and captions.
-
-Sentences without photos join those captions.
-"""
+"""The training images, and sentences without photos, as a model looks them up by a vector."""
 
 import dataclasses
 import functools
@@ -12,8 +9,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dgcn_jax.retrieval.neighbours import Index
-from dgcn_jax.retrieval.sentences import SentenceBank
 from dgcn_jax.types import PAD, UNKNOWN, Retrieved, Tokens
+
+NEAREST, SENTENCE_SHARPNESS = 24, 20.0
+"""A photo takes this many sentences, weighted by a softmax of this times their cosines."""
 
 MOST_CAPTIONS = 5
 """Of each image."""
@@ -27,8 +26,58 @@ FAMILIAR_SHARE, FAMILIAR_SAMPLE = 0.97, 512
 """An image is unfamiliar if it is further from the bank than this share of the bank's own are from
 their nearest other."""
 
-Vectors = Float[np.ndarray, "images feature"]
+Vectors = Float[np.ndarray, "items width"]
 Rows = Int[np.ndarray, "images neighbours"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sentences:
+    """As a data set holds them."""
+
+    texts: Sequence[str]
+    vectors: Vectors
+    nearest: Int[np.ndarray, "sentences nearest"]
+    """Each one's nearest others."""
+
+
+@dataclasses.dataclass(frozen=True)
+class SentenceBank:
+    """They are looked up by SigLIP's similarity of a sentence to a photo."""
+
+    vectors: Vectors
+    tokens: Int[np.ndarray, "sentences length"] | None = None
+
+    @functools.cached_property
+    def _wide(self) -> Vectors:
+        return self.vectors.astype(np.float32)
+
+    @functools.cached_property
+    def _mean(self) -> Float[np.ndarray, " width"]:
+        return self._wide.mean(axis=0)
+
+    def nearest(
+        self, embeddings: Vectors, among: Int[np.ndarray, " rows"] | None = None
+    ) -> tuple[Int[np.ndarray, "photos nearest"], Float[np.ndarray, "photos nearest"]]:
+        """Each photo's rows, nearest first, and their weights."""
+        cosines = embeddings.astype(np.float16).astype(np.float32) @ self._wide.T
+        among = np.arange(len(self.vectors)) if among is None else among
+        count, cosines = min(NEAREST, len(among)), cosines[:, among]
+        best = np.sort(np.argpartition(-cosines, count - 1, axis=1)[:, :count])
+        top = np.take_along_axis(cosines, best, axis=1)
+        order = np.argsort(-top, axis=1, kind="stable")
+        weights = np.exp(SENTENCE_SHARPNESS * np.take_along_axis(top, order, axis=1))
+        rows = among[np.take_along_axis(best, order, axis=1)]
+        return rows, weights / weights.sum(axis=1, keepdims=True)
+
+    def retrieved_mean(
+        self, rows: Int[np.ndarray, "items nearest"], weights: Float[np.ndarray, "items nearest"]
+    ) -> Vectors:
+        """Their weighted mean less the bank's, with entries of about unit size.
+
+        Photos and sentences lie far apart in SigLIP's space. This is of one kind for both.
+        """
+        mean = np.einsum("in,inw->iw", weights.astype(np.float32), self._wide[rows]) - self._mean
+        return mean / np.sqrt(np.square(mean).mean(axis=1, keepdims=True) + 1e-12)
 
 
 def caption_table(images: Sequence[Sequence[Tokens]]) -> Int[np.ndarray, "images captions length"]:

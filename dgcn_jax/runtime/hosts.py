@@ -19,7 +19,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from dgcn_jax.config.schema import Config, flat
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.runtime import compile_cache
+from dgcn_jax.runtime.process import compile_cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def _compile_together() -> None:
     Only the leader writes JAX's cache, so it alone would find a step there. A folder that the user
     named may be shared, and stays.
     """
-    is_local = jax.config.values["jax_compilation_cache_dir"] == compile_cache.own_folder()
+    is_local = jax.config.values["jax_compilation_cache_dir"] == compile_cache_folder()
     if is_local and count() > 1 and jax.default_backend() == "gpu":
         jax.config.update("jax_compilation_cache_dir", None)
 

@@ -1,4 +1,4 @@
-"""What the folders of all models share: only our own files are replaced, and damage is noticed."""
+"""What the folders of all models share: how one is found, written and checked."""
 
 import contextlib
 import logging
@@ -9,8 +9,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.pretrained.hub import fetch
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import with_checksum
+from dgcn_jax.storage.cloud import peek
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import read_versioned, write_json, write_text
 from dgcn_jax.storage.upgrade import FORMAT_VERSION
@@ -22,6 +24,7 @@ SENTENCE_BANK = "sentence-bank"
 """The `kind` of a model from `dgcn bank`."""
 _EDITABLE = ("decode",)
 _CARD_MARK = re.compile(rb"<!-- dgcn [0-9a-f]+ -->\n\Z")
+_HUB_NAME = re.compile(r"(hf://)?(?P<repo>(?P<owner>\w[\w-]*)/\w[\w.-]*)(@(?P<at>\S+))?", re.ASCII)
 
 
 @contextlib.contextmanager
@@ -108,3 +111,28 @@ def write_card(folder: Path, text: str) -> None:
             f"Kept your {file}, whose figures are not this model's. "
             "For a new card, move it away and run the same command."
         )
+
+
+def model_location(given: str) -> str:
+    """A local or gs:// folder. A model on the hub is fetched into the hub's cache.
+
+    A path that begins with a folder that is here is never sent to the hub, though mistyped.
+    """
+    name = _HUB_NAME.fullmatch(given)
+    if name and (name[1] or not Path(name["owner"]).exists()):
+        return str(_download(name["repo"], name["at"]))
+    if given.startswith("hf://"):
+        raise DgcnError(f"{given} is not a model. On the hub, one is named hf://OWNER/NAME.")
+    is_run = not peek(given, "model.json") and peek(given, "model/model.json")
+    return f"{given.rstrip('/')}/model" if is_run else given
+
+
+def _download(repo: str, revision: str | None) -> Path:
+    """Only the files that the header lists, all of one commit, which names their folder."""
+    log.info(f"Looking for {repo} on the model hub.")
+    remedy = "Check the path or the name and, for a private model, run `hf auth login`."
+    folder = fetch(repo, ["model.json"], revision, remedy)
+    header = read_model_header(folder, check_files=False)
+    fetch(repo, header["files"], folder.name, remedy)
+    log.info(f"Using {repo}@{folder.name}.")
+    return folder

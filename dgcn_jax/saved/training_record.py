@@ -1,9 +1,10 @@
-"""What a model and its ancestors were trained on, known again without the images' names.
+"""What a model and its ancestors were trained on, and warnings of held-out images among that.
 
-It tells of the data, so it stays in the run.
+It knows images again without their names. It tells of the data, so it stays in the run.
 """
 
 import dataclasses
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,7 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Bool, Float, Int, UInt64
 
+from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.decoding.consensus import caption_hash
 from dgcn_jax.retrieval.bank import COPY_SHARE
@@ -22,6 +24,8 @@ from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.types import Tokens
 from dgcn_jax.values import ImageId
+
+log = logging.getLogger(__name__)
 
 SKETCH = 32
 RECORD = "training-record.safetensors"
@@ -144,3 +148,39 @@ class TrainingRecord:
 
     def has_caption(self, words: Tokens) -> bool | None:
         return caption_hash(words) in self.captions if len(self.captions) else None
+
+
+def overlap_warnings(
+    records: Sequence[TrainingRecord | None],
+    source: Source,
+    dataset: Dataset,
+    split: str,
+    who: str = "the model",
+) -> list[str]:
+    """The `records` are those of models that take features from `source`."""
+    known = [record for record in records if record]
+    if len(known) < len(records):
+        log.info(
+            f"Only its run knows what {who} was trained on, so the {split} images are not "
+            "checked for that."
+        )
+    held = SeenImages.in_split(dataset, split)
+    if not source.matches(dataset.source):  # As those of its tuned ResNet are.
+        held = held.without_sketches()
+    found = np.zeros((2, len(held.ids)), bool)
+    for record in known:
+        found |= record.images.among(held)
+    sentences = {one for record in known for one in record.sentences.tolist()}
+    texts = (dataset.examples[index].captions for index in dataset.split(split) if sentences)
+    quoted = sum(not sentences.isdisjoint(sentence_hashes(own).tolist()) for own in texts)
+
+    same, named_alike = found[0].sum(), (found[1] & ~found[0]).sum()
+    of, trained = f"of the {len(held.ids):,} {split} images", f"{who} or an ancestor was trained on"
+    warnings = {
+        f"{same:,} {of} are images that {trained}, so the scores are too high.": same,
+        f"{named_alike:,} {of} have the ids of images that {trained}. "
+        "If they are the same images, the scores are too high.": named_alike,
+        f"{quoted:,} {of} have a caption among the sentences of {who}. "
+        "If those were written for these images, the scores are too high.": quoted,
+    }
+    return [text for text, count in warnings.items() if count]

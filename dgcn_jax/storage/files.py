@@ -1,4 +1,4 @@
-"""Writes that appear whole or not at all, and the guards on what is stored."""
+"""Users' paths, writes that appear whole or not at all, and the guards on what is stored."""
 
 import contextlib
 import csv
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from dgcn_jax.errors import DgcnError
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
+Location = str | os.PathLike[str]
 
 
 class Workdir(NamedTuple):
@@ -119,3 +120,16 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     write_text(path, csv_text(rows))
+
+
+def location(given: Location) -> str:
+    if not isinstance(given, str | os.PathLike):
+        raise DgcnError(f"Give a path, and not {given!r:.80}.")
+    return os.fspath(given)
+
+
+def locations(given: Location | Iterable[Location]) -> list[str]:
+    try:
+        return [os.fspath(x) for x in ([given] if isinstance(given, str | os.PathLike) else given)]
+    except TypeError:
+        raise DgcnError(f"Give a path or a list of paths, and not {given!r:.80}.") from None

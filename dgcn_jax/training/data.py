@@ -20,8 +20,7 @@ from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.models.model import FeatureScale, Model, Sizes
 from dgcn_jax.models.scratch import ScratchModel
 from dgcn_jax.pretrained.model import PretrainedModel, find_base
-from dgcn_jax.retrieval.bank import caption_table
-from dgcn_jax.retrieval.sentences import SentenceBank, Sentences
+from dgcn_jax.retrieval.bank import SentenceBank, Sentences, caption_table
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.saved.training_record import SeenImages, TrainingRecord, sentence_hashes, text_hashes
 from dgcn_jax.text import lengths

@@ -14,8 +14,7 @@ from dgcn_jax.data.plan import Plan, Slot, row_widths
 from dgcn_jax.decoding.generator import Generator
 from dgcn_jax.features.batches import StoredImages
 from dgcn_jax.models.model import WORD_BIAS, Architecture
-from dgcn_jax.retrieval.bank import Bank, caption_table
-from dgcn_jax.retrieval.sentences import SentenceBank
+from dgcn_jax.retrieval.bank import Bank, SentenceBank, caption_table
 from dgcn_jax.runtime.mesh import Mesh, compute_type
 from dgcn_jax.text.facts import fact_room
 from dgcn_jax.text.lengths import unusual_repeat

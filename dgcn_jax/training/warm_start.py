@@ -8,8 +8,8 @@ import numpy as np
 from dgcn_jax.config.schema import FREE_OF_WEIGHTS, Config
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.evaluation.overlap import overlap_warnings
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.training_record import overlap_warnings
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import Params
 

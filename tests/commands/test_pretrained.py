@@ -19,7 +19,7 @@ from dgcn_jax.config.fitting import for_lora
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
-from dgcn_jax.experiment import choosing, pipeline
+from dgcn_jax.experiment import pipeline, selection
 from dgcn_jax.experiment.selection import winner
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.pretrained import hub
@@ -129,7 +129,7 @@ def test_an_adapted_model_holds_no_base_and_no_data(dgcn, folder, adapted, tmp_p
 
 def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapted, tmp_path):
     settings = Settings.of(
-        choosing.PRETRAINED, FIELDS | {"base": tiny_smolvlm, "data.dir": folder / "data"}
+        selection.PRETRAINED, FIELDS | {"base": tiny_smolvlm, "data.dir": folder / "data"}
     )
     run = settings.config(), settings.recorded(), tmp_path, Dataset(folder / "data")
     with pipeline.prepared(*run) as (setup, _):
@@ -147,7 +147,7 @@ def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapte
 
 
 def test_recurring_captions_earn_more_epochs_and_faster_graphs(folder):
-    assert choosing.neighbour_cider(Dataset(folder / "data")) > 500
+    assert selection.neighbour_cider(Dataset(folder / "data")) > 500
     assert for_lora(100, 500) == {"train.epochs": 5, "train.projection_rate": 1}
     assert for_lora(100, 20) == {"train.epochs": 2, "train.projection_rate": 0.02}
 
@@ -163,18 +163,18 @@ def test_the_default_is_from_scratch_where_the_base_cannot_help(
 ):
     def chosen(data):
         given = Settings.of("dual_gcn", {"data.dir": data, "base": tiny_smolvlm})
-        return choosing.choose(given, str(tmp_path / "run"))[0]
+        return selection.choose(given, str(tmp_path / "run"))[0]
 
-    assert chosen(folder / "data") == choosing.PRETRAINED
-    assert chosen(photo_run / "data") == choosing.FROM_SCRATCH  # It has no embeddings.
+    assert chosen(folder / "data") == selection.PRETRAINED
+    assert chosen(photo_run / "data") == selection.FROM_SCRATCH  # It has no embeddings.
     chinese = shutil.copytree(folder / "data", tmp_path / "data")
     rows = (f"holiday-{n}.jpg,一只狗在草地上跑。" for n in range(24))
     (tmp_path / "zh.csv").write_text("\n".join(["image,caption", *rows]))
     dgcn_jax.prepare(tmp_path / "zh.csv", chinese, images=folder / "photos")
-    assert chosen(chinese) == choosing.FROM_SCRATCH
-    begun = {"format_version": 4, "preset": {"name": choosing.FROM_SCRATCH}}
+    assert chosen(chinese) == selection.FROM_SCRATCH
+    begun = {"format_version": 4, "preset": {"name": selection.FROM_SCRATCH}}
     write_json(tmp_path / "run/config.json", begun)
-    assert chosen(folder / "data") == choosing.FROM_SCRATCH
+    assert chosen(folder / "data") == selection.FROM_SCRATCH
 
 
 def test_past_a_count_of_photos_a_cpu_trains_from_scratch(tiny_smolvlm, tmp_path):
@@ -187,12 +187,12 @@ def test_past_a_count_of_photos_a_cpu_trains_from_scratch(tiny_smolvlm, tmp_path
             images = [CaptionedImage(key, (SENTENCES[0],), split="train") for key in stored]
             writer.commit([(x, stored[x.id]) for x in images], dict.fromkeys(stored, "copy.jpg"))
         given = Settings.of("dual_gcn", {"data.dir": tmp_path, "base": tiny_smolvlm})
-        return choosing.choose(given, str(tmp_path / "run"))[0]
+        return selection.choose(given, str(tmp_path / "run"))[0]
 
     is_cpu = jax.default_backend() == "cpu"
-    assert chosen(2000) == choosing.PRETRAINED
-    assert chosen(2001) == (choosing.FROM_SCRATCH if is_cpu else choosing.PRETRAINED)
-    assert choosing.most_to_fine_tune("gpu") == choosing.most_to_fine_tune("tpu") == 20_000
+    assert chosen(2000) == selection.PRETRAINED
+    assert chosen(2001) == (selection.FROM_SCRATCH if is_cpu else selection.PRETRAINED)
+    assert selection.most_to_fine_tune("gpu") == selection.most_to_fine_tune("tpu") == 20_000
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_on_few_images_a_rival_must_clearly_lead_the_adapters(images, better, is
 def test_reviewers_and_self_critical_training_share_the_frozen_base(folder, tiny_smolvlm, tmp_path):
     fields = {"curriculum__folds": 2, "self_critical__epochs": 1, "train__epochs": 1}
     fields |= {"rivals": False, "fit_to_data": False, "log__report": False}
-    found = train(folder, tiny_smolvlm, tmp_path / "a", choosing.PRETRAINED, **fields)
+    found = train(folder, tiny_smolvlm, tmp_path / "a", selection.PRETRAINED, **fields)
     assert list(found["stages"]) == ["cross-entropy", "self-critical"]
     assert (tmp_path / "a/difficulty.csv").exists()
     more = train(folder, "", tmp_path / "b", init_from=tmp_path / "a", rivals=False)
@@ -239,7 +239,7 @@ print(head.addressable_shards[0].data.size / head.size)
 @pytest.mark.slow
 def test_a_base_that_is_sharded_over_two_devices_learns_alike(folder, tiny_smolvlm, tmp_path):
     fields = {"rivals": False, "log.report": False, "train.epochs": 1, "train.batch_images": 2}
-    train(folder, tiny_smolvlm, tmp_path / "one", choosing.PRETRAINED, **fields)
+    train(folder, tiny_smolvlm, tmp_path / "one", selection.PRETRAINED, **fields)
     fields |= FIELDS | {"base": str(tiny_smolvlm), "devices.shard_weights": True}
     arguments = folder / "data", tmp_path / "two", json.dumps(fields)
     assert float(subprocess.check_output([sys.executable, "-c", SHARDED, *arguments])) == 0.5

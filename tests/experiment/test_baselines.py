@@ -1,7 +1,7 @@
 import pytest
 
 from dgcn_jax.evaluation.split import Evaluation
-from dgcn_jax.experiment.baselines import CONSTANT, NEAREST, Baselines
+from dgcn_jax.experiment.results import CONSTANT, NEAREST, Baselines
 from dgcn_jax.metrics.scores import Scorer
 
 

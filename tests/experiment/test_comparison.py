@@ -14,7 +14,7 @@ from dgcn_jax.config.schema import Config
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Example
 from dgcn_jax.experiment.tables import Comparison, Grid
-from dgcn_jax.metrics.intervals import estimate
+from dgcn_jax.metrics.measure import estimate
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.saved.finished_run import write_references
 from dgcn_jax.storage.cloud import mirrored

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dgcn_jax.metrics.intervals import difference, estimate
+from dgcn_jax.metrics.measure import difference, estimate
 from dgcn_jax.metrics.scores import Scorer
 
 

@@ -7,7 +7,7 @@ import pytest
 from dgcn_jax.config.schema import ModelConfig, TrainConfig
 from dgcn_jax.data.batches import pack_text
 from dgcn_jax.models.dropout import no_dropout
-from dgcn_jax.models.encoders.distances import weighted_distances
+from dgcn_jax.models.encoders.gated_graph import weighted_distances
 from dgcn_jax.models.model import Sizes
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.text.vocabulary import alphabetic

@@ -11,7 +11,7 @@ from PIL import Image
 from dgcn_jax.data.copies import copy_labels, thumbnail_pixels
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.photos.decoding import open_photo
-from dgcn_jax.preparation import keeping
+from dgcn_jax.preparation import ingest
 from dgcn_jax.pretrained import extractor
 from dgcn_jax.values import Regions
 
@@ -32,7 +32,7 @@ def prepare(dgcn, picture, tmp_path, monkeypatch):
 
     monkeypatch.setattr(extractor, "Extractor", Checksums)
     monkeypatch.setattr("dgcn_jax.preparation.prepare.pinned", lambda spec: spec)
-    monkeypatch.setattr(keeping, "open_photo", None)  # No photo is decoded a second time.
+    monkeypatch.setattr(ingest, "open_photo", None)  # No photo is decoded a second time.
     monkeypatch.chdir(tmp_path)
     Path("photos").mkdir()
 

@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from dgcn_jax.runtime.telemetry import OPT_OUTS
+from dgcn_jax.runtime.process import OPT_OUTS
 
 GUARD = """
 import os, sys

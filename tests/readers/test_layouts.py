@@ -7,8 +7,8 @@ import pytest
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.folders import Photos
-from dgcn_jax.preparation.assigning import assign_splits
 from dgcn_jax.preparation.captioned import SplitOptions
+from dgcn_jax.preparation.splits import assign_splits
 from dgcn_jax.readers.captions.mentions import MAX_RECORD_PHOTOS
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside, read_captions
 from dgcn_jax.readers.captions.sentences import read_sentences

@@ -18,7 +18,7 @@ import pytest
 from dgcn_jax.cli.app import main
 from dgcn_jax.config.schema import flatten
 from dgcn_jax.data.scenes import write_scenes
-from dgcn_jax.training.phase import Phase
+from dgcn_jax.training.loop import Phase
 from tests.release.archives import STORED, archives, enter, pack
 from tests.tiny import SIZE_FLAGS
 

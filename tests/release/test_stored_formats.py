@@ -16,8 +16,8 @@ import pytest
 from dgcn_jax.cli.app import main
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset, writing
-from dgcn_jax.evaluation.overlap import overlap_warnings
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.training_record import overlap_warnings
 from dgcn_jax.values import CaptionedImage
 from tests.release.archives import archives, enter, pack
 from tests.tiny import SIZE_FLAGS

@@ -11,9 +11,8 @@ import dgcn_jax
 from dgcn_jax.captioning.explanation import Explanation
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.report import charts
-from dgcn_jax.report.facts import duration
-from dgcn_jax.report.gallery import _overlay
-from dgcn_jax.report.ranking import Ranked, entries
+from dgcn_jax.report.gallery import Ranked, _overlay, entries
+from dgcn_jax.report.page import duration
 from tests.command_fixtures import HOSTILE
 
 

@@ -17,8 +17,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.evaluation.model_card import trained_card
 from dgcn_jax.saved.export import TrainedModel
-from dgcn_jax.saved.locations import model_location
-from dgcn_jax.saved.model_folder import read_model_header, write_card, writing_model
+from dgcn_jax.saved.model_folder import model_location, read_model_header, write_card, writing_model
 from dgcn_jax.storage.checksums import with_checksum
 from dgcn_jax.storage.files import write_text
 

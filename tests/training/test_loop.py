@@ -14,8 +14,7 @@ from dgcn_jax.errors import DgcnError, Interrupted
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training import checkpoints
-from dgcn_jax.training.loop import run_phase, time_left
-from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.loop import Phase, Span, run_phase, time_left
 from dgcn_jax.training.step import Optimiser
 from dgcn_jax.training.validation import Validated
 from dgcn_jax.values import PhaseId

@@ -10,13 +10,42 @@ from jaxtyping import Array, Bool, Float
 
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.data.grid import pool_to_grid
-from dgcn_jax.models.encoders.distances import weighted_distances
 from dgcn_jax.models.encoders.graphs import pass_messages
 from dgcn_jax.models.layers import Linear, ZeroGate, mean_pool_weights
 from dgcn_jax.types import Dropout, Images, Memory
 
 Nodes = Float[Array, "images regions width"]
+Direction = Float[Array, " width"]
+
+AT_ONCE = 4
 Edges = Float[Array, "images receivers senders"]
+
+
+@jax.custom_vjp
+def weighted_distances(nodes: Nodes, direction: Direction) -> Edges:
+    """The sum in eq. 6, a few nodes at a time: all pairs' differences would take 1.3 GB."""
+
+    def row(node: Float[Array, "images width"]) -> Float[Array, "images regions"]:
+        return (jnp.abs(node[:, None] - nodes) * direction).sum(axis=-1)
+
+    return jax.lax.map(row, nodes.swapaxes(0, 1), batch_size=AT_ONCE).swapaxes(0, 1)
+
+
+def _gradients(inputs: tuple[Nodes, Direction], gradient: Edges) -> tuple[Nodes, Direction]:
+    """As |a - b| is sign(a - b) (a - b), one sum of signs gives both. JAX would take three."""
+    nodes, direction = inputs
+
+    def add(total: Nodes, other: tuple[Array, Array]) -> tuple[Nodes, None]:
+        node, weight = other[0][:, None], other[1][..., None].astype(total.dtype)
+        return total + jnp.where(nodes > node, weight, jnp.where(nodes < node, -weight, 0)), None
+
+    others = nodes.swapaxes(0, 1), (gradient + gradient.swapaxes(1, 2)).swapaxes(0, 1)
+    signs, _ = jax.lax.scan(add, jnp.zeros_like(nodes, jnp.float32), others, unroll=AT_ONCE)
+    along = (signs * nodes).sum(axis=(0, 1))
+    return (signs * direction).astype(nodes.dtype), along.astype(direction.dtype)
+
+
+weighted_distances.defvjp(lambda *inputs: (weighted_distances(*inputs), inputs), _gradients)
 
 
 def grid_edges(regions: int, diagonal: bool) -> Bool[np.ndarray, "receivers senders"]:

@@ -24,9 +24,8 @@ from dgcn_jax.storage.checksums import read_checked, write_checked
 from dgcn_jax.storage.files import Workdir, write_csv
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.data import fit_batch
-from dgcn_jax.training.loop import run_phase
+from dgcn_jax.training.loop import Phase, Span, run_phase
 from dgcn_jax.training.metrics import Callback
-from dgcn_jax.training.phase import Phase, Span
 from dgcn_jax.training.setup import FOLDS, REVIEW, Setup
 from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
 from dgcn_jax.types import PAD, Images, Params

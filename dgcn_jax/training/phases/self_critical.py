@@ -26,7 +26,7 @@ from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.vocabulary import DANGLING_WORDS
 from dgcn_jax.training.cross_entropy import pick
 from dgcn_jax.training.data import fit_batch
-from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.loop import Phase, Span
 from dgcn_jax.training.setup import SELF_CRITICAL, Setup
 from dgcn_jax.training.step import Loss, Metrics, make_optimiser, warm_up_and_decay
 from dgcn_jax.types import END, PAD, START, Images, PackedCaptions, Params, Tensor, Tokens

@@ -16,7 +16,7 @@ from dgcn_jax.models.dropout import dropout
 from dgcn_jax.models.scratch import EncoderDecoder
 from dgcn_jax.training.cross_entropy import token_loss
 from dgcn_jax.training.data import fit_batch
-from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.loop import Phase, Span
 from dgcn_jax.training.setup import SENTENCES, Setup
 from dgcn_jax.training.step import Metrics, make_optimiser, warm_up_and_decay
 from dgcn_jax.types import PackedCaptions, Params, Tensor

@@ -10,7 +10,7 @@ from dgcn_jax.data.plan import Plan, row_widths
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.data import fit_batch
-from dgcn_jax.training.phase import Phase, Span
+from dgcn_jax.training.loop import Phase, Span
 from dgcn_jax.training.setup import CROSS_ENTROPY, STAGES, Setup
 from dgcn_jax.training.step import make_optimiser, warm_up_and_decay
 from dgcn_jax.types import Params

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import dgcn_jax
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.specs import DEFAULT_EXTRACTOR, EXTRACTORS
 from dgcn_jax.runtime.messages import show_messages
@@ -52,11 +53,7 @@ def run(
     with short_errors():
         inputs = gather(flags)
         if "images" in inputs:
-            settings = {name: getattr(flags, name) for name in ("weights", "grid", "input_size")}
-            inputs["extractor"] = {"name": flags.extractor, **settings}
-        from dgcn_jax.preparation.prepare import (
-            prepare,
-        )  # slow to import, and --help should not wait
-
+            names = "extractor", "weights", "grid", "input_size"
+            inputs |= {name: getattr(flags, name) for name in names}
         # Some photos have keywords, and a score is comparable only from the pixels alone.
-        print(prepare(out=flags.out, facts=False, **inputs))
+        print(dgcn_jax.prepare(out=flags.out, facts=False, **inputs))

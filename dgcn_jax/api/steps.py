@@ -1,21 +1,26 @@
 """The commands as functions."""
 
+import functools
+import inspect
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.options import AuditOptions, CompareOptions, PrepareOptions
 from dgcn_jax.runtime.messages import show_messages
 from dgcn_jax.runtime.process import keep_compilations
-from dgcn_jax.storage.files import Location, location, locations, user_path
+from dgcn_jax.storage.files import Location, location, user_path
 
 if TYPE_CHECKING:
     from dgcn_jax.api.captioner import Captioner
     from dgcn_jax.experiment.tables import Comparison
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def _set_up() -> None:
@@ -24,39 +29,24 @@ def _set_up() -> None:
     keep_compilations()
 
 
-def _paths(given: Location | Sequence[Location]) -> list[Path]:
-    return list(map(user_path, locations(given)))
+def _taking(options: type[T]) -> Callable[[Callable[[T], R]], Callable[..., R]]:
+    """Gives a function of `options` their fields as its own arguments."""
+
+    def decorate(job: Callable[[T], R]) -> Callable[..., R]:
+        @functools.wraps(job)
+        def call(*arguments: Any, **keywords: Any) -> R:
+            _set_up()
+            return job(options(*arguments, **keywords))
+
+        fields = list(inspect.signature(options).parameters.values())
+        vars(call)["__signature__"] = inspect.signature(job).replace(parameters=fields)
+        return call
+
+    return decorate
 
 
-def prepare(
-    captions: Location | Sequence[Location],
-    out: Location,
-    *,
-    images: Location | None = None,
-    features: Location | Sequence[Location] = (),
-    boxes: Location | Sequence[Location] = (),
-    extractor: str | None = None,
-    weights: Location | None = None,
-    grid: int | None = None,
-    input_size: int | None = None,
-    val_fraction: float | None = None,
-    test_fraction: float | None = None,
-    encoding: str = "utf-8-sig",
-    image_column: str | None = None,
-    caption_column: str | None = None,
-    split_column: str | None = None,
-    records: str | Sequence[str] = (),
-    photo_lists: Literal["shared", "paired"] | None = None,
-    sentences: Location | Sequence[Location] = (),
-    feature_ids: Literal["id", "name"] | None = None,
-    regions: int | None = None,
-    no_photos: bool = False,
-    val_captions: Location | Sequence[Location] = (),
-    test_captions: Location | Sequence[Location] = (),
-    seed: int | None = None,
-    train_on_unchecked: bool = False,
-    facts: Location | bool = True,
-) -> str:
+@_taking(PrepareOptions)
+def prepare(options: PrepareOptions) -> str:
     """Writes or updates the data set `out`, and returns its summary.
 
     The arguments are the flags of `dgcn prepare`. Give `images`, a folder of photos, or `features`,
@@ -64,50 +54,19 @@ def prepare(
     `facts` is a table, or False for none.
     """
     from dgcn_jax.preparation import prepare as preparation
-    from dgcn_jax.preparation.captioned import SplitOptions
-    from dgcn_jax.readers.captions.reading import CaptionOptions
 
-    _set_up()
-    if not (captions or sentences):
-        raise DgcnError("Give captions, a file or a folder, or sentences.")
-    for name, value, choices in (
-        ("feature_ids", feature_ids, ("id", "name")),
-        ("photo_lists", photo_lists, ("shared", "paired")),
-    ):
-        if value not in (None, *choices):
-            raise DgcnError(f"{name} is {value!r}, and must be {' or '.join(choices)}.")
-    settings = {"weights": weights, "grid": grid, "input_size": input_size, "regions": regions}
-    held_out = _paths(val_captions), _paths(test_captions)
-    columns = image_column, caption_column, split_column
-    parts = (records,) if isinstance(records, str) else tuple(records)
-    summary = preparation.prepare(
-        captions=_paths(captions),
-        out=location(out),
-        images=None if images is None else user_path(images),
-        features=_paths(features),
-        boxes=_paths(boxes),
-        feature_ids=feature_ids,
-        extractor={"name": extractor, **settings},
-        caption_options=CaptionOptions(encoding, *columns, parts, photo_lists),
-        sentences=_paths(sentences),
-        splits=SplitOptions(*held_out, val_fraction, test_fraction, seed, train_on_unchecked),
-        keep_photos=not no_photos,
-        facts=facts if isinstance(facts, bool) else user_path(facts),
-    )
-    return str(summary)
+    return str(preparation.prepare(options))
 
 
-def audit(
-    data: Location, output: Location, *, base: Location | None = None
-) -> list[dict[str, Any]]:
+@_taking(AuditOptions)
+def audit(options: AuditOptions) -> list[dict[str, Any]]:
     """Writes a data set's pairs to the CSV file `output`, the worst first, and returns the rows.
 
     The arguments are the flags of `dgcn audit`.
     """
     from dgcn_jax.auditing import job
 
-    _set_up()
-    return job.audit(location(data), user_path(output), location(base) if base else None)
+    return job.audit(options)
 
 
 def train(
@@ -174,18 +133,12 @@ def evaluate(
     return details(found)
 
 
-def compare(
-    runs: Location | Iterable[Location],
-    *,
-    split: str | None = None,
-    metric: str = "CIDEr",
-    data: Location | None = None,
-) -> "Comparison":
+@_taking(CompareOptions)
+def compare(options: CompareOptions) -> "Comparison":
     """Finished runs side by side, against the first. The arguments are `dgcn compare`'s flags."""
     from dgcn_jax.experiment import comparison
 
-    _set_up()
-    return comparison.compare(locations(runs), split, metric, location(data) if data else None)
+    return comparison.compare(options)
 
 
 def score(

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.features.images import ImageFeatures
+from dgcn_jax.options import AuditOptions
 from dgcn_jax.records.ledger import check_ours, claimed
 from dgcn_jax.records.record import MARK_FIELD, TO_REVIEW, Mark
 from dgcn_jax.storage.cloud import local_copy
@@ -44,8 +44,9 @@ def _suggestions(dataset: Dataset, images: Sequence[int], base: str | None) -> d
         return {}
 
 
-def audit(data: str, output: Path, base: str | None = None) -> list[dict[str, Any]]:
-    """Writes the table and returns its rows. `base` is the model that suggests captions."""
+def audit(options: AuditOptions) -> list[dict[str, Any]]:
+    """Writes the table and returns its rows."""
+    data, output = options.data, options.output
     if output.suffix.lower() != ".csv":
         raise DgcnError(f"`output` must end in .csv, and is {output}.")
     dataset = Dataset(local_copy(data))
@@ -69,7 +70,7 @@ def audit(data: str, output: Path, base: str | None = None) -> list[dict[str, An
     # A held-out pair gets no suggestion: a reference in a model's words would flatter models.
     count = min(math.ceil(SUGGESTED_SHARE * scorers.trained), MOST_SUGGESTED)
     worst = order[order < scorers.trained][:count].tolist()
-    captions = _suggestions(dataset, scorers.image[worst].tolist(), base)
+    captions = _suggestions(dataset, scorers.image[worst].tolist(), options.base)
     suggested = {pair: captions.get(scorers.image[pair], "") for pair in worst}
     # With them, a data set that is prepared from the table keeps its facts.
     labels = sorted({label.lower() for one in dataset.examples for label, _ in one.facts.lines()})

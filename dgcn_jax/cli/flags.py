@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import inspect
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from dgcn_jax.options import FeatureOptions, Options, ReadingOptions, part
 from dgcn_jax.storage.files import user_path
 
 if TYPE_CHECKING:
@@ -31,30 +34,23 @@ def flag_spelling(*parsers: argparse.ArgumentParser) -> Callable[[str], str]:
     return lambda text: _OPTION.sub(as_flag, text)
 
 
+def add_options(parser: argparse._ActionsContainer, options: type[Options]) -> None:
+    """A flag for each field that the dataclass declares itself."""
+    for field in dataclasses.fields(options):
+        if field.metadata and field.name in inspect.get_annotations(options):
+            default = [] if "nargs" in field.metadata else field.default
+            name, required = f"--{field.name.replace('_', '-')}", default is dataclasses.MISSING
+            parser.add_argument(name, default=default, required=required, **field.metadata)
+
+
 def add_caption_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading caption files")
-    group.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 (default: UTF-8)")
-    for column in ("image", "caption", "split"):
-        group.add_argument(f"--{column}-column", metavar="NAME", help="a column, or a path: a.b")
-    group.add_argument(
-        "--records",
-        nargs="+",
-        action="extend",
-        metavar="NAME",
-        help="the JSON keys, sheets or kind of sidecar to read, where several could hold captions",
-    )
-    group.add_argument(
-        "--photo-lists",
-        choices=("shared", "paired"),
-        help="whether the photos of a record share its captions, or have one each",
-    )
+    add_options(parser.add_argument_group("reading caption files"), ReadingOptions)
 
 
 def caption_options(args: argparse.Namespace) -> CaptionOptions:
     from dgcn_jax.readers.captions.reading import CaptionOptions
 
-    columns = args.image_column, args.caption_column, args.split_column
-    return CaptionOptions(args.encoding, *columns, tuple(args.records or ()), args.photo_lists)
+    return part(CaptionOptions, part(ReadingOptions, args))
 
 
 def add_path(
@@ -71,13 +67,7 @@ def add_paths(
 
 
 def add_feature_flags(parser: argparse.ArgumentParser) -> None:
-    add_paths(parser, "--features", "PATH", "bottom-up TSV, M2's HDF5, or a folder of .npz files")
-    add_paths(parser, "--boxes", "DIR", "the .npy boxes that go with a folder of .npz files")
-    parser.add_argument(
-        "--feature-ids",
-        choices=("id", "name"),
-        help="whether features go by image id or by file name, where a number could be either",
-    )
+    add_options(parser, FeatureOptions)
 
 
 def add_facts_flags(parser: argparse.ArgumentParser, default: bool) -> None:

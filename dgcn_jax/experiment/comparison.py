@@ -16,8 +16,10 @@ from dgcn_jax.experiment.grouping import Groups, differing_settings, grouped
 from dgcn_jax.experiment.tables import Comparison, Grid
 from dgcn_jax.metrics.measure import PerImage, difference, score_interval
 from dgcn_jax.metrics.scores import Scorer
+from dgcn_jax.options import CompareOptions
 from dgcn_jax.saved.finished_run import FinishedRun, References
 from dgcn_jax.storage.cloud import local_copy
+from dgcn_jax.storage.files import locations
 
 log = logging.getLogger(__name__)
 
@@ -99,9 +101,6 @@ class Scored:
                     f"{missing.pop()!r}. Run its `dgcn train` again."
                 )
             scores = self._scorer.score([captions[image] for image in self._references])
-            if self._metric not in scores.measures:
-                names = ", ".join(scores.measures)
-                raise DgcnError(f"There are no intervals for {self._metric}. Use one of {names}.")
             stored = _stored_scores(run, self._split)  # These have METEOR too, which is slow.
             holds = len(captions) == len(self._references) and all(
                 math.isclose(stored[name], x, abs_tol=1e-6) for name, x in scores.corpus.items()
@@ -198,14 +197,10 @@ class Scored:
         return Comparison(records, grids)
 
 
-def compare(
-    locations: Sequence[str], split: str | None, metric: str, data: str | None
-) -> Comparison:
-    """The first run's row is the baseline. `data` serves runs that keep no references."""
-    groups = grouped(locations)
+def compare(options: CompareOptions) -> Comparison:
+    """The first run's row is the baseline."""
+    groups = grouped(locations(options.runs))
     tested = all("test" in run.results for runs in groups.values() for run in runs)
-    if split not in (None, "val", "test"):
-        raise DgcnError(f"The split is {split!r}, and must be val or test.")
-    dataset = Dataset(local_copy(data)) if data else None
-    scored = Scored(groups, split or ("test" if tested else "val"), metric, dataset)
+    dataset = Dataset(local_copy(options.data)) if options.data else None
+    scored = Scored(groups, options.split or ("test" if tested else "val"), options.metric, dataset)
     return scored.comparison("run", next(iter(groups)))

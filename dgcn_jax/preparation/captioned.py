@@ -5,31 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.options import SplitOptions
 from dgcn_jax.photos.folders import Photos
 from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
 from dgcn_jax.readers.captions.unchecked import only_checked
 from dgcn_jax.readers.matching import name_of
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.values import CaptionedImage, Skipped
-
-
-@dataclasses.dataclass(frozen=True)
-class SplitOptions:
-    val_captions: Sequence[Path] = ()
-    test_captions: Sequence[Path] = ()
-    val_fraction: float | None = None
-    test_fraction: float | None = None
-    seed: int | None = None
-    """It and the fractions, if None, are as the data set has them, or else the defaults."""
-    train_on_unchecked: bool = False
-    """Whether a model's captions that nobody has checked are trained on. None is ever held out."""
-
-    def __post_init__(self) -> None:
-        shares = [self.val_fraction or 0, self.test_fraction or 0]
-        if min(shares) < 0 or not sum(shares) < 1:
-            raise DgcnError(
-                "`val_fraction` and `test_fraction` must be 0 or more, and sum below 1."
-            )
 
 
 def read_with_splits(

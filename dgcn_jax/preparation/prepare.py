@@ -5,16 +5,16 @@ import dataclasses
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from dgcn_jax.data.copies import BLANK, Pixels, Thumbnail, copy_labels, write_thumbnails
 from dgcn_jax.data.shards import Stored
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import holds_features, holds_sentences, stored_source, writing
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.options import ExtractorOptions, PrepareOptions, part
 from dgcn_jax.photos.decoding import find_photos, photo_size
 from dgcn_jax.photos.folders import Photos
-from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits, without_wordless
+from dgcn_jax.preparation.captioned import read_with_splits, without_wordless
 from dgcn_jax.preparation.facts import FactSources
 from dgcn_jax.preparation.ingest import PhotoKeeper, extract_photos, import_features
 from dgcn_jax.preparation.sentences import check_sentences, embedded, without_held_out
@@ -35,53 +35,33 @@ _Contents = dict[str, tuple[str, Pixels]]
 """Each key's digest of its features, and its thumbnail."""
 
 
-def prepare(
-    *,
-    captions: Sequence[Path],
-    out: str | Path,
-    images: Path | None = None,
-    features: Sequence[Path] = (),
-    boxes: Sequence[Path] = (),
-    feature_ids: str | None = None,
-    extractor: Mapping[str, Any] | None = None,
-    caption_options: CaptionOptions | None = None,
-    splits: SplitOptions | None = None,
-    keep_photos: bool = True,
-    sentences: Sequence[Path] = (),
-    facts: Path | bool = True,
-) -> Summary:
-    """Writes or updates the data set in `out`. With `features`, photos are not extracted.
-
-    `extractor` has what the user said of it: its `name` and settings, each of which may be None.
-    `facts` is a table or the photos' folder, True for only those beside the captions, or False.
-    """
-    extractor = {key: value for key, value in (extractor or {}).items() if value is not None}
-    if features and extractor:
+def prepare(options: PrepareOptions) -> Summary:
+    """Writes or updates the data set. With `features`, photos are not extracted."""
+    out, images, features = options.out, options.images, options.features
+    reading, extractor = part(CaptionOptions, options), part(ExtractorOptions, options)
+    if features and extractor != ExtractorOptions():
         raise DgcnError("An extractor works on `images`. Leave it out when giving `features`.")
-    splits, options = splits or SplitOptions(), caption_options or CaptionOptions()
-    files = [*captions, *splits.val_captions, *splits.test_captions]
-    texts = (
-        read_sentences(sentences, options if not files else CaptionOptions(options.encoding))
-        if sentences
-        else []
-    )
+    files, texts = [*options.captions, *options.val_captions, *options.test_captions], []
+    if options.sentences:  # The columns that were named are the captions', if there are any.
+        own = CaptionOptions(options.encoding) if files else reading
+        texts = read_sentences(options.sentences, own)
     if texts and not files:
-        if images or features or isinstance(facts, Path):
+        if images or features or isinstance(options.facts, Path):
             raise DgcnError("Photos, features and facts need `captions`. Sentences need none.")
-        return _sentences_alone(texts, str(out), extractor)
+        return _sentences_alone(texts, out, extractor)
     photos = photos_beside(files) if images is None else find_photos(images)
     notes: list[str] = []
 
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dgcn-photos-")))
         on_hand = Photos(photos, scratch)
-        captioned, skipped = read_with_splits(captions, options, splits, on_hand, notes)
+        captioned, skipped = read_with_splits(options.captions, reading, options, on_hand, notes)
         if images is None and not photos and not features:
             raise DgcnError("Give `images`, a folder of photos, or `features`.")
         captioned = without_wordless(captioned, skipped)
         with_photo, without_photo = match_photos(captioned, photos)
         if features:
-            entries = read_features(features, boxes)
+            entries = read_features(features, options.boxes)
         elif with_photo:
             find = photo_finder(tuple(photos))
             counted = {k for one in skipped if one.reason == UNCHECKED for k in find(one.item)}
@@ -90,20 +70,20 @@ def prepare(
         else:
             other = f"a photo is named {next(iter(photos))!r}" if photos else f"{images} has none"
             raise DgcnError(_nothing_matches("photo", captioned, other))
-        sources = FactSources(facts, options.encoding, captioned, with_photo, photos)
+        sources = FactSources(options.facts, options.encoding, captioned, with_photo, photos)
 
-        folder, publish = stack.enter_context(mirrored(str(out)))
+        folder, publish = stack.enter_context(mirrored(out))
         source = _source(features, extractor, folder)
         if texts:
             check_sentences(texts, source)
         history = SplitHistory.read(folder)
         writer = stack.enter_context(writing(folder, source))
         writer.shards.after_shard, known = publish, len(skipped)
-        keeper = PhotoKeeper(folder, source.extractor, keep_photos, len(with_photo))
+        keeper = PhotoKeeper(folder, source.extractor, not options.no_photos, len(with_photo))
         before = _contents(writer.shards.stored.values(), keeper.thumbnails)
         if source.extractor is None:
             sized = _with_sizes(captioned, {image: photos[k] for k, image in with_photo.items()})
-            kept = import_features(writer.shards, entries, sized, feature_ids, skipped)
+            kept = import_features(writer.shards, entries, sized, options.feature_ids, skipped)
         else:
             wanted = {key: photos[key] for key in with_photo}
             good = extract_photos(writer.shards, wanted, source.extractor, keeper, skipped)
@@ -119,7 +99,8 @@ def prepare(
         copies = keeper.complete({stored[k]: by_id[x.id] for k, x in kept.items() if x.id in by_id})
         earlier, labels = _labelled(before, _contents(stored.values(), keeper.thumbnails))
         history.follow_content(earlier, labels)
-        kept = sources.added_to(assign_splits(kept, splits, skipped, notes, history, labels), notes)
+        kept = assign_splits(kept, options, skipped, notes, history, labels)
+        kept = sources.added_to(kept, notes)
         rows = [(image, stored[key]) for key, image in kept.items()]
         if holds_sentences(folder) and not texts:
             notes.append("Left out the sentences that it had. Give `sentences` again to keep them.")
@@ -132,10 +113,10 @@ def prepare(
             [("reason", "item", "detail"), *map(dataclasses.astuple, skipped)],
         )
     notes += _geometry_notes(rows)
-    return Summary(str(out), source, list(kept.values()), skipped, notes, len(texts))
+    return Summary(out, source, list(kept.values()), skipped, notes, len(texts))
 
 
-def _sentences_alone(texts: Sequence[str], out: str, extractor: Mapping[str, Any]) -> Summary:
+def _sentences_alone(texts: Sequence[str], out: str, extractor: ExtractorOptions) -> Summary:
     with mirrored(out) as (folder, _):
         if holds_features(folder):
             raise DgcnError(f"{out} holds photos. Give their `captions` too, or another `out`.")
@@ -145,14 +126,15 @@ def _sentences_alone(texts: Sequence[str], out: str, extractor: Mapping[str, Any
     return Summary(out, source, [], [], [], len(texts))
 
 
-def _source(features: Sequence[Path], extractor: Mapping[str, Any], folder: Path) -> Source:
+def _source(features: Sequence[Path], extractor: ExtractorOptions, folder: Path) -> Source:
     if features:
         return Source("imported", files=tuple(path.resolve().name for path in features))
     before = (stored_source(folder) or Source("photos")).extractor
     if not (before and holds_features(folder)):
         # After a start that failed, other options are a correction, and owe that start nothing.
-        return Source("photos", pinned(choose_spec(None if extractor else before, **extractor)))
-    spec = choose_spec(before, **extractor)
+        stored = before if extractor == ExtractorOptions() else None
+        return Source("photos", pinned(choose_spec(stored, **vars(extractor))))
+    spec = choose_spec(before, **vars(extractor))
     # The hub's weights stay as they were recorded. A folder may have changed.
     is_settled = spec.weights == before.weights and not Path(spec.weights).is_dir()
     return Source("photos", spec if is_settled else pinned(spec))

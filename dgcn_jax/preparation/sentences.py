@@ -1,8 +1,6 @@
 """Files of sentences to a model that needs no training, or to a data set's table of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from dgcn_jax.data.source import Source
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import bank_card
 from dgcn_jax.features.sentences import sentence_vectors
+from dgcn_jax.options import BankOptions, part
 from dgcn_jax.pretrained.networks import load_network
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.pretrained.weights import checkpoint_of, pinned
@@ -26,13 +25,15 @@ from dgcn_jax.values import CaptionedImage
 EXTRACTOR = "siglip"
 
 
-def make_bank(
-    files: Sequence[Path], out: Path, options: CaptionOptions, extractor: Mapping[str, Any]
-) -> str:
+def make_bank(options: BankOptions) -> str:
     """Returns a summary. It may replace an earlier bank, and nothing else."""
+    out = options.out
+    if not options.sentences:
+        raise DgcnError("Give `sentences=FILE`.")
     if out.is_file() or (any(out.glob("[!.]*")) and not (out / "sentences.json").exists()):
         raise DgcnError(f"{out} holds other files. Give a new or empty folder as `out`.")
-    spec, texts = make_spec(EXTRACTOR, **extractor), read_sentences(files, options)
+    spec = make_spec(EXTRACTOR, weights=options.weights, input_size=options.input_size)
+    texts = read_sentences(options.sentences, part(CaptionOptions, options))
     spec = pinned(spec)
     load_network(spec)  # So that weights which cannot read photos are refused before the long part.
     save_bank(out.resolve(), spec, texts, sentence_vectors(checkpoint_of(spec), texts))

@@ -11,7 +11,7 @@ from typing import Self
 from scipy.cluster.hierarchy import DisjointSet
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.preparation.captioned import SplitOptions
+from dgcn_jax.options import SplitOptions
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import checksum_holds, read_table, with_checksum
 from dgcn_jax.storage.digests import digest

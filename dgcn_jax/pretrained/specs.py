@@ -30,12 +30,12 @@ _RANGES = {"input_size": (32, 1600), "grid": (1, 32), "regions": (1, 100)}
 
 
 def choose_spec(
-    stored: ExtractorSpec | None, name: str | None = None, **settings: Any
+    stored: ExtractorSpec | None, extractor: str | None = None, **settings: Any
 ) -> ExtractorSpec:
     """What the user leaves out is as the data set has it, or else today's default."""
-    if stored and name in (None, stored.name):
+    if stored and extractor in (None, stored.name):
         return make_spec(stored.name, stored, **settings)
-    return _fastest_form(make_spec(name or DEFAULT_EXTRACTOR, **settings))
+    return _fastest_form(make_spec(extractor or DEFAULT_EXTRACTOR, **settings))
 
 
 def _fastest_form(spec: ExtractorSpec) -> ExtractorSpec:

@@ -2,7 +2,6 @@ import io
 import subprocess
 import sys
 import tarfile
-import types
 import urllib.parse
 import zipfile
 
@@ -27,7 +26,7 @@ ARCHIVES = {
     "val2014.zip": ["val2014/2.jpg"],
 }
 
-UNSET = dict.fromkeys(["name", "weights", "grid", "input_size"])
+UNSET = dict.fromkeys(["extractor", "weights", "grid", "input_size"])
 
 
 @pytest.fixture(autouse=True)
@@ -50,8 +49,7 @@ def mirror(server, monkeypatch):
 def cook(tmp_path, monkeypatch, capsys):
     """Runs a recipe on tmp_path, and returns what it hands to `prepare`."""
     calls = []
-    library = types.SimpleNamespace(prepare=lambda **inputs: calls.append(inputs) or "summary")
-    monkeypatch.setitem(sys.modules, "dgcn_jax.preparation.prepare", library)
+    monkeypatch.setattr("dgcn_jax.prepare", lambda **inputs: calls.append(inputs) or "summary")
 
     def cook(recipe, *flags):
         recipe.main(["--raw", str(tmp_path), "--out", str(tmp_path / "data"), *flags])
@@ -67,7 +65,7 @@ def test_flickr8k_is_downloaded_once(cook, tmp_path, server):
     expected = {
         "captions": [tmp_path / "Flickr8k_text/Flickr8k.token.txt"],
         "images": tmp_path / "Flicker8k_Dataset",
-        "extractor": UNSET,
+        **UNSET,
     }
     assert cook(flickr8k) == cook(flickr8k) == expected
     assert (tmp_path / "Flickr8k_text/Flickr_8k.devImages.txt").exists()
@@ -81,7 +79,8 @@ def test_files_on_disk_are_used(cook, tmp_path, server):
     assert cook(flickr8k, "--extractor", "resnet50") == {
         "captions": [tmp_path / "Flickr8k.token.txt"],
         "images": tmp_path / "images",
-        "extractor": UNSET | {"name": "resnet50"},
+        **UNSET,
+        "extractor": "resnet50",
     }
     assert not server.requests
 
@@ -128,7 +127,8 @@ def test_published_features_in_the_raw_folder_are_used(cook, tmp_path, server):
     assert photos == {
         "captions": captions,
         "images": tmp_path,
-        "extractor": UNSET | {"name": "resnet50"},
+        **UNSET,
+        "extractor": "resnet50",
     }
     assert (tmp_path / "train2014/1.jpg").exists() and (tmp_path / "val2014/2.jpg").exists()
     with pytest.raises(SystemExit, match="are for --source photos"):

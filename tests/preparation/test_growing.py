@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.preparation.captioned import SplitOptions
+from dgcn_jax.options import SplitOptions
 from dgcn_jax.preparation.splits import SplitHistory, assign_splits
 from dgcn_jax.pretrained import extractor
 from dgcn_jax.values import CaptionedImage, Regions

@@ -53,7 +53,7 @@ def test_imports_nothing_heavy():
 def test_a_data_set_keeps_its_extractor():
     stored = make_spec("resnet50", grid=3)
     assert choose_spec(stored, "detr") == make_spec("detr")
-    for given in ({}, {"grid": 3}, {"name": "resnet50"}):
+    for given in ({}, {"grid": 3}, {"extractor": "resnet50"}):
         assert choose_spec(stored, **given) == stored
 
 
@@ -63,7 +63,7 @@ def test_a_data_set_keeps_its_extractor():
         ("cpu", True, {}, "8bit"),
         ("gpu", True, {}, "bfloat16"),
         ("cpu", False, {}, "bfloat16"),
-        ("cpu", True, {"name": "siglip"}, "8bit"),
+        ("cpu", True, {"extractor": "siglip"}, "8bit"),
         ("cpu", True, {"weights": "other/weights"}, "bfloat16"),
     ],
 )

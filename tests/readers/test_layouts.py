@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.options import SplitOptions
 from dgcn_jax.photos.folders import Photos
-from dgcn_jax.preparation.captioned import SplitOptions
 from dgcn_jax.preparation.splits import assign_splits
 from dgcn_jax.readers.captions.mentions import MAX_RECORD_PHOTOS
 from dgcn_jax.readers.captions.reading import CaptionOptions, photos_beside, read_captions

@@ -33,6 +33,8 @@ COMMENTS = (
 )
 WRITER = "XMP-photoshop:CaptionWriter"
 WRITERS = (WRITER, "IPTC:Writer-Editor")
+BARE, BARE_TAGS = "Bare", (DESCRIPTION, ALT_TEXT, WRITER)
+"""Among the tags of a sidecar that holds only these, as format 3 made them."""
 
 # A slash leads into a structure.
 _TITLES = ("XMP-dc:Title", "XMP-photoshop:Headline", "IPTC:ObjectName", "IPTC:Headline")
@@ -129,7 +131,10 @@ def read_metadata(path: Path, encoding: str = "utf-8-sig") -> Metadata:
 
 
 def _used(tags: Tags) -> str:
-    return json.dumps({tag: tags[tag] for tag in tags if without_language(tag) in _USED})
+    used = {tag: tags[tag] for tag in tags if without_language(tag) in _USED}
+    others = [tag for tag in tags if tag.startswith("XMP-") and tag not in BARE_TAGS]
+    is_bare = used and not others and tags.get("File:FileType") == "XMP"
+    return json.dumps(used | {BARE: True} if is_bare else used)
 
 
 def all_tags(path: Path, content: bytes | None = None) -> Tags:

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import logging
 import posixpath
+import re
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from dgcn_jax.photos.sidecar_names import Folders
 from dgcn_jax.readers.captions.containers import read_file
 from dgcn_jax.readers.captions.facts import MAX_FACT_CHARACTERS
 from dgcn_jax.readers.captions.merging import joined_facts
+from dgcn_jax.readers.captions.reading import with_own_photos
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
 from dgcn_jax.readers.matching import match_photos, name_of, photo_finder
 from dgcn_jax.readers.names import is_url
@@ -94,11 +96,17 @@ def _listed(
 
 
 def _lies_in(name: str, key: str, photo: Path) -> bool:
-    """Whether the photo lies in any folder that a row names. `1987/a.jpg` is not `1988/a.jpg`."""
+    """Whether the photo lies in any folder that a row names. `1987/a.jpg` is not `1988/a.jpg`.
+
+    Another machine's whole path need only agree from the folder that the user gave.
+    """
     if name == key or is_url(name):
         return True
-    named, below, real = (_folders(x) for x in (name, key, str(photo.absolute())))
-    return real.endswith(named) or (below != "/" and named.endswith(below))
+    path = photo.absolute().as_posix()
+    named, real = _folders(name), _folders(path)
+    own = _folders("/".join(path.split("/")[-key.count("/") - 2 :]))
+    is_whole = "/" in key and bool(re.match("(\\w:)?/", name))
+    return real.endswith(named) or (is_whole and named.endswith(own))
 
 
 def _folders(path: str) -> str:
@@ -113,10 +121,8 @@ def read_facts_table(
     options = CaptionOptions(encoding, split_column="", purpose="facts")
     read: dict[str, list[str]] = {}
     rows: dict[ImageId, list[CaptionedImage]] = collections.defaultdict(list)
-    for row in read_file(table, options, Photos(dict(photos)), read):
-        if isinstance(row, Mention):
-            rows[row.image.id].append(row.image)
-    if not any(x.facts or x.facts.columns for images in rows.values() for x in images):
+    every = list(read_file(table, options, Photos(dict(photos)), read))
+    if not any(x.image.facts or x.image.facts.columns for x in every if isinstance(x, Mention)):
         found = "".join(f" It has {columns}." for columns in read)
         raise DgcnError(
             f"There are no facts in {table}.{found} Give it a header, with 'image' and any of "
@@ -124,6 +130,9 @@ def read_facts_table(
         )
     for columns, (origin, *_) in read.items():
         log.info(f"Read {origin}: {columns}.")
+    for row in with_own_photos(every, table, photos):  # It may be a result file, with more columns.
+        if isinstance(row, Mention):
+            rows[row.image.id].append(row.image)
     return [
         dataclasses.replace(images[0], facts=joined_facts(image.facts for image in images))
         for images in rows.values()

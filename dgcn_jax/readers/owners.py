@@ -7,6 +7,8 @@ from dgcn_jax.readers.matching import photo_finder
 from dgcn_jax.readers.names import photo_path
 from dgcn_jax.records.origins import Claim, Photo, Places, find_owners
 
+OF_ANOTHER = "caption of another picture of that name"
+
 
 def photos_of(
     claims: Collection[Claim], files: Mapping[str, Path], base: Path

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.devices import is_a_devices, may_be_a_persons
 from dgcn_jax.photos.metadata import (
+    ALT_TEXT,
     CAPTIONS,
     COMMENTS,
     DESCRIPTION,
@@ -16,13 +17,15 @@ from dgcn_jax.photos.metadata import (
     Metadata,
     is_sidecar,
     read_metadata,
+    without_language,
 )
 from dgcn_jax.photos.sidecar_names import Folders
 from dgcn_jax.records.ledger import Ledger
+from dgcn_jax.records.origins import Photo
 from dgcn_jax.records.record import MARK, MISSING, Mark, Record, Status
 
 MOST_ALT_TEXT = 250
-"""Characters, in IPTC's standard. A longer caption also goes whole into Extended Description."""
+"""Characters, beyond which editors warn. A longer caption goes whole into Extended Description."""
 
 
 def alt_text(caption: str) -> str:
@@ -87,7 +90,8 @@ class Described:
         return [Mark(*found.groups("")) for found in MARK.finditer(writers)]
 
     def _record(self, file: Metadata, tag: str, text: str) -> Record:
-        wholes = (whole for *_, whole in self._texts if whole != text and alt_text(whole) == text)
+        is_alt_text = without_language(tag) == ALT_TEXT
+        wholes = (whole for *_, whole in self._texts if is_alt_text and alt_text(whole) == text)
         relayed = [x.mark for x in self._ledger.current(self.key(file.path, tag))]
         for whole in (text, *wholes):
             if mark := next((mark for mark in self.marks if mark.fits(whole)), None):
@@ -136,10 +140,18 @@ class Described:
         return [field.record for field in self.fields if field.record.status is Status.DRAFT]
 
     @property
+    def decision(self) -> Field | None:
+        """A person's own words come before our copy of them."""
+        return self.description or next(self._theirs(), None) or self.copy
+
+    @property
     def record(self) -> Record:
-        """A person's words come first, then our copy of them, and then a draft."""
-        field = self.description or next(self._theirs(), None) or self.copy
-        return field.record if field else next(iter(self.drafts), MISSING)
+        return field.record if (field := self.decision) else next(iter(self.drafts), MISSING)
+
+    def is_of_earlier_picture(self, field: Field, photo: Photo) -> bool:
+        """What a photo holds inside is always its own."""
+        path = field.file.path
+        return is_sidecar(path) and self._ledger.is_of_earlier_picture(path.name, photo)
 
     @property
     def has_comment(self) -> bool:

@@ -77,6 +77,20 @@ class Ledger:
     def with_text(self, text: str) -> list[Entry]:
         return self._by_text.get(Mark.of(text).text, [])
 
+    def is_of_earlier_picture(self, name: str, photo: Photo) -> bool:
+        """Whether the photo has become another picture, and nobody has saved the file since."""
+        file, origin = self._path.with_name(name), find_origin([self.last(name).origin])
+        if not (photo.path and file.exists() and photo.has_changed(origin)):
+            return False
+        return file.stat().st_mtime_ns <= photo.path.stat().st_ctime_ns
+
+    def note_confirmed(self, name: str, photo: Photo) -> None:
+        """A file that was saved after its picture changed stays so, even if the photo is copied."""
+        origin = find_origin([(entry := self.last(name)).origin])
+        has_changed = photo.path and photo.has_changed(origin)
+        if origin and has_changed and not self.is_of_earlier_picture(name, photo):
+            self.add(name, entry._replace(origin=str(origin._replace(picture=photo.picture))))
+
     def add(self, name: str, entry: Entry, pending: bool = False) -> None:
         line = {"file": name, "photo": entry.photo, "mark": str(entry.mark), "origin": entry.origin}
         text = json.dumps(line | {"pending": True} if pending else line)
@@ -100,13 +114,6 @@ class Ledgers(dict[Path, Ledger]):
 
     def __missing__(self, folder: Path) -> Ledger:
         return self.setdefault(folder, Ledger(folder))
-
-
-def is_of_earlier_picture(entry: Entry, file: Path, photo: Photo) -> bool:
-    """Whether the photo has become another picture, and nobody has saved the file since."""
-    if not (photo.path and file.exists() and photo.has_changed(find_origin([entry.origin]))):
-        return False
-    return file.stat().st_mtime_ns <= photo.path.stat().st_ctime_ns
 
 
 def file_mark(path: Path, recipe: str = "") -> Mark:

@@ -1,7 +1,6 @@
 """Which photo a record is of: the one that lies where its own did, and shows the same picture."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -153,14 +152,13 @@ class _Matching:
     def __init__(self, claims: Collection[Claim], photos: Sequence[Photo], places: Places) -> None:
         self._photos, self._places = photos, places
         self._at = {spot: x for x in photos if x.path for spot in places.spots(x.path)}
-        self._moves: dict[str, set[str]] = collections.defaultdict(set)
-        """The folders that photos of a folder are now in."""
         self.owners: dict[Claim, Photo] = {}
         self._owned: set[Photo] = set()
         known = [claim for claim in claims if claim.origin]
         away = [claim for claim in known if not self._take_unchanged(claim)]
         gone = [claim for claim in away if not places.is_in_place(claim)]
         self._take_moved(gone)
+        self._moves = self._moved_folders(known)
         for claim in gone:
             self._take_changed(claim)
         self._take_by_name([claim for claim in claims if not claim.origin], known)
@@ -170,9 +168,7 @@ class _Matching:
         self._owned.add(photo)
 
     def _take_unchanged(self, claim: Claim) -> bool:
-        assert claim.origin
-        photo, picture = self._at.get(_spot(claim)), claim.origin.picture
-        if photo and (not picture or picture.digest == photo.picture.digest):
+        if (photo := self._at.get(_spot(claim))) and photo.is_same_as(claim.origin):
             self._take(claim, photo)
         return claim in self.owners
 
@@ -189,20 +185,28 @@ class _Matching:
         for photo in self._photos if claims else ():
             if photo.path and photo not in self._owned:
                 digests = [photo.picture.digest]
-                with contextlib.suppress(OSError):
-                    digests += [old_marks.file_digest(photo.path)] if has_old else []
+                digests += [old_marks.file_digest(photo.path)] if has_old else []
                 for key in itertools.product(digests, _tails(str(photo.path.absolute()))):
                     pairs += [(len(key[1]), key, photo)] if key in wanted else []
         for _, key, photo in sorted(pairs, key=lambda pair: -pair[0]):
             while wanted[key] and photo not in self._owned:
                 if (claim := wanted[key].pop(0)) not in self.owners:
                     self._take(claim, photo)
-                    self._moves[_spot(claim)[0]].add(self._places.origin(photo).folder)
+
+    def _moved_folders(self, claims: Sequence[Claim]) -> dict[str, str]:
+        """Where most of a folder's pictures are now. One file that two folders share is no move."""
+        sizes = collections.Counter(_spot(claim)[0] for claim in claims)
+        moves = collections.Counter(
+            (_spot(claim)[0], self._places.spots(photo.path)[0][0])
+            for claim, photo in self.owners.items()
+            if photo.path
+        )
+        return {old: new for (old, new), count in moves.items() if count > max(1, sizes[old] / 2)}
 
     def _candidates(self, claim: Claim, folders: Iterable[str]) -> list[Photo]:
         """The photos of its name in those folders, or in the folders that they have become."""
         folders = sorted(folders)
-        folders += sorted(new for old in folders for new in self._moves.get(old, ()))
+        folders += [self._moves[old] for old in folders if old in self._moves]
         found = (self._at.get(_spot(claim, folder)) for folder in folders)
         return list(dict.fromkeys(x for x in found if x and x not in self._owned))
 

@@ -45,7 +45,7 @@ class ResultFile:
         self._overwritable: set[tuple[Claim, history.Held]] = set()
         """The decisions that the run began with. One that is made meanwhile stays."""
         self._changes: dict[object, dict[str, Any]] = {}
-        self._kept, self._changed = Named(), Named()
+        self._kept, self._changed, self._assumed = Named(), Named(), Named()
         self._began, self._saving = time.monotonic(), 0.0
 
     def _read(self, content: bytes) -> list[Row]:
@@ -96,6 +96,9 @@ class ResultFile:
             return False
         elif decided:
             self._kept.add(photo.id)
+            origin = decided[0].claim.origin
+            if photo.path and origin and origin.file and not photo.is_same_as(origin):
+                self._assumed.add(photo.id)
         if rows and photo in self._photos:
             claim = rows[0].claim
             identity = self._identity(photo, claim.name)
@@ -182,6 +185,11 @@ class ResultFile:
     def report(self) -> None:
         confirm = f"accept it in `dgcn review`, or clear its cell in the column '{ORIGIN_FIELD}'"
         report_kept(self._path, self._kept, self._changed, confirm)
+        if self._assumed:
+            log.info(
+                f"Took {len(self._assumed):,} photos whose files have changed since an earlier "
+                f"release wrote their rows for the same pictures: {self._assumed}."
+            )
 
 
 def _is_foreign(layout: Layout, content: bytes) -> bool:

@@ -132,6 +132,10 @@ class Csv:
         try:
             for cells in reader:
                 raw, start = "".join(lines[start : reader.line_num]), reader.line_num
+                if self._is_shifted(cells):
+                    raise ValueError(
+                        f"a cell has {self._separator!r} and no quotes, in the row {raw!r:.80}"
+                    )
                 rows.append(self._row(raw, cells))
                 width = max(width, len(cells))
         except csv.Error as error:
@@ -142,6 +146,13 @@ class Csv:
         last = self._separator.join([above[-1].rstrip("\r\n"), *added]) + self._end
         self._head = "".join(["\ufeff", *above[:-1], last])  # Excel needs that mark for UTF-8.
         return rows
+
+    def _is_shifted(self, cells: Sequence[str]) -> bool:
+        """Whether our own cells stand to the right of their columns, so that a caption is cut."""
+        if len(cells) <= len(self._columns):
+            return False
+        ours = ((place, _field_of(cell)) for place, cell in enumerate(cells))
+        return any(name in self._columns[:place] for place, name in ours)
 
     def _find_header(self, lines: list[str]) -> int:
         for index, line in enumerate(lines[:100]):

@@ -12,7 +12,7 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos import index
 from dgcn_jax.photos.folders import PHOTO_SUFFIXES
 from dgcn_jax.records import history
-from dgcn_jax.records.ledger import LEDGER, NO_ENTRY, Entry, Ledgers, is_of_earlier_picture
+from dgcn_jax.records.ledger import LEDGER, NO_ENTRY, Entry, Ledgers
 from dgcn_jax.records.origins import Claim, Photo, Places, find_origin, find_owners, stored_name
 from dgcn_jax.records.record import (
     MISSING,
@@ -185,9 +185,10 @@ class TextSidecars:
         return record_in(file, read_text(file), photo, self._ledgers)
 
     def _is_of_earlier_picture(self, file: Path, photo: Photo) -> bool:
-        return is_of_earlier_picture(self._ledgers[file.parent].last(file.name), file, photo)
+        return self._ledgers[file.parent].is_of_earlier_picture(file.name, photo)
 
     def _leave(self, file: Path, photo: Photo) -> None:
+        self._ledgers[file.parent].note_confirmed(file.name, photo)
         (self._changed if self._is_of_earlier_picture(file, photo) else self._kept).add(photo.id)
 
     def wants(self, photo: Photo, recipe: str) -> bool:

@@ -12,6 +12,8 @@ from dgcn_jax.photos import exiftool
 from dgcn_jax.photos.folders import RAW_SUFFIXES
 from dgcn_jax.photos.metadata import (
     ALT_TEXT,
+    BARE,
+    BARE_TAGS,
     DESCRIPTION,
     EXIF_DESCRIPTION,
     EXTENDED,
@@ -28,7 +30,7 @@ from dgcn_jax.photos.new_sidecar import mapped_to_xmp, packet_of
 from dgcn_jax.photos.pictures import picture_of, read_picture
 from dgcn_jax.photos.sidecar_names import Folders
 from dgcn_jax.records.in_metadata import Described, alt_text, described
-from dgcn_jax.records.ledger import Entry, Ledgers, is_of_earlier_picture
+from dgcn_jax.records.ledger import Entry, Ledgers
 from dgcn_jax.records.origins import Photo, Places, find_origin
 from dgcn_jax.records.record import MISSING, Mark, Record, Status, may_replace
 from dgcn_jax.records.rewriting import content_of, keep_original, swap, taking_turns
@@ -98,10 +100,10 @@ class MetadataStore:
             self._kept.add(photo.id)
         if not own:
             return (MISSING if is_hidden else offered), None
-        entry = self._ledgers[found.photo.parent].last(own.file.path.name)
-        if is_sidecar(own.file.path) and is_of_earlier_picture(entry, own.file.path, photo):
+        if found.is_of_earlier_picture(own, photo):
             self._changed.add(photo.id)
             return MISSING, None
+        self._ledgers[found.photo.parent].note_confirmed(own.file.path.name, photo)
         return own.record, None if own.record.is_copy else own.file.path
 
     def _plan(
@@ -193,10 +195,8 @@ def _edits(found: Described, file: Metadata, own: Metadata, record: Record, adds
     }
     text = record.text
     usual = {DESCRIPTION: text, ALT_TEXT: alt_text(text), EXTENDED: text * (alt_text(text) != text)}
-    if (
-        is_sidecar(file.path) and EXIF_DESCRIPTION in own.tags
-    ):  # Immich would show even a blank one.
-        usual[TIFF_DESCRIPTION] = text
+    if is_sidecar(file.path) and EXIF_DESCRIPTION in own.tags:
+        usual[TIFF_DESCRIPTION] = text  # Immich would show even a blank one.
     blank = [tag for tag in (*OLDER_DESCRIPTIONS, TIFF_DESCRIPTION) if tag in file.tags]
     edits: Edits = {}
     for tag in dict.fromkeys([*held, *usual, *blank]):
@@ -210,6 +210,8 @@ def _edits(found: Described, file: Metadata, own: Metadata, record: Record, adds
             edits[tag] = new or None
     if is_new and not text:
         return {}
+    if BARE in file.tags and adds and text:  # So that it gets what the photo holds.
+        edits[DESCRIPTION] = text
     writer = _writer(found, own if is_new else file, record, edits)
     if (edits or any(x.status is Status.DRAFT for x in held.values())) and (
         writer != file.text(WRITER)
@@ -232,6 +234,8 @@ def _writer(found: Described, file: Metadata, record: Record, edits: Edits) -> s
 def _edited(photo: Path, file: Metadata, old: bytes, edits: Edits) -> bytes:
     """The file's new content, once ExifTool has read back what it was told to write."""
     values: list[tuple[str, str | None]] = []
+    if BARE in file.tags:
+        old, edits = b"", {tag: file.text(tag) or None for tag in BARE_TAGS} | edits
     if is_sidecar(file.path) and not old.strip():
         tags = all_tags(photo)
         old, values = packet_of(tags), list(mapped_to_xmp(tags, file.decoded))

@@ -17,7 +17,10 @@ def origin_in(mark: str) -> tuple[str, str] | None:
 
 def file_digest(photo: Path) -> str:
     """It covers the metadata too, so a photo that no longer fits it may well be the same."""
-    return digest(photo)[:8]
+    try:
+        return digest(photo)[:8]
+    except OSError:  # Captioning it gives the cause.
+        return ""
 
 
 def ledger_line(line: Any) -> Any:

@@ -10,7 +10,7 @@ SUBJECTS = [f"{a}{b}ка" for a in "бвгдж" for b in "аеиоу"]
 LOOKS = np.random.default_rng(0).normal(size=(len(SUBJECTS), 64))
 
 
-def write_subjects(folder, wrong=(), images=100, held_out=10):
+def write_subjects(folder, wrong=(), images=100, held_out=10, unchecked=()):
     """Image n shows subject n % 25. Those in `wrong` have the caption of another subject."""
     random, rows = np.random.default_rng(1), []
     with writing(folder, Source("imported")) as writer:
@@ -19,7 +19,8 @@ def write_subjects(folder, wrong=(), images=100, held_out=10):
             writer.shards.add(f"{n:03d}", "", Regions(features))
             subject = SUBJECTS[(n + (n in wrong) * (1 + n // 7 % 24)) % len(SUBJECTS)]
             split = "train" if n < images else "val"
-            rows.append(CaptionedImage(f"{n:03d}", (f"Это {subject}.",), split=split))
+            captions = (f"Это {subject}.",)
+            rows.append(CaptionedImage(f"{n:03d}", captions, split=split, unchecked=n in unchecked))
         writer.shards.finish()
         writer.commit([(row, writer.shards.stored[row.id]) for row in rows])
     return Dataset(folder)

@@ -10,8 +10,10 @@ from dgcn_jax import DgcnError
 from dgcn_jax.auditing.scorers import CONTRAST, SIGLIP_SCALE, PairScorers
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.features.sentences import sentence_vectors
+from dgcn_jax.photos.folders import Photos
+from dgcn_jax.preparation.captioned import SplitOptions, read_with_splits
 from dgcn_jax.pretrained.weights import checkpoint_of
-from dgcn_jax.readers.captions.reading import read_captions
+from dgcn_jax.readers.captions.reading import CaptionOptions, read_captions
 from tests.auditing.subjects import SUBJECTS, write_subjects
 from tests.smolvlm_fixtures import SENTENCES
 
@@ -36,6 +38,13 @@ def test_the_wrong_pairs_come_first_with_any_features_and_in_any_language(tmp_pa
     with pytest.raises(DgcnError, match="something else than what dgcn last wrote"):
         dgcn_jax.audit(data, output)
     assert output.read_bytes() == edited
+
+
+def test_a_models_captions_are_still_unchecked_in_the_audit(tmp_path):
+    data = write_subjects(tmp_path / "data", images=20, held_out=0, unchecked=[3, 7]).folder
+    dgcn_jax.audit(data, output := tmp_path / "audit.csv")
+    kept, skipped = read_with_splits([output], CaptionOptions(), SplitOptions(), Photos(), [])
+    assert len(kept) == 18 and sorted(one.item for one in skipped) == ["003", "007"]
 
 
 @pytest.mark.parametrize(

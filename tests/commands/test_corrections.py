@@ -26,7 +26,7 @@ def captioned(photo_run, tmp_path_factory):
             row[1] = f"my own {number}"
             sidecar.write_text(row[1])
         elif number == ACCEPTED:
-            row[-1] = ""
+            row[rows[0].index("unchecked")] = ""
             sidecar.write_text(sidecar.read_text() + "\n")
     # As a spreadsheet might save it, under another name.
     (folder / "mine.csv").write_text("\r\n".join(";".join(row[::-1]) for row in rows))
@@ -63,6 +63,11 @@ def test_unchecked_captions_are_no_references(dgcn, photo_run, captioned, tmp_pa
     printed = dgcn("caption", "--model", photo_run / "run/model", "photos/9.png", "--json").out
     (file := tmp_path / "printed.json").write_text(printed)
     assert "nobody has checked" in dgcn(*scoring, file, "--references", file, fails=True).err
+
+
+def test_a_runs_own_captions_are_unchecked(dgcn, photo_run, tmp_path):
+    files = "--captions", photo_run / "run/captions-val.json", "--images", photo_run / "photos"
+    assert "nobody has checked" in dgcn("prepare", *files, "--out", tmp_path, fails=True).err
 
 
 def test_a_sidecar_that_was_moved_with_its_photo_is_still_unchecked(dgcn, captioned, tmp_path):

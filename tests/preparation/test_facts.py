@@ -7,7 +7,10 @@ import pytest
 from PIL import Image
 
 import dgcn_jax
+from dgcn_jax import DgcnError
+from dgcn_jax.data import store
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.experiment import pipeline
 from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.values import Facts
 from tests.exiftool import needs_exiftool, packet
@@ -37,6 +40,28 @@ def test_facts_are_edited_like_captions(dgcn, sample, tmp_path):
     assert dataset.fingerprint != plain and {*data.glob("features/*")} == shards
     dgcn(*sample.prepare(data))
     assert Dataset(data).fingerprint == plain
+
+
+@pytest.mark.parametrize("is_older", [True, False])
+def test_train_says_when_an_older_data_set_holds_facts(
+    dgcn, tiny, tiny_smolvlm, picture, tmp_path, monkeypatch, is_older
+):
+    def stop(*_):
+        raise DgcnError("Stopped before the first step.")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for n in range(4):
+        picture(90, 60, n).save(f"{n}.jpg")
+    rows = (f"{n}.jpg,{SENTENCES[n % 2]},{'rehab' * (n < 3)}" for n in range(4))
+    (tmp_path / "c.csv").write_text("\n".join(["image,caption,keywords", *rows]))
+    if is_older:
+        monkeypatch.setattr(store, "FORMAT_VERSION", 3)
+    dgcn_jax.prepare("c.csv", "data", images=".", weights=tiny["siglip"], input_size=60)
+    monkeypatch.setattr(pipeline, "Setup", stop)
+    flags = "--config=dual_gcn:pretrained", f"--config.base={tiny_smolvlm}"
+    said = dgcn("train", "--data=data", *flags, fails=True).err
+    assert "holds facts of 3 photos" in said and ("Earlier releases" in said) == is_older
 
 
 @needs_exiftool

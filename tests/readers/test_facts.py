@@ -8,7 +8,7 @@ from dgcn_jax.readers.captions.reading import read_captions
 from dgcn_jax.readers.facts import FactsSource
 from dgcn_jax.values import Facts
 
-PHOTOS = {name: Path(name) for name in ("day/a.jpg", "day/b.jpg", "day/c.jpg")}
+PHOTOS = {name: Path("x", name) for name in ("day/a.jpg", "day/b.jpg", "day/c.jpg")}
 WANTED = [Facts(place="Oslo, Norway", people=["Jane O", "Tom"]), Facts(people="Åsa"), Facts()]
 
 
@@ -46,6 +46,21 @@ def test_a_namesake_in_another_folder_does_not_get_the_facts(file):
     assert list(map(FactsSource(table, photos).of, photos)) == [Facts(people="Jane"), Facts()]
 
 
+@pytest.mark.parametrize(
+    ("name", "is_its"),
+    [
+        ("1988/100CANON/a.jpg", True),
+        (r"D:\Archive\1988\100CANON\a.jpg", True),
+        ("1987/100CANON/a.jpg", False),
+        ("/home/ann/1987/100CANON/a.jpg", False),
+    ],
+)
+def test_a_rows_folders_count_above_the_one_that_was_given(file, name, is_its):
+    photos = {"100CANON/a.jpg": Path("photos/1988/100CANON/a.jpg")}
+    facts = FactsSource(file(f"image,people\n{name},Jane\n"), photos).of("100CANON/a.jpg")
+    assert bool(facts) == is_its
+
+
 def test_one_photo_needs_no_row(file):
     assert not FactsSource(file("image,people\na.jpg,Jane\n"), {"b.jpg": Path("b.jpg")}).of("b.jpg")
 
@@ -68,7 +83,7 @@ def test_a_workbook(tmp_path):
     ("content", "message"),
     [
         ("a.jpg,Jane\nb.jpg,Tom\n", "no facts in .* Give it a header"),
-        ("image,people\nx.jpg,Jane\n", "No row .* names 'x.jpg', and a photo is 'day/a.jpg'"),
+        ("image,people\nx.jpg,Jane\n", "No row .* names 'x.jpg', and a photo is 'x/day/a.jpg'"),
         ("people,place\nJane,Oslo\n", "Call one 'image'"),
         ("Jane", "no table with a header"),
         ("image,people\na.jpg,Åsa\n".encode("cp1252"), "encoding=cp1252"),

@@ -11,7 +11,7 @@ from dgcn_jax.captioning.job import CaptionJob, Request
 from dgcn_jax.captioning.template import DEFAULT, Template
 from dgcn_jax.cli import caption as command
 from tests.exiftool import FACES, needs_exiftool, write_tags
-from tests.records.archive import Model, caption, captions, put
+from tests.records.archive import Model, caption, captions, edit_row, put
 from tests.tiny import tsv_row
 
 ALL = Facts("Launch", "Bergen", ["Okafor, Jane"], ["sea"], "1987-06-02")
@@ -98,6 +98,16 @@ def test_a_namesake_in_another_folder_gets_no_facts(folder):
     put({"facts.csv": f"image,people\n{folder.replace('88', '87')}/IMG_1.jpg,Jane\n"})
     caption(f"all/{folder}", output="c.csv", facts="facts.csv")
     assert captions("c.csv") == {"IMG_1": "one a", "IMG_2": "one b"}
+
+
+def test_facts_that_were_added_to_a_result_file_stay_with_their_photo():
+    put({"day2/a.jpg": "other", "day2/c.jpg": "c"})
+    for folder in ("photos", "day2"):
+        caption(folder, output="c.csv")
+    edit_row("c.csv", "a.jpg", people="Jane")
+    for folder in ("day2", "photos"):
+        caption(folder, output="c.csv", facts="c.csv")
+    assert captions("c.csv").items() >= {"a": "one a. Jane.", "day2/a": "one other"}.items()
 
 
 @pytest.mark.parametrize("reads_facts", [True, False])

@@ -1,7 +1,9 @@
 """A record finds its own photo, or none, wherever the two have gone."""
 
 import json
+import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from dgcn_jax.records.record import short_digest
 from dgcn_jax.review.album import Album
 from dgcn_jax.review.caption_file import CaptionFile
 from dgcn_jax.storage.digests import digest
+from tests.exiftool import needs_exiftool
 from tests.records.archive import (
     caption,
     captions,
@@ -124,6 +127,23 @@ def test_the_caption_of_a_replaced_picture_is_kept_and_goes_nowhere_until_confir
     assert captions("day1")["IMG_1"] == "My sea"
 
 
+@pytest.mark.parametrize("kind", ["txt", pytest.param("xmp", marks=needs_exiftool)])
+def test_so_is_a_sidecars_and_once_it_is_confirmed_it_stays_so(kind, caplog):
+    put({"photos/a.jpg": "sea", "photos/b.jpg": "hill"})
+    to = {"sidecars": True} if kind == "txt" else {"xmp": True}
+    caption(**to)
+    for sidecar in Path("photos").glob(f"*.{kind}"):
+        correct(str(sidecar), "one ", "My ")
+    put({"photos/a.jpg": "forest"})
+    assert caption(**to) == [] and "has changed" in caplog.text
+    assert trained_on("photos") == {"b.jpg": "My hill"}
+    (sidecar,) = Path("photos").glob(f"a*.{kind}")
+    os.utime(sidecar, (time.time() + 9,) * 2)
+    caption(**to)
+    os.utime(sidecar, (0, 0))
+    assert trained_on("photos")["a.jpg"] == "My sea"
+
+
 def test_a_row_gives_away_no_path(two_days, tmp_path):
     assert "day1" not in Path(TABLE).read_text() and tmp_path.name not in Path(TABLE).read_text()
 
@@ -158,6 +178,31 @@ def test_a_table_of_format_3_keeps_every_correction_with_its_photo(folder):
     assert caption("day2", output=TABLE) == ["other"]
     assert caption(folder, output=TABLE, sidecars=True) == ["e"]
     assert trained_on(folder) == theirs and len(rows(TABLE)) == 6
+
+
+def write_format_3(folder, cleared=()):
+    photos = sorted(Path(folder).iterdir())
+    marks = ["" if x.name in cleared else format_3_mark("old", x) for x in photos]
+    old = [f"{x.name},My {subject_of(x)},0.5,{m}" for x, m in zip(photos, marks, strict=True)]
+    put({TABLE: "\n".join(["image,caption,confidence,unchecked", *old, ""])})
+
+
+@pytest.mark.parametrize("cleared", [(), ("IMG_1.jpg",)])
+def test_one_shared_file_does_not_move_a_folder_of_format_3(two_days, cleared):
+    write_format_3("day1", cleared)
+    caption("day2", output=TABLE, sidecars=True)
+    assert captions("day2")["IMG_1"] == "one hill" and captions(TABLE)["IMG_1"] == "My sea"
+
+
+def test_rows_of_format_3_follow_renumbered_photos_and_outlast_new_metadata(caplog):
+    put({"day/1.jpg": "sea", "day/2.jpg": "hill", "day/9.jpg": "moon"})
+    write_format_3("day")
+    for old, new in ("23", "12"):
+        shutil.move(f"day/{old}.jpg", f"day/{new}.jpg")
+    picture("moon").save("day/9.jpg", comment="Rated")
+    assert caption("day", output=TABLE) == []
+    assert captions(TABLE) == {"day/2": "My sea", "3": "My hill", "9": "My moon"}
+    assert "for the same pictures: 9.jpg." in caplog.text
 
 
 def test_sidecars_of_format_3_keep_every_correction():

@@ -132,6 +132,15 @@ def test_a_table_keeps_all_that_a_spreadsheet_and_its_user_did():
     assert before.startswith(kept.removeprefix(b"\xef\xbb\xbf")) and last.count(b"\r\n") == 1
 
 
+@pytest.mark.parametrize("typed", ["one dog, wet", "my dog, wet"])
+def test_a_comma_that_was_typed_without_quotes_cuts_no_caption(typed):
+    run("out.csv")
+    correct("out.csv", "one dog", typed)
+    with pytest.raises(DgcnError, match="',' and no quotes, in the row 'a.jpg"):
+        run("out.csv", model="two", sidecars=True)
+    assert typed in Path("out.csv").read_text() and not captions("photos")
+
+
 def test_rows_with_no_marks_are_a_persons():
     put({"out.csv": "image,caption,confidence,finished,unfamiliar\na.jpg,old dog,0.5,True,\n"})
     assert run("out.csv", n_best=2) == ["cat", "çay pot"]

@@ -89,6 +89,19 @@ def test_a_new_sidecar_starts_with_what_the_photo_holds():
     assert run("two") == ["a", "b"] and tags(A)["ImageDescription"] == "two a"
 
 
+def test_a_sidecar_of_format_3_gets_what_the_photo_holds():
+    write_tags("-XMP:Rights=(c) Åsa", "-IPTC:By-line=Åsa", "photos")
+    run(output=TABLE)
+    correct(TABLE, "one a", "Our boat")
+    run(output=TABLE)
+    writer = '<p:CaptionWriter xmlns:p="http://ns.adobe.com/photoshop/1.0/">'
+    writer += tags(B)["CaptionWriter"]
+    put({A: packet(text="Our boat"), B: packet(f"{writer}</p:CaptionWriter>", "one b")})
+    run(output=TABLE)
+    assert all((tags(x)["Rights"], tags(x)["Creator"]) == ("(c) Åsa", ["Åsa"]) for x in (A, B))
+    assert read_back() == {"a.jpg": ("Our boat", False), "b.jpg": ("one b", True)}
+
+
 def test_words_that_look_like_a_devices_are_left_and_their_photos_named(caplog):
     theirs = [
         "Maker: Wedgwood. Date: 1790. Jasperware vase.",
@@ -242,7 +255,9 @@ def test_a_long_caption_has_short_alt_text_and_is_whole_beside_it():
     run(long)
     assert texts(A) == [f"{long} a", " ".join([TEXT] * 6)]
     assert tags(A)["ExtDescrAccessibility"] == f"{long} a"
-    assert run("two") == ["a", "b"] and "ExtDescrAccessibility" not in tags(A)
+    write_tags(f"-XMP-dc:Description={texts(B)[1]}", B)  # A person prefers the short one.
+    assert run("two") == ["a"] and "ExtDescrAccessibility" not in tags(A)
+    assert texts(B) == [" ".join([TEXT] * 6)] * 2
 
 
 @pytest.mark.parametrize(

@@ -16,14 +16,13 @@ from dgcn_jax.readers.captions.merging import merge
 from dgcn_jax.readers.captions.tables import CaptionOptions, Mention
 from dgcn_jax.readers.matching import name_of, photo_finder
 from dgcn_jax.readers.names import SPLIT_NAMES
-from dgcn_jax.readers.owners import photos_of
+from dgcn_jax.readers.owners import OF_ANOTHER, photos_of
 from dgcn_jax.readers.user_json import read_user_json
 from dgcn_jax.records.origins import ORIGIN_FIELD, Claim
 from dgcn_jax.values import CaptionedImage, Skipped
 
 log = logging.getLogger(__name__)
 
-OF_ANOTHER = "caption of another picture of that name"
 _DEFAULTS = CaptionOptions()
 _HUB_SHARD = re.compile(r"([a-z]+)-\d{5}-of-\d{5}.*\.parquet")
 
@@ -45,7 +44,7 @@ def read_captions(
     read: dict[str, list[str]] | None = None if notes is None else {}
     images, skipped = merge(
         _placed(
-            _with_own_photos(list(read_file(path, options, photos, read)), path, photos.files),
+            with_own_photos(list(read_file(path, options, photos, read)), path, photos.files),
             folders.get(path),
             splits.get(path),
         )
@@ -84,7 +83,7 @@ def photos_beside(paths: Sequence[Path]) -> dict[str, Path]:
 
 def nothing_in(paths: Sequence[Path], what: str, skipped: Sequence[Skipped]) -> DgcnError:
     example = f" First skipped: {skipped[0].item}, {skipped[0].reason}." if skipped else ""
-    if any(one.reason == OF_ANOTHER for one in skipped):
+    if any(one.reason == OF_ANOTHER for one in skipped) and not all(map(Path.is_dir, paths)):
         example += f" To pair them by name all the same, delete the column '{ORIGIN_FIELD}'."
     return DgcnError(f"There are no {what} in {', '.join(map(str, paths))}.{example}")
 
@@ -119,7 +118,7 @@ def _hub_splits(paths: Sequence[Path]) -> dict[Path, str | None]:
     return {**splits} if len(set(splits.values())) > 1 else {}
 
 
-def _with_own_photos(
+def with_own_photos(
     rows: Sequence[Mention | Skipped], path: Path, photos: Mapping[str, Path]
 ) -> Iterator[Mention | Skipped]:
     """In a file of our records, each row is renamed after its own photo, or it is left out."""

@@ -18,6 +18,7 @@ from dgcn_jax.photos.folders import PHOTO_SUFFIXES, find_files
 from dgcn_jax.photos.sidecar_names import Folders
 from dgcn_jax.readers.captions.fields import word_count
 from dgcn_jax.readers.captions.tables import CaptionOptions, Row, Table
+from dgcn_jax.readers.owners import OF_ANOTHER
 from dgcn_jax.readers.user_text import read_user_text
 from dgcn_jax.records.in_metadata import described
 from dgcn_jax.records.ledger import Ledgers
@@ -29,6 +30,7 @@ from dgcn_jax.values import Skipped
 log = logging.getLogger(__name__)
 
 _SUFFIXES = (".txt", ".caption")
+_TO_CONFIRM = "If it fits this one, save its sidecar again."
 _JSON = re.compile(r'\s*[{\[]\s*["{]')
 _LAYOUT = re.compile(r"^(#+ |\*\*)|[:,]$")
 _BULLET = re.compile(r"[-*•] |\d+[.)] ")
@@ -80,7 +82,11 @@ def sidecar_parts(
         entry = ledgers[path.parent].last(path.name)
         if not own and entry.photo:  # In a folder of their own, a name may be of several photos.
             name = posixpath.join(posixpath.dirname(stem), entry.photo)
-        mark = record_in(path, text, Photo(name, photos.get(name)), ledgers).mark
+        photo = Photo(name, photos.get(name))
+        if own and ledgers[path.parent].is_of_earlier_picture(path.name, photo):
+            skipped.append(Skipped(OF_ANOTHER, name, _TO_CONFIRM))
+            continue
+        mark = record_in(path, text, photo, ledgers).mark
         ours = {MARK_FIELD: str(mark), ORIGIN_FIELD: "" if own else entry.origin}
         rows.append((str(path), {"file name": name, "text": lines or "", **ours}))
     if joined:
@@ -99,7 +105,10 @@ def _described(folder: Path, photos: Mapping[str, Path], encoding: str) -> list[
         except DgcnError as error:
             skipped.append(Skipped("unreadable metadata", name, str(error)))
             continue
-        if (record := found.record).text in (photo.name, photo.stem):
+        record, decision = found.record, found.decision
+        if decision and found.is_of_earlier_picture(decision, Photo(name, photo)):
+            skipped.append(Skipped(OF_ANOTHER, name, _TO_CONFIRM))
+        elif record.text in (photo.name, photo.stem):
             skipped.append(Skipped("description that is the photo's name", name))
         elif record.text:
             cells = {"file name": name, "description": record.text, MARK_FIELD: str(record.mark)}

@@ -82,11 +82,11 @@ def sidecar_parts(
         entry = ledgers[path.parent].last(path.name)
         if not own and entry.photo:  # In a folder of their own, a name may be of several photos.
             name = posixpath.join(posixpath.dirname(stem), entry.photo)
-        photo = Photo(name, photos.get(name))
-        if own and ledgers[path.parent].is_of_earlier_picture(path.name, photo):
+        owner = Photo(name, photos.get(name))
+        if own and ledgers[path.parent].is_of_earlier_picture(path.name, owner):
             skipped.append(Skipped(OF_ANOTHER, name, _TO_CONFIRM))
             continue
-        mark = record_in(path, text, photo, ledgers).mark
+        mark = record_in(path, text, owner, ledgers).mark
         ours = {MARK_FIELD: str(mark), ORIGIN_FIELD: "" if own else entry.origin}
         rows.append((str(path), {"file name": name, "text": lines or "", **ours}))
     if joined:

@@ -17,8 +17,11 @@ _GUARD = re.compile(r"'(?=\s*[=+\-@])")
 
 
 class NotOurs(ValueError):
-    def __init__(self) -> None:
-        super().__init__("it is not laid out as `dgcn caption` writes it")
+    def __init__(self, id_key: str) -> None:
+        super().__init__(
+            f"it is not laid out as `dgcn caption` writes it, with '{id_key}', 'caption' and "
+            f"'{MARK_FIELD}'"
+        )
 
 
 class Row(NamedTuple):
@@ -63,22 +66,25 @@ class JsonLines:
     id_key = "image"
 
     def _lines(self, text: str) -> list[str]:
-        return [line for line in text.split("\n") if line.strip()]
+        return [line for line in re.split("[\r\n]", text) if line.strip()]
 
     def read(self, text: str) -> list[Row]:
         """Raises ValueError, with the cause."""
-        rows, has_our_keys = [], False
+        rows, others, has_our_keys = [], [], False
         for line in self._lines(text):
             try:
                 fields = json.loads(line)
             except json.JSONDecodeError as error:
                 raise ValueError(f"{error.msg}, in the line {line!r:.80}") from None
             if not (isinstance(fields, dict) and fields.keys() >= {self.id_key, "caption"}):
-                raise NotOurs
+                others.append(line)
+                continue
             has_our_keys |= "confidence" in fields or MARK_FIELD in fields
             rows.append(_row(line + "\n", fields[self.id_key], fields, list(fields.values())))
-        if rows and not has_our_keys:
-            raise NotOurs
+        if (rows or others) and not has_our_keys:
+            raise NotOurs(self.id_key)
+        if others:
+            raise ValueError(f"'{self.id_key}' or 'caption' is missing in {others[0]!r:.80}")
         return rows
 
     def is_open(self, line: str) -> bool:
@@ -105,7 +111,7 @@ class CocoList(JsonLines):
     def _lines(self, text: str) -> list[str]:
         is_cut = text.lstrip()[:1] in ("", "[") and not text.rstrip().endswith("]")
         if not isinstance(rows := json.loads((text or "[") + "]" if is_cut else text), list):
-            raise NotOurs
+            raise NotOurs(self.id_key)
         return [json.dumps(fields, ensure_ascii=False) for fields in rows]
 
     def text(self, lines: Sequence[str]) -> str:
@@ -163,7 +169,7 @@ class Csv:
                     self._columns = [cell.strip().casefold() for cell in self._cells(line)]
                     self._end = "\r\n" if line.endswith("\r\n") else "\n"
                     return index
-        raise NotOurs
+        raise NotOurs(self.id_key)
 
     def _cells(self, raw: str) -> list[str]:
         return next(csv.reader([raw], delimiter=self._separator))

@@ -235,10 +235,10 @@ def _edited(photo: Path, file: Metadata, old: bytes, edits: Edits) -> bytes:
     """The file's new content, once ExifTool has read back what it was told to write."""
     values: list[tuple[str, str | None]] = []
     if BARE in file.tags:
-        old, edits = b"", {tag: file.text(tag) or None for tag in BARE_TAGS} | edits
-    if is_sidecar(file.path) and not old.strip():
+        edits = {tag: file.text(tag) or None for tag in BARE_TAGS} | edits
+    if is_sidecar(file.path) and (BARE in file.tags or not old.strip()):
         tags = all_tags(photo)
-        old, values = packet_of(tags), list(mapped_to_xmp(tags, file.decoded))
+        old, values = packet_of(tags) or old.strip(), list(mapped_to_xmp(tags, file.decoded))
         values = [(tag, value) for tag, value in values if tag not in edits]
     # Without its language, a tag would lose all the others.
     has_default = (DESCRIPTION, TIFF_DESCRIPTION, ALT_TEXT, EXTENDED)

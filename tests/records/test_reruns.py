@@ -141,6 +141,15 @@ def test_a_comma_that_was_typed_without_quotes_cuts_no_caption(typed):
     assert typed in Path("out.csv").read_text() and not captions("photos")
 
 
+def test_json_lines_may_end_in_any_way_and_a_row_without_a_caption_is_named():
+    run("out.jsonl")
+    correct("out.jsonl", "\n", "\r")
+    assert run("out.jsonl") == []
+    correct("out.jsonl", '"caption": "one cat", ', "")
+    with pytest.raises(DgcnError, match="'caption' is missing in .*b.jpg.* Correct it"):
+        run("out.jsonl", overwrite=True)
+
+
 def test_rows_with_no_marks_are_a_persons():
     put({"out.csv": "image,caption,confidence,finished,unfamiliar\na.jpg,old dog,0.5,True,\n"})
     assert run("out.csv", n_best=2) == ["cat", "çay pot"]

@@ -89,17 +89,22 @@ def test_a_new_sidecar_starts_with_what_the_photo_holds():
     assert run("two") == ["a", "b"] and tags(A)["ImageDescription"] == "two a"
 
 
-def test_a_sidecar_of_format_3_gets_what_the_photo_holds():
+def test_a_sidecar_of_format_3_gets_what_the_photo_holds(caplog):
     write_tags("-XMP:Rights=(c) Åsa", "-IPTC:By-line=Åsa", "photos")
     run(output=TABLE)
     correct(TABLE, "one a", "Our boat")
     run(output=TABLE)
     writer = '<p:CaptionWriter xmlns:p="http://ns.adobe.com/photoshop/1.0/">'
     writer += tags(B)["CaptionWriter"]
-    put({A: packet(text="Our boat"), B: packet(f"{writer}</p:CaptionWriter>", "one b")})
+    bare = packet(f"{writer}</p:CaptionWriter>", "one b")
+    put({A: packet(text="Our boat"), B: bare})
     run(output=TABLE)
     assert all((tags(x)["Rights"], tags(x)["Creator"]) == ("(c) Åsa", ["Åsa"]) for x in (A, B))
     assert read_back() == {"a.jpg": ("Our boat", False), "b.jpg": ("one b", True)}
+    put({"photos/b.jpg": "b", B: bare})
+    edit_row(TABLE, "b.jpg", caption="")
+    run(output=TABLE)
+    assert b"one b" not in B.read_bytes() and "Skipped" not in caplog.text
 
 
 def test_words_that_look_like_a_devices_are_left_and_their_photos_named(caplog):

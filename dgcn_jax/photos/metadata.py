@@ -60,7 +60,9 @@ _PLACES = (
 _FACTS = (*_TITLES, *_PEOPLE, _REGIONS, *_KEYWORDS, _HIERARCHY, *_DATES, *sum(_PLACES, ()))
 _USED = {path.partition("/")[0] for path in (*CAPTIONS, *COMMENTS, *WRITERS, *_FACTS)}
 _OTHERS = sorted(tag for tag in _USED | COPIED if not tag.startswith(("XMP", "IPTC")))
-_OPTIONS = ["-e", "-FileType", "-XMP", "-XMP:all", "-IPTC:all", *(f"-{tag}" for tag in _OTHERS)]
+_SIDECAR_OPTIONS = ["-e", "-FileType", "-XMP:all"]
+"""Each tag that is named costs ExifTool time, whether the file can have it or not."""
+_OPTIONS = [*_SIDECAR_OPTIONS, "-XMP", "-IPTC:all", *(f"-{tag}" for tag in _OTHERS)]
 _LANGUAGE = re.compile(r"-[a-z]{2,3}(-\w+)*$")
 
 
@@ -148,8 +150,9 @@ def _all_tags(path: Path, content: bytes | None, _stamp: object) -> Tags:
     if content is not None and not content.strip():
         return {}
     suffix = path.suffix.lower()
-    # In a JPEG, that skips the maker's notes, which take most of the time.
-    options = [*_OPTIONS, "-fast2"] if suffix in PHOTO_FORMATS["JPEG"] else _OPTIONS
+    options = _SIDECAR_OPTIONS if is_sidecar(path) else _OPTIONS
+    if suffix in PHOTO_FORMATS["JPEG"]:  # Without the maker's notes, which take most of the time.
+        options = [*options, "-fast2"]
     told = suffix if suffix in (".xmp", *RAW_SUFFIXES) else ""
     tags = exiftool.read(path if content is None else content, options, told)
     warning = str(tags.get("ExifTool:Warning", ""))

@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import re
 import secrets
 import socketserver
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib import resources
@@ -14,16 +13,14 @@ from typing import NamedTuple
 from urllib.parse import parse_qs
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.review.album import Album
-from dgcn_jax.review.caption_file import CaptionFile, Outdated
+from dgcn_jax.review.album import PIXELS, jpeg_of
+from dgcn_jax.review.answers import Answers, Request
+from dgcn_jax.review.entries import Outdated
 
-MOST_BYTES = 2**20
+MOST_BYTES = 2**23
 """Of a request."""
-_FILES = {
-    "": ("page.html", "text/html; charset=utf-8"),
-    "page.css": ("page.css", "text/css; charset=utf-8"),
-    "page.js": ("page.js", "text/javascript; charset=utf-8"),
-}
+_KINDS = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_FILES = {file.name: file for file in (resources.files("dgcn_jax.review") / "page").iterdir()}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src blob: data:; form-action 'none'; frame-ancestors 'none'",
@@ -38,7 +35,7 @@ class _Reply(NamedTuple):
     body: bytes
     kind: str = "text/plain; charset=utf-8"
     status: HTTPStatus = HTTPStatus.OK
-    location: str = ""
+    headers: Mapping[str, str] = {}
 
 
 def _json(value: object, status: HTTPStatus = HTTPStatus.OK) -> _Reply:
@@ -53,9 +50,9 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, file: CaptionFile, album: Album) -> None:
+    def __init__(self, answers: Answers) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.file, self.album = file, album
+        self.answers = answers
         self.secret, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
         self.tickets = {ticket: True}
         origin = f"http://127.0.0.1:{self.server_address[1]}"
@@ -85,13 +82,12 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             reply = self._admit(respond)
         except Outdated as error:
-            reply = _json({"message": str(error), "now": error.now}, HTTPStatus.CONFLICT)
+            reply = _refusal(HTTPStatus.CONFLICT, error)
         except (DgcnError, OSError) as error:
             reply = _refusal(HTTPStatus.UNPROCESSABLE_ENTITY, error)
         self.send_response(reply.status)
         own = {"Content-Type": reply.kind, "Content-Length": str(len(reply.body))}
-        own |= {"Location": reply.location} if reply.location else {}
-        for name, value in (_HEADERS | own).items():
+        for name, value in {**_HEADERS, **own, **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(reply.body)
@@ -106,43 +102,42 @@ class _Handler(BaseHTTPRequestHandler):
             if is_secret and slash:
                 return respond(rest)
             if is_secret or self.server.tickets.pop(given, False):
-                return _Reply(b"", status=HTTPStatus.SEE_OTHER, location=f"/{self.server.secret}/")
+                home = {"Location": f"/{self.server.secret}/"}
+                return _Reply(b"", status=HTTPStatus.SEE_OTHER, headers=home)
         return _refusal(HTTPStatus.FORBIDDEN, "Open the address that dgcn review printed.")
 
     def _get(self, path: str) -> _Reply:
         name, _, query = path.partition("?")
-        image = parse_qs(query).get("image", [""])[0]
-        if name in _FILES:
-            file, kind = _FILES[name]
-            return _Reply((resources.files("dgcn_jax.review") / file).read_bytes(), kind)
-        if name == "queue":
-            return _json(self.server.file.queue())
-        if place := re.fullmatch(r"entry/([0-9]{1,12})", name):
-            return _json(self.server.file.entry(int(place[1])))
-        if name == "photo" and image in self.server.file.images:
-            return _Reply(self.server.album.picture(self.server.file.images[image]), "image/jpeg")
-        if name == "facts" and image in self.server.file.images:
-            return _json(self.server.album.facts(self.server.file.images[image]).lines())
-        return _refusal(HTTPStatus.NOT_FOUND, "The file lists no such photo.")
+        id, review = parse_qs(query).get("id", [""])[0], self.server.answers.review
+        if file := _FILES.get(name or "index.html"):
+            kind = _KINDS[file.name.rpartition(".")[2]]
+            return _Reply(file.read_bytes(), f"{kind}; charset=utf-8")
+        if name in PIXELS:
+            content, (width, height) = jpeg_of(review.photo(review.entry(id)), name)
+            return _Reply(content, "image/jpeg", headers={"Full-Size": f"{width} {height}"})
+        if name == "facts":
+            return _json(self.server.answers.facts(id))
+        return _refusal(HTTPStatus.NOT_FOUND, "There is no such page.")
 
     def _post(self, path: str) -> _Reply:
-        with contextlib.suppress(ValueError, RecursionError):
-            if path == "decision" and 0 < (size := self._size()) <= MOST_BYTES:
-                match json.loads(self.rfile.read(size)):
-                    case {"image": str(image), "shown": str(shown), "caption": str(caption)}:
-                        claim = self.server.file.images.get(image)
-                        origin = self.server.album.new_origin(claim) if claim else None
-                        return _json(self.server.file.decide(image, shown, caption, origin))
-        return _refusal(HTTPStatus.BAD_REQUEST, "That is no decision, or is far too long.")
+        request = None
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            if path in Answers.QUESTIONS and 0 < (size := self._size()) <= MOST_BYTES:
+                request = Request(**json.loads(self.rfile.read(size)))
+        if not request:
+            return _refusal(
+                HTTPStatus.BAD_REQUEST, "That is no request of the page's, or too long."
+            )
+        return _json(self.server.answers.answer(path, request))
 
     def _size(self) -> int:
         return int(self.headers.get("Content-Length", 0))
 
 
 @contextlib.contextmanager
-def serving(file: CaptionFile, album: Album) -> Iterator[Server]:
+def serving(answers: Answers) -> Iterator[Server]:
     """Answers in the background while the block runs."""
-    with Server(file, album) as server:
+    with Server(answers) as server:
         threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
         try:
             yield server

@@ -11,8 +11,6 @@ from PIL import Image
 
 from dgcn_jax import DgcnError
 from dgcn_jax.records.record import short_digest
-from dgcn_jax.review.album import Album
-from dgcn_jax.review.caption_file import CaptionFile
 from dgcn_jax.storage.digests import digest
 from tests.exiftool import needs_exiftool
 from tests.records.archive import (
@@ -26,6 +24,7 @@ from tests.records.archive import (
     subject_of,
     trained_on,
 )
+from tests.review.reviewing import opened
 
 TABLE = "c.csv"
 
@@ -60,11 +59,8 @@ def test_prepare_and_review_pair_each_row_with_its_own_photo(two_days, tmp_path)
     assert trained_on(TABLE, "day2") == {"IMG_1.jpg": "My hill"}
     assert trained_on(TABLE, ".") == {"day1/IMG_1.jpg": "My sea", "day2/IMG_1.jpg": "My hill"}
     for folder in ("day2", "."):
-        claims, album, shown = CaptionFile(Path(TABLE)).claims(), Album(Path(folder), Path()), {}
-        album.index(claims)
-        for claim in claims:
-            (tmp_path / "shown").write_bytes(album.picture(claim))
-            shown[claim.name] = subject_of(tmp_path / "shown")
+        review = opened(TABLE, folder).review
+        shown = {x.name: subject_of(review.photo(x).path) for x in review.entries if x.caption}
         assert shown == {"IMG_1.jpg": "sea", "day2/IMG_1.jpg": "hill"}
 
 

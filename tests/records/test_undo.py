@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from dgcn_jax import DgcnError
-from dgcn_jax.records.undo import undo
-from dgcn_jax.review.caption_file import CaptionFile
+from dgcn_jax.review.undo import undo
 from tests.records.archive import caption, captions, correct, put, rows, trained_on
+from tests.review.reviewing import decide, opened
 
 WHERE = {
     "c.csv": {"output": "c.csv"},
@@ -38,10 +38,10 @@ def test_overwrite_replaces_only_the_named_photos_and_can_be_undone(to, dgcn):
 
 def test_a_reviews_decisions_are_undone_in_turn_after_the_file_has_moved():
     caption(output="c.csv")
-    before, file = rows("c.csv"), CaptionFile(Path("c.csv"))
-    file.decide("a.jpg", "one dog", "Rex")
-    file.decide("b.jpg", "one cat", "")
-    file.decide("a.jpg", "Rex", "Rex, wet")
+    before, file = rows("c.csv"), opened("c.csv", "photos")
+    decide(file, "a.jpg", "Rex")
+    decide(file, "b.jpg", "")
+    decide(file, "a.jpg", "Rex, wet")
     shutil.move("c.csv", "d.csv")
     undo(Path("d.csv"))
     assert trained_on("d.csv", "photos") == {"a.jpg": "Rex"} and captions("d.csv")["b"] == ""

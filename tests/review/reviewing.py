@@ -6,14 +6,21 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.captioning.photo_list import list_photos
+from dgcn_jax.readers.captions.tables import CaptionOptions
 from dgcn_jax.records.record import Record, Status
 from dgcn_jax.records.result_file import result_file
+from dgcn_jax.records.text_sidecars import TextSidecars
+from dgcn_jax.review.album import Album
+from dgcn_jax.review.answers import Answers, Request
+from dgcn_jax.review.decisions import Review
+from dgcn_jax.review.undo import open_captions
 
 CAPTIONS = {
     "a.jpg": ("A dog runs.", 0.9, ()),
@@ -42,9 +49,40 @@ def write_captions(path, folder, captions=CAPTIONS, model="0000000a"):
     return [photo.id for photo in wanting]
 
 
+def write_sidecars(path, folder, captions=CAPTIONS, model="0000000a"):
+    """As `write_captions`, beside the photos if `path` is their folder."""
+    photos = list_photos([folder])
+    store = TextSidecars(None if path == folder else path, photos, overwrite=False)
+    wanting = [x for x in photos if x.id in captions and store.wants(x, model)]
+    for photo in wanting:
+        store.put(photo, Record(Status.DRAFT, captions[photo.id][0], model), {})
+    return [photo.id for photo in wanting]
+
+
 def table(path):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def opened(path, images, facts=None, **options):
+    """As `dgcn review` does, but with no server."""
+    path, images = Path(path), Path(images)
+    captions = open_captions(path, images, CaptionOptions(split_column="", **options))
+    return Answers(Review(captions, Album(images, path.parent, facts)))
+
+
+def ask(answers, question, **request):
+    return answers.answer(question, Request(**request))
+
+
+def change(answers, question, id, **request):
+    """Of an entry as it now is."""
+    shown = ask(answers, "entry", id=id)["entry"]["shown"]
+    return ask(answers, question, id=id, shown=shown, **request)
+
+
+def decide(answers, id, caption):
+    return change(answers, "decide", id, caption=caption)["decided"]
 
 
 @contextlib.contextmanager
@@ -69,11 +107,27 @@ def chromium():
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
     with sync_api.sync_playwright() as playwright:
-        sync_api.expect.set_options(timeout=30_000)
+        sync_api.expect.set_options(timeout=20_000)
         yield playwright.chromium.launch(executable_path=program, args=quiet)
 
 
-def shows(page, selector, text):
-    from playwright.sync_api import expect
+def expect(page, selector):
+    from playwright import sync_api
 
-    expect(page.locator(selector)).to_contain_text(text)
+    return sync_api.expect(page.locator(selector))
+
+
+def shows(page, selector, text):
+    expect(page, selector).to_contain_text(text)
+
+
+def glance(page):
+    """A decision that comes any sooner after the last is refused."""
+    page.wait_for_timeout(270)
+
+
+def press(page, key, announced):
+    if key in ("Enter", "Shift+Delete"):
+        glance(page)
+    page.keyboard.press(key)
+    shows(page, "footer", announced)

@@ -10,7 +10,7 @@ from PIL import Image
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.records.origins import Photo
 from dgcn_jax.records.to_metadata import MetadataStore
-from tests.review.reviewing import chromium, shows, started, table
+from tests.review.reviewing import chromium, press, shows, started, table
 from tests.smolvlm_fixtures import SENTENCES
 from tests.tiny import SEED
 
@@ -33,11 +33,12 @@ def reviewed(command):
         page.goto(address)
         for n, key in enumerate(["Enter"] * (CORRECTED + 1) + ["Shift+Delete"]):
             shows(page, "#progress", f"{len(NAMES) - n} left")
+            page.wait_for_selector("#known")
             shows(page, "#facts", PLACES[name := page.inner_text("#name")])
             if n < CORRECTED:
                 page.fill("textarea", SENTENCES[0])
             decisions[name] = page.input_value("textarea") if key == "Enter" else ""
-            page.keyboard.press(key)
+            press(page, key, f"the caption of {name}.")
         shows(page, "#progress", f"{len(NAMES) - len(decisions)} left")
     return decisions
 

@@ -1,5 +1,7 @@
 """A run's settings as frozen dataclasses. The defaults give the model of `dual_gcn:paper`.
 
+A default never changes, since it stands for the field in every stored file from before it.
+
 Config files and flags edit an `ml_collections.ConfigDict` of the same shape, and `freeze` checks
 it afterwards, so nothing is derived from a value that a flag may still override.
 """

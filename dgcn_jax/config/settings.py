@@ -13,6 +13,7 @@ from dgcn_jax.config.schema import (
     FREE_OF_WEIGHTS,
     Config,
     CurriculumConfig,
+    ModelConfig,
     default_config,
     flat,
     flatten,
@@ -108,7 +109,7 @@ class Settings:
         """The model of this `model.json` decides the shape of ours, where the user has not."""
         if model is None:
             return self
-        now, theirs = self.values, model["model"]
+        now, theirs = self.values, vars(ModelConfig()) | model["model"]
         fields = {f"model.{name}": x for name, x in theirs.items() if name not in FREE_OF_WEIGHTS}
         if (model["tokenizer"] == "subwords") != (now["data.words"] == "subwords"):
             fields["data.words"] = "subwords" if model["tokenizer"] == "subwords" else "all"

@@ -35,7 +35,6 @@ from dgcn_jax.storage.arrays import read_arrays
 from dgcn_jax.storage.checksums import Arrays, damaged, read_checked, write_checked
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.storage.os_errors import explained, known_cause
-from dgcn_jax.types import Images
 from dgcn_jax.values import Regions
 
 if TYPE_CHECKING:  # It is slow to import, and captioning a photo does without it.
@@ -96,6 +95,21 @@ def _serialized(schema: tfds.features.FeaturesDict, key: str, regions: Regions) 
     boxes = np.zeros((len(regions.features), 4)) if regions.boxes is None else regions.boxes
     record = {"key": key, "features": regions.features, "boxes": np.asarray(boxes, "f4")}
     return bytes(schema.serialize_example(record | {"labels": "\n".join(regions.labels)}))
+
+
+def _deserialized(record: bytes, width: int) -> Regions:
+    """TFDS's own decoding takes longer."""
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    fields = tf_example_pb2.Example.FromString(record).features.feature
+    features, boxes, labels = (
+        fields[x].bytes_list.value[0] for x in ("features", "boxes", "labels")
+    )
+    return Regions(
+        features=np.frombuffer(features, np.float16).reshape(-1, width),
+        boxes=np.frombuffer(boxes, np.float32).reshape(-1, 4),
+        labels=tuple(labels.decode().splitlines()),
+    )
 
 
 @contextlib.contextmanager
@@ -301,36 +315,18 @@ class ShardReader:
             return _open_shard(_shard_path(folder, shard), **_RANDOM_ACCESS)
 
         self._opened = opened
-        self._folder, self._schema, self._checksums = folder, _schema(width), checksums
+        self._folder, self._width, self._checksums = folder, width, checksums
 
-    def _records(self, rows: Sequence[int]) -> Iterator[tuple[int, bytes]]:
-        """Each record with its place in `rows`, by one read of each shard."""
-        by_shard = collections.defaultdict(list)
-        for place, row in enumerate(rows):
-            by_shard[bisect.bisect(self._starts, row) - 1].append(place)
-        for shard, places in by_shard.items():
-            records = self._opened(shard).read([rows[n] - self._starts[shard] for n in places])
-            for place, record in zip(places, records, strict=True):
-                if self._checksums and zlib.crc32(record) != self._checksums[rows[place]]:
-                    raise ValueError(f"the checksum of record {rows[place]} differs")
-                yield place, record
-
-    def __getitem__(self, row: int) -> Regions:
+    def read(self, rows: Sequence[int]) -> list[Regions]:
+        """By one read of each shard."""
+        by_shard, found = collections.defaultdict(list), {}
+        for row in rows:
+            by_shard[bisect.bisect(self._starts, row) - 1].append(row)
         with _intact(self._folder):
-            ((_, serialized),) = self._records([row])
-            record = self._schema.deserialize_example_np(serialized)
-        labels = tuple(record["labels"].decode().splitlines())
-        return Regions(record["features"], record["boxes"], labels=labels)
-
-    def read_into(self, rows: Sequence[int], batch: Images) -> None:
-        """Fills the first slots' features, boxes and mask. TFDS's decoding would take longer."""
-        from tensorflow_datasets.proto import tf_example_pb2
-
-        with _intact(self._folder):
-            for slot, serialized in self._records(rows):
-                fields = tf_example_pb2.Example.FromString(serialized).features.feature
-                for name, into in (("features", batch.features), ("boxes", batch.boxes)):
-                    found = np.frombuffer(fields[name].bytes_list.value[0], into.dtype)
-                    count = len(found) // into.shape[2]
-                    into[slot, :count] = found.reshape(count, -1)
-                batch.mask[slot, :count] = True
+            for shard, own in by_shard.items():
+                records = self._opened(shard).read([row - self._starts[shard] for row in own])
+                for row, record in zip(own, records, strict=True):
+                    if self._checksums and zlib.crc32(record) != self._checksums[row]:
+                        raise ValueError(f"the checksum of record {row} differs")
+                    found[row] = _deserialized(record, self._width)
+        return [found[row] for row in rows]

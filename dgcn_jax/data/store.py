@@ -36,7 +36,6 @@ from dgcn_jax.storage.checksums import (
 )
 from dgcn_jax.storage.files import exclusive, read_versioned, write_json
 from dgcn_jax.storage.upgrade import FORMAT_VERSION
-from dgcn_jax.types import Images, empty_images
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, ImageId, Regions
 
 _TABLES = (("pooled", "nearest"), ("embedding", "nearest_by_embedding"))
@@ -332,23 +331,18 @@ class Dataset:
         return other
 
     def regions(self, index: int) -> Regions:
-        example = self.examples[index]
-        stored = self._shards[example.row]
-        boxes = stored.boxes if self.has_boxes else None
-        embedding = self._arrays["embedding"][index] if self.source.embeds else None
-        size = example.size[0], example.size[1]
-        return dataclasses.replace(
-            stored, boxes=boxes, size=size, embedding=embedding, facts=example.facts
-        )
+        return self.read([index])[0]
 
-    def read(self, indices: Sequence[int] | np.ndarray, slots: int) -> Images:
-        """Many images at once, as the first of `slots`, and still without their neighbours."""
-        batch = empty_images(slots, self.max_regions, self.feature_width)
-        if len(indices):
-            examples = [self.examples[index] for index in indices]
-            self._shards.read_into([example.row for example in examples], batch)
-            if self.has_boxes:
-                batch.size[: len(examples)] = [example.size for example in examples]
-            else:
-                batch.boxes[:] = 0
-        return batch
+    def read(self, indices: Sequence[int] | np.ndarray) -> list[Regions]:
+        examples = [self.examples[index] for index in indices]
+        records = self._shards.read([example.row for example in examples]) if examples else []
+        return [
+            dataclasses.replace(
+                record,
+                boxes=record.boxes if self.has_boxes else None,
+                size=(example.size[0], example.size[1]),
+                embedding=self._arrays["embedding"][index] if self.source.embeds else None,
+                facts=example.facts,
+            )
+            for index, example, record in zip(indices, examples, records, strict=True)
+        ]

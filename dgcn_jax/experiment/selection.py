@@ -22,8 +22,7 @@ from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.text.facts import uses_names
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.training.checks import unfit_for_pretrained
-from dgcn_jax.training.setup import Setup
-from dgcn_jax.training.validation import MIN_IMAGES
+from dgcn_jax.training.setup import MIN_VALIDATION_IMAGES, Setup
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +89,7 @@ def _preset_for(dataset: Dataset, base: str) -> str:
         why = "The captions are far from English, which is all that the pretrained model knows."
     else:
         log.info(f"Fine-tuning the pretrained model ({PRETRAINED}).")
-        if len(dataset.split("val")) >= MIN_IMAGES:
+        if len(dataset.split("val")) >= MIN_VALIDATION_IMAGES:
             log.info("Validation will choose among it, the published model and one from scratch.")
         return PRETRAINED
     log.info(f"Training from scratch ({FROM_SCRATCH}). {why}")
@@ -102,7 +101,7 @@ def candidates(
 ) -> Iterator[Result]:
     """`settings` are as the command gave them. `train` takes a folder's name within the run."""
     config, data = setup.config, setup.data
-    if len(data.dataset.split("val")) < MIN_IMAGES or not len(data.images):
+    if len(data.dataset.split("val")) < MIN_VALIDATION_IMAGES or not len(data.images):
         return
 
     def trained(own: Settings, name: str) -> Result:

@@ -47,7 +47,7 @@ class RegionTable:
         self._loading = threading.Lock()
 
     def take(self, indices: Int[np.ndarray, " images"], slots: int) -> Images:
-        """As `Dataset.read`. Features on the devices come as a `Gather`."""
+        """Padded to `slots`, with no neighbours. Features on the devices come as a `Gather`."""
         if self.place == "disk":
             return self._read(indices, slots)
         with self._loading:
@@ -60,9 +60,7 @@ class RegionTable:
         return Images(features, *rest)
 
     def _read(self, indices: Sequence[int] | np.ndarray, slots: int) -> Images:
-        if not self._features.extractors:
-            return self._features.dataset.read(indices, slots)
-        return stack_regions([self._features[index] for index in indices], slots, *self._shape)
+        return stack_regions(self._features.read(indices), slots, *self._shape)
 
     def _load(self) -> Images:
         """With an unused slot at the end."""
@@ -91,7 +89,7 @@ class StoredImages:
 
     features: ImageFeatures
     regions: Callable[[Int[np.ndarray, " images"], int], Images]
-    """As `Dataset.read`."""
+    """As `RegionTable.take`."""
     lookup: Lookup
     nearest: Rows
     """For every image of the data set, as rows of the bank."""

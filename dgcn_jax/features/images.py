@@ -66,6 +66,12 @@ class ImageFeatures:
         self._extracting = threading.Lock()
 
     def __getitem__(self, index: int) -> Regions:
+        return self.read([index])[0]
+
+    def read(self, indices: Sequence[int] | np.ndarray) -> list[Regions]:
+        return list(map(self._completed, indices, self.dataset.read(indices)))
+
+    def _completed(self, index: int, regions: Regions) -> Regions:
         contents = self._cached(index)
         if contents is None:  # Its first use, or the cache has been emptied since.
             with self._extracting:
@@ -73,7 +79,6 @@ class ImageFeatures:
             contents = self._cached(index)
         if contents is None:
             raise DgcnError(f"Other runs keep emptying the cache. Raise {cache.LIMIT_VARIABLE}.")
-        regions = self.dataset.regions(index)
         for content in contents:
             regions = _with_serialized(regions, content)
         return regions

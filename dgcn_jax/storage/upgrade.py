@@ -35,7 +35,7 @@ _SIGLIP_FORMS = {
 
 
 def _renamed(fields: Mapping[str, Any], key: str) -> dict[str, Any]:
-    return {**fields, key: DECODER_ALIASES.get(fields[key], fields[key])}
+    return {name: DECODER_ALIASES.get(x, x) if name == key else x for name, x in fields.items()}
 
 
 def extractor(source: Header) -> dict[str, Any] | None:
@@ -113,24 +113,11 @@ def results(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"how": {"search": f"beam {stored['how']['beam']}"} | stored["how"]}
 
 
-def _old_settings() -> dict[str, Any]:
-    """`defaults` has the value of each field for a stored file that lacks it."""
-    return read_json(Path(__file__).with_name("old-settings.json"))
-
-
-def _completed(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    fields = ((name.rpartition("."), x) for name, x in _old_settings()["defaults"].items())
-    return {field: x for (own, _, field), x in fields if own == section} | dict(values)
-
-
 def run_config(header: Header) -> dict[str, Any]:
-    """The settings in a run's `config.json`."""
+    """The settings in a run's `config.json`. Any that it lacks have their defaults."""
     config = header["config"]
-    if header["format_version"] < 3:
-        sections = {name.rpartition(".")[0] for name in _old_settings()["defaults"]} - {""}
-        completed = {one: _completed(one, config.get(one, {})) for one in sections}
-        config = _completed("", config) | completed
-    return config | {"data": {name: x for name, x in config["data"].items() if name != "repair"}}
+    data = {name: x for name, x in config["data"].items() if name != "repair"}
+    return config | {"data": data, "curriculum": {"counted_by": "steps"} | config["curriculum"]}
 
 
 def repaired_captions(workdir: Path) -> dict[str, list[str]]:
@@ -153,14 +140,12 @@ def run_preset(header: Header, name: str) -> dict[str, Any]:
 
 def _early_preset(header: Header, name: str) -> dict[str, Any]:
     """Format 1 did not say which preset a run had, so it is taken to be `name`."""
-    old = _old_settings()
-    preset = header.get(
-        "preset", {"name": name, "values": old["presets of format 1"].get(name, {})}
-    )
-    values, config = old["defaults"] | preset["values"], run_config(header)
+    presets = read_json(Path(__file__).with_name("format-1-presets.json"))
+    preset = header.get("preset", {"name": name, "values": presets.get(name, {})})
+    values, config = {"curriculum.counted_by": "steps"} | preset["values"], header["config"]
     values["model.word_neighbours"] = 0  # With the preset's 16, a model held its training captions.
     for phase in ("train", "self_critical"):
-        if config[phase]["epochs"] != config[phase]["decay_epochs"]:  # The decay did not follow.
+        if config[phase]["epochs"] != config[phase].get("decay_epochs", 0):  # It did not follow.
             values[f"{phase}.epochs"] = config[phase]["epochs"]
     return preset | {"values": values}
 
@@ -191,8 +176,6 @@ def model_header(header: dict[str, Any]) -> dict[str, Any]:
         "base": None,
         "capitals": None,
         **header,
-        "model": _completed("model", header["model"]),
-        "decode": _completed("decode", header["decode"]),
     }
 
 

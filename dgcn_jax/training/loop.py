@@ -25,8 +25,8 @@ from dgcn_jax.runtime.stacking import unstacked
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training.checkpoints import Checkpoints, Progress
 from dgcn_jax.training.metrics import Callback, MetricWriter, StepMetrics
+from dgcn_jax.training.setup import Validated
 from dgcn_jax.training.step import Loss, Metrics, Optimiser, State, make_update
-from dgcn_jax.training.validation import Validated
 from dgcn_jax.types import Params
 from dgcn_jax.values import PhaseId
 

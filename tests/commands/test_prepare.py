@@ -241,11 +241,11 @@ def test_a_killed_prepare_redoes_one_shard_and_gives_the_same_data_set(dgcn, sam
 
 
 BESIDE_THREADS = """
-import sys, threading
+import functools, sys, threading
 from etils import epy
 from dgcn_jax.cli.app import main
-from dgcn_jax.data.shards import ShardWriter
-ShardWriter.__init__.__defaults__ = (1,)
+from dgcn_jax.data import store
+store.ShardWriter = functools.partial(store.ShardWriter, shard_images=1)
 swap_imports = epy.lazy_imports
 def alone(**options):  # An import by another thread would fail meanwhile.
     names = [thread.name for thread in threading.enumerate()]

@@ -158,6 +158,13 @@ def test_a_starting_model_gives_its_shape_where_the_user_gives_none(said):
     assert "model.width=40" in said[0]
 
 
+def test_a_starting_model_from_before_a_field_has_its_default():
+    settings = Settings.of("dual_gcn:small", DATA | {"init_from": "old"})
+    assert settings.config().model.residual_graphs
+    old = {"model": {"width": 64}, "tokenizer": "words"}
+    assert not settings.starting_from(old).config().model.residual_graphs
+
+
 def test_whoever_tunes_the_self_critical_stage_gets_it():
     def epochs(given, header=None):
         settings = Settings.of("dual_gcn:small", DATA | given)

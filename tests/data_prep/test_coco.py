@@ -13,13 +13,13 @@ import pytest
 from tests.tiny import TINY_FLAGS
 
 RECIPE = """
-import importlib, sys
+import functools, importlib, sys
 from data_prep import download, sources
-from dgcn_jax.data.shards import ShardWriter
+from dgcn_jax.data import store
 
 url, module = sys.argv[1:3]
 sources.download = lambda _, target: download.download(f"{url}/{target.name}", target)
-ShardWriter.__init__.__defaults__ = (1,)  # A shard for each image.
+store.ShardWriter = functools.partial(store.ShardWriter, shard_images=1)
 importlib.import_module(module).main(sys.argv[3:])
 """
 

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import jax
 import numpy as np
 import pytest
@@ -44,5 +46,6 @@ def test_features_are_kept_where_they_fit_and_give_the_records(scenes, monkeypat
         assert tuple(batch.size[slot]) == record.size
     assert not batch.mask[4:].any() and not batch.features[~batch.mask].any()
 
-    monkeypatch.setattr(scenes, "read", lambda *_: "read again")
-    assert isinstance(regions.take(wanted, 6), str) == (place == "disk")
+    with mock.patch.object(scenes, "read", wraps=scenes.read) as read:
+        regions.take(wanted, 6)
+    assert read.called == (place == "disk")

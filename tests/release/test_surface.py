@@ -9,6 +9,7 @@ import json
 
 import pytest
 
+from dgcn_jax.config.schema import Config, flat
 from tests.release.surface import PARTS, RECORDS
 
 STILL_HOLDS = {
@@ -49,6 +50,13 @@ def test_all_that_a_release_offered_still_holds(record, part):
     then = json.loads(record.read_text())[part]
     assert then
     assert list(breaks(then, today(part))) == []
+
+
+@pytest.mark.parametrize("record", sorted(RECORDS.glob("*.json")), ids=lambda path: path.stem)
+def test_no_default_changes_since_each_stands_for_its_field_in_older_files(record):
+    paper = json.loads(record.read_text())["presets"]["dual_gcn:paper"]
+    changed = {field for field, x in flat(Config()).items() if paper.get(field, x) != x}
+    assert changed <= {"train.side_by_side"}  # The preset sets it.
 
 
 @pytest.mark.parametrize(

@@ -41,15 +41,16 @@ def test_the_shards_take_a_share_of_the_open_files(shards, monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (80, 80))
     reader, rows = ShardReader(shards, 4, (), {}), np.random.default_rng(0).permutation(ROWS)
     with ThreadPoolExecutor(4) as pool:
-        assert [one.features[0, 0] for one in pool.map(reader.__getitem__, rows)] == list(rows)
+        records = pool.map(reader.read, rows[:, None])
+        assert [one.features[0, 0] for (one,) in records] == list(rows)
     assert sum(str(shards.resolve()) in file.path for file in psutil.Process().open_files()) == 20
 
 
 def test_a_shard_that_cannot_be_opened_is_not_called_damaged(shards):
     reader = ShardReader(shards, 4, (), {})
     with pytest.raises(DgcnError, match=r"read: Too many open files\..*ulimit -n"), open_files(3):
-        reader[0]
-    assert reader[0].features.shape == (1, 4)
+        reader.read([0])
+    assert reader.read([0])[0].features.shape == (1, 4)
 
 
 def test_a_checkpoint_names_the_systems_cause(tmp_path, monkeypatch):

@@ -115,11 +115,11 @@ def test_the_step_computes_in_bfloat16_and_reads_no_stored_features(prepared, tm
     start = Outcome(setup.first_params(0), Progress())
     phase = fine_tune_phase(setup, TunableResNet(dataset.source.extractor), start)
     indices = setup.data.images[:3]
-    stored = dataset.read(indices, 3)
+    stored = setup.data.regions.take(indices, 3)
     for shard in dataset.folder.glob("features/*record*"):
         shard.write_bytes(b"")
     with pytest.raises(DgcnError, match="damaged"):
-        dataset.read(setup.data.images, len(setup.data.images))
+        dataset.read(setup.data.images)
     batch = phase.batch(0)[0]
     text = assert_runs_on_accelerators(
         phase.update, *phase.arguments(phase.first_state(), batch, 0)

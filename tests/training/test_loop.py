@@ -15,8 +15,8 @@ from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training import checkpoints
 from dgcn_jax.training.loop import Phase, Span, run_phase, time_left
+from dgcn_jax.training.setup import Validated
 from dgcn_jax.training.step import Optimiser
-from dgcn_jax.training.validation import Validated
 from dgcn_jax.values import PhaseId
 
 

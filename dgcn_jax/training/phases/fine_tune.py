@@ -16,9 +16,8 @@ from dgcn_jax.saved.export import weights_digest
 from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.loop import Outcome, Phase, Span
-from dgcn_jax.training.setup import FINE_TUNE, Setup
+from dgcn_jax.training.setup import FINE_TUNE, Setup, Validated
 from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser, scaled_rate
-from dgcn_jax.training.validation import Validated
 from dgcn_jax.types import Batch, Images, Params
 from dgcn_jax.values import PhaseId
 

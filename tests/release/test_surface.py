@@ -12,12 +12,18 @@ import pytest
 from dgcn_jax.config.schema import Config, flat
 from tests.release.surface import PARTS, RECORDS
 
+
+def gained_fields(then, now):
+    """Whether both show one value of a dataclass, which has more fields now."""
+    return "=" in then and now.startswith(f"{then[:-1]}, ")
+
+
 STILL_HOLDS = {
     "choices": lambda then, now: now is None or (then is not None and set(then) <= set(now)),
     "range": lambda then, now: now is None or (then and now[0] <= then[0] and then[1] <= now[1]),
     "required": lambda then, now: then or not now,
     "repeats": lambda then, now: now or not then,
-    "default": lambda then, now: then in (None, now),
+    "default": lambda then, now: then in (None, now) or gained_fields(then, str(now)),
     "place": lambda then, now: then in (None, now),
 }
 """What may be widened. Anything else must stay as it was."""
@@ -67,6 +73,7 @@ def test_no_default_changes_since_each_stands_for_its_field_in_older_files(recor
         ("flags", lambda now: now.update({"dgcn score --x": {"required": True}}), "required"),
         ("fields", lambda now: now["decode.beam"].update(range=[2, 9]), "range"),
         ("signatures", lambda now: now["score"]["captions"].update(place=1), "place"),
+        ("signatures", lambda now: now["Regions"]["facts"].update(default="Facts()"), "default"),
         ("signatures", lambda now: now["train"].update(x={"required": True}), "required"),
     ],
 )

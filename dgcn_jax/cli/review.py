@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
+import itertools
 import logging
 import os
 import shlex
@@ -27,7 +29,7 @@ _UTF8 = "utf-8-sig"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = "the --output of `caption` or `audit`, a table of your own, or text sidecars"
-    parser.add_argument("path", type=user_path, metavar="FILE_OR_FOLDER", help=about)
+    parser.add_argument("file", type=user_path, metavar="FILE_OR_FOLDER", help=about)
     add_path(parser, "--images", "DIR", "the folder of the photos, unless they are in FOLDER")
     add_path(parser, "--facts", "TABLE_OR_FOLDER", "the facts to show, as for `caption`")
     add_table_flags(parser)
@@ -55,20 +57,22 @@ def has_display() -> bool:
 
 def next_commands(args: argparse.Namespace, review: Review) -> list[tuple[str, str]]:
     """Each after what it is for."""
-    path, images = _word(args.path), _word(review.album.folder)
+    path, images = _word(args.file), _word(review.album.folder)
     facts = ["--facts", _word(args.facts)] if args.facts else []
     reading = ["--encoding", args.encoding] if args.encoding != _UTF8 else []
     columns = {"--image-column": args.image_column, "--caption-column": args.caption_column}
     given = [f"{flag}={name}" for flag, name in columns.items() if name]
     prepare = ["--captions", path, "--images", images, *facts, *reading, *given]
+    runs = (f"runs/reviewed-{n}" if n > 1 else "runs/reviewed" for n in itertools.count(1))
+    run = next(name for name in runs if not Path(name).exists())
     commands = {
         "Make a data set of these captions": ["prepare", *prepare, "--out", "data/reviewed"],
-        "Train a model on it": ["train", "--data", "data/reviewed", "--workdir", "runs/reviewed"],
+        "Train a model on it": ["train", "--data", "data/reviewed", "--workdir", run],
     }
     if review.captions.takes_drafts:
-        output = ["--output", path] if args.path.is_file() else ["--sidecars", path]
+        output = ["--output", path] if args.file.is_file() else ["--sidecars", path]
         output = output[:1] if path == images else output
-        caption = ["caption", images, *facts, *reading, "--model", "runs/reviewed", *output]
+        caption = ["caption", images, *facts, *reading, "--model", run, *output]
         commands["Caption the rest with that model"] = caption
     return [(purpose, shlex.join(["dgcn", *words])) for purpose, words in commands.items()]
 
@@ -105,16 +109,17 @@ def run(args: argparse.Namespace) -> None:
     from dgcn_jax.review.server import serving
     from dgcn_jax.review.undo import open_captions
 
-    if not args.images and args.path.is_file():
+    if not args.images and args.file.is_file():
         raise DgcnError("Give the folder of the photos as `images`.")
-    images = args.images or args.path
-    captions = open_captions(args.path, images, table_options(args))
-    review = Review(captions, Album(images, args.path.parent, args.facts, args.encoding))
+    images = args.images or args.file
+    captions = open_captions(args.file, images, table_options(args))
+    review = Review(captions, Album(images, args.file.parent, args.facts, args.encoding))
     with review.current():
         left, total = review.counts()[Standing.UNCHECKED], len(review.entries)
     answers = Answers(review, next_commands(args, review))
     for stop in (signal.SIGINT, signal.SIGTERM):  # A background job begins with SIGINT ignored.
         signal.signal(stop, signal.default_int_handler)
+    gc.freeze()  # Going through every row for garbage would delay a decision.
     sys.setswitchinterval(0.0005)  # A request does not wait long for the scan of the photos.
     with serving(answers) as server, contextlib.suppress(KeyboardInterrupt):
         log.info(f"{left:,} of {total:,} captions are left to check. Ctrl+C stops.")

@@ -4,13 +4,12 @@ import functools
 import io
 import math
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos.decoding import FULL_SIZE, find_photos, open_photo, photo_size
-from dgcn_jax.readers.facts import FactsSource
 from dgcn_jax.readers.names import is_photo, photo_path
 from dgcn_jax.readers.owners import photos_of
 from dgcn_jax.records.origins import Claim, Photo, Places, stored_name, whereabouts
@@ -42,15 +41,17 @@ class Album:
         self.folder, self._base, self._source, self._encoding = folder, base, facts, encoding
         self.files: dict[str, Path] = {}
         self._owners: dict[Claim, Photo | None] = {}
-        self._facts, self._matching = FactsSource(None, {}), threading.Lock()
-        self._scanned = threading.Event()
+        self._facts: Callable[[str], Facts] = lambda key: NO_FACTS
+        self._scanned, self._matching = threading.Event(), threading.Lock()
 
     def scan(self) -> None:
         """Raises if there are no photos, or if the facts cannot be read."""
+        from dgcn_jax.readers.facts import FactsSource  # Slow to import, for the first screen.
+
         if not (files := find_photos(self.folder)):
             raise DgcnError(f"There are no photos in {self.folder}. Give their folder as `images`.")
         if files != self.files:
-            self._facts = FactsSource(self._source, files, self._encoding)
+            self._facts = FactsSource(self._source, files, self._encoding).of
             with self._matching:
                 self.files, self._owners = files, {}
         self._scanned.set()
@@ -104,10 +105,9 @@ class Album:
         raise DgcnError(f"The photo {claim.name} is not in {self.folder}, or several could be it.")
 
     def facts(self, photo: Photo) -> Facts:
-        if not self._source:
-            return NO_FACTS
-        self._scanned.wait()
-        return self._facts.of(photo.key)
+        if self._source:
+            self._scanned.wait()
+        return self._facts(photo.key)
 
 
 def jpeg_of(photo: Photo, size: str) -> Jpeg:

@@ -130,7 +130,7 @@ class Answers:
             "found": len(entries),
             "page": page,
             "pages": pages,
-            "folders": views.folders(self.review.entries),
+            "folders": self.review.folders(),
         }
 
     def _whole(self, entry: Entry, view: View) -> Json:
@@ -140,8 +140,7 @@ class Answers:
         return self._brief(entry) | {
             "alternatives": self.review.captions.suggestions(entry)[0],
             "earlier": self.review.earlier(entry),
-            "can_uncheck": entry.standing is Standing.CHECKED
-            or any(change.is_check for change in entry.trail),
+            "can_uncheck": entry.standing is Standing.CHECKED or bool(entry.checks),
             "place": place,
             "among": len(listed),
             "previous": listed[place - 1].id,

@@ -30,7 +30,7 @@ class CaptionFile:
 
     @property
     def takes_drafts(self) -> bool:
-        return self.has_marks and any(row.claim.origin or row.mark.text for row in self._rows)
+        return any(row.claim.origin for row in self._rows)
 
     def offer(self, photos: Mapping[str, Path]) -> None:
         taken, spare = {entry.name for entry in self._places_of}, {}

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import json
 import threading
 import time
@@ -60,6 +61,7 @@ class Review:
     def _offer_photos(self) -> None:
         with self.current():
             claims = self._claims
+            views.prepare_search(self.entries)
         photos = self.album.unclaimed(claims)
         with self.current():
             if claims is self._claims:
@@ -70,19 +72,21 @@ class Review:
     def watch(self) -> None:
         """Keeps the list of photos up to date, for ever. The first picture is served first."""
         time.sleep(1)
-        self.album.scan()
-        scanned, pause = time.monotonic(), 0.0
+        due = self._scan()
         while True:
             began = time.monotonic()
             self._is_stale.clear()
             with contextlib.suppress(DgcnError, OSError):  # The page says why, or it has passed.
-                if began > scanned + pause:
-                    self.album.scan()
-                    scanned = time.monotonic()
-                    pause = (scanned - began) / SCANNING_SHARE
+                due = self._scan() if began > due else due
                 self._offer_photos()
-            time.sleep(1 + 5 * (time.monotonic() - began))
-            self._is_stale.wait(max(scanned + pause - time.monotonic(), 0))
+            time.sleep(1 + time.monotonic() - began)
+            self._is_stale.wait(max(due - time.monotonic(), 0))
+
+    def _scan(self) -> float:
+        """Returns when the next is due."""
+        began = time.monotonic()
+        self.album.scan()
+        return began + (time.monotonic() - began) / SCANNING_SHARE
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -103,6 +107,7 @@ class Review:
         self._named = dict(named)
         self._claims = [entry.claim for entry in self.entries if not entry.photo]
         self._orders: dict[str, list[Entry]] = {}
+        self.folders = functools.cache(functools.partial(views.folders, self.entries))
         slots = [entry.slot for entry in self.entries]
         changes = history.changes_to({slot.file for slot in slots})
         standing, lost = history.trails(slots, changes) if changes else ({}, {})
@@ -121,9 +126,9 @@ class Review:
     def _set_trail(self, entry: Entry, trail: Sequence[Change]) -> None:
         entry.trail, entry.standing = trail, entry.stored
         is_open = entry.stored is not Standing.CHECKED and self.captions.has_marks
-        if is_open or not any(change.is_check for change in trail):
+        if is_open or not (checks := entry.checks):
             return
-        first = next(change for change in trail if change.is_check).before.text
+        first = checks[0].before.text
         if not entry.caption.strip():
             entry.standing = Standing.DROPPED
         elif first.rstrip("\r\n") == entry.slot.held.text.rstrip("\r\n"):
@@ -191,7 +196,8 @@ class Review:
         is_open = entry.standing in (Standing.UNCHECKED, Standing.MISSING)
         if is_open or held != entry.slot.held or (photo and photo.has_changed(entry.claim.origin)):
             self._write([Edit(entry, held, photo)], is_check=True)
-        self.keep_typed(entry.id, [])
+        if caption:  # A slip of the hand can drop a caption.
+            self.keep_typed(entry.id, [])
 
     def accept(self, entries: Iterable[Entry]) -> int:
         """Those that are unchecked, as one decision. Returns their number."""
@@ -208,8 +214,7 @@ class Review:
 
     def uncheck(self, entry: Entry, photo: Photo | None = None) -> None:
         """Back to what it held before it was checked here. Else a person's caption is flagged."""
-        if checks := [n for n, change in enumerate(entry.trail) if change.is_check]:
-            taken_back = entry.trail[checks[0] :]
+        if taken_back := entry.checks:
             before = taken_back[0].before
             self.captions.write(
                 [Edit(entry, before, photo if before == ABSENT else None)], _nothing

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -53,6 +54,13 @@ class Entry:
     @property
     def id(self) -> str:
         return f"{self.name}//{self.number + 1}" if self.number else self.name
+
+    @property
+    def checks(self) -> Sequence[Change]:
+        """Its trail, from the first check of its last draft on."""
+        drafts = [n for n, change in enumerate(self.trail, 1) if change.slot.held.is_ours]
+        since = self.trail[max(drafts, default=0) :]
+        return list(itertools.dropwhile(lambda change: not change.is_check, since))
 
     def take(self, other: "Entry") -> None:
         """What its file now holds."""

@@ -11,6 +11,7 @@ from typing import Any
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.captions.delimited import delimited_table, separator_of
 from dgcn_jax.readers.captions.fields import choose_fields
+from dgcn_jax.readers.captions.lines import line_parts
 from dgcn_jax.readers.captions.tables import CaptionOptions, Table, cell_text, is_blank
 from dgcn_jax.readers.user_json import parse_json
 from dgcn_jax.records.origins import Claim, stored_name
@@ -86,6 +87,7 @@ class PlainTable(abc.ABC):
 class Delimited(PlainTable):
     def _table(self, lines: Sequence[str]) -> Table | None:
         self._separator = separator_of(lines, self._options)
+        self._has_quoting = not line_parts(lines, self._path, self._options)
         return delimited_table(lines, str(self._path), self._options)
 
     def _with(self, raw: str, column: str, text: str) -> str:
@@ -109,6 +111,10 @@ class Delimited(PlainTable):
 
     def _cell(self, text: str, old: str) -> str:
         text = f"'{text}" if _RUNS.match(text) else text
+        if not self._has_quoting:
+            if re.search("[\t\r\n]", text):
+                raise DgcnError(f"A caption in {self._path.name} can have no line break or tab.")
+            return text
         needs_quotes = old.startswith('"') or any(x in text for x in f'{self._separator}"\r\n')
         return '"' + text.replace('"', '""') + '"' if needs_quotes else text
 

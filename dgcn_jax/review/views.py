@@ -45,14 +45,16 @@ def found(entries: list[Entry], view: View) -> list[Entry]:
     """Those in its folder that have each word of its search, in their name or their caption."""
     if view.folder:
         entries = [entry for entry in entries if entry.name.startswith(f"{view.folder}/")]
-    for word in fold(view.search).split():
-        entries = [entry for entry in entries if word in (entry.folded or _folded(entry))]
+    if words := fold(view.search).split():
+        prepare_search(entries)
+    for word in words:
+        entries = [entry for entry in entries if word in entry.folded]
     return entries
 
 
-def _folded(entry: Entry) -> str:
-    entry.folded = fold(f"{entry.name}\n{entry.caption}")
-    return entry.folded
+def prepare_search(entries: Sequence[Entry]) -> None:
+    for entry in [entry for entry in entries if not entry.folded]:
+        entry.folded = fold(f"{entry.name}\n{entry.caption}")
 
 
 def folders(entries: Sequence[Entry]) -> list[str]:

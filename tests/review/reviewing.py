@@ -36,10 +36,10 @@ def make_photos(folder, names=CAPTIONS):
     return folder
 
 
-def write_captions(path, folder, captions=CAPTIONS, model="0000000a"):
+def write_captions(path, folder, captions=CAPTIONS, model="0000000a", overwrite=False):
     """As `dgcn caption` does. Returns the photos that had none."""
     photos = list_photos([folder])
-    with result_file(path, 3, photos, overwrite=False) as file:
+    with result_file(path, 3, photos, overwrite) as file:
         wanting = [x for x in photos if x.id in captions and file.wants(x, model)]
         for photo in wanting:
             caption, confidence, others = captions[photo.id]

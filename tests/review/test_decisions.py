@@ -169,6 +169,25 @@ def test_a_caption_is_set_to_unchecked_and_its_corrections_stay_on_offer(photos,
     assert files() == before
 
 
+def test_a_draft_that_overwrote_a_correction_is_a_new_start(path, photos):
+    decide(opened(path, photos), "a.jpg", "Rex.")
+    write_captions(path, photos, {"a.jpg": ("A hound.", 0.5, ())}, "0000000b", overwrite=True)
+    review = opened(path, photos)
+    draft = ask(review, "entry", id="a.jpg")["entry"]
+    assert (draft["can_uncheck"], draft["earlier"][0]) == (False, "Rex.")
+    assert decide(review, "a.jpg", draft["caption"])["status"] == "accepted"
+    assert change(review, "uncheck", "a.jpg")["entry"]["shown"] == draft["shown"]
+
+
+def test_typed_text_outlasts_a_drop_and_is_in_no_file_of_the_users(path, photos):
+    review = opened(path, photos)
+    ask(review, "typed", id="a.jpg", texts=["Private"])
+    assert decide(review, "a.jpg", "")["typed"] == ["Private"]
+    decide(review, "b.png", "Private")
+    decide(review, "b.png", "Tom.")
+    assert not any(b"Private" in x.read_bytes() for x in Path().rglob("*") if x.is_file())
+
+
 def test_a_caption_that_was_checked_elsewhere_is_flagged_and_stays_a_persons(path, photos):
     path.write_text(path.read_text().replace("A dog runs.", "My dog."))
     assert listed(review := opened(path, photos))["a.jpg"] == "checked"
@@ -245,6 +264,7 @@ def test_fields_of_ones_own_stay_in_json(photos):
             "n,image,caption\n1,b.png,x",
             'n,image,caption\n1,b.png,x\n,a.jpg,"-5 é, ""so"""\n',
         ),
+        ("t.txt", "a.jpg#0\tA dog\nb.png#0\tx\n", 'a.jpg#0\t-5 é, "so"\nb.png#0\tx\n'),
         (
             "metadata.jsonl",
             '{"file_name": "a.jpg", "text": "A dog", "n": 1}\n\n',
@@ -254,7 +274,7 @@ def test_fields_of_ones_own_stay_in_json(photos):
 )
 def test_in_a_table_of_ones_own_only_the_captions_cell_changes(photos, name, before, after):
     Path(name).write_bytes(before.encode())
-    decide(opened(name, photos), "a.jpg", '-5 é, "so"')
+    decide(opened(name, photos), "a.jpg#0" if "#" in before else "a.jpg", '-5 é, "so"')
     assert Path(name).read_bytes().decode() == after
     assert trained_on(name, photos)["a.jpg"] == '-5 é, "so"'
 

@@ -80,8 +80,14 @@ const previewLosses = previewing($("losses"), {
 });
 
 $("replacing").oninput = previewReplacement;
-$("show-replace").onclick = () => previewReplacement($("replacing").showModal());
-$("show-lost").onclick = () => previewLosses($("losses").showModal());
+$("show-replace").onclick = () => {
+  $("replacing").showModal();
+  previewReplacement();
+};
+$("show-lost").onclick = () => {
+  $("losses").showModal();
+  previewLosses();
+};
 $("show-keys").onclick = () => $("keys").showModal();
 for (const button of document.querySelectorAll("dialog .close")) {
   button.onclick = () => button.closest("dialog").close();

@@ -25,6 +25,7 @@ export function edit(next) {
   typed = (unsent.get(entry.id) ?? entry.typed).filter((text) => text !== saved);
   if (typed.length < entry.typed.length) keep();
   write(typed.at(-1) ?? saved);
+  field.parentNode.scrollTop = 0;
 }
 
 export function know({ people, place }) {

@@ -4,6 +4,7 @@ import { $, STATUSES, announce, badge, element, marked, number, plural, setText 
 import { ask, session, thumbnail } from "./server.js";
 
 const CONTROLS = { search: $("search"), status: $("by-status"), folder: $("by-folder"), sort: $("by-sort") };
+const LONG_CAPTION = 250;
 const grid = $("grid");
 const selected = new Map(); // What stood for each entry when it was selected, by its id.
 let tiles = new Map(); // By their entries' ids, in the order of the screen.
@@ -82,11 +83,12 @@ function drawGrid() {
     if (selected.get(entry.id) !== entry.shown) selected.delete(entry.id);
     tile.link.href = addressOf({ photo: entry.id });
     tile.text.replaceChildren(
-      element("span", { className: "caption", dir: "auto" }, ...marked(entry.caption, entry.doubtful)), " ",
       element("bdi", { className: "name", title: entry.name }, entry.name), " ",
       element("span", { className: "about" }, badge(entry.status), " ", entry.typed.length ? badge("unsaved") : "", " ",
-        element("span", { className: "quiet" }, entry.score?.toFixed(2) ?? "")));
+        element("span", { className: "quiet" }, entry.score?.toFixed(2) ?? "")), " ",
+      element("span", { className: "caption", dir: "auto" }, ...marked(entry.caption, entry.doubtful)));
   }
+  grid.classList.toggle("wide", listed.entries.some((entry) => entry.caption.length > LONG_CAPTION));
   const items = [...tiles.values()].map((tile) => tile.item);
   if (items.length !== grid.children.length || items.some((item, n) => item !== grid.children[n])) {
     const hadFocus = grid.contains(focused);
@@ -172,5 +174,9 @@ $("page").onchange = () => turnTo($("page").valueAsNumber - 1);
 $("page-back").onclick = () => turnTo(listed.page - 1);
 $("page-on").onclick = () => turnTo(listed.page + 1);
 $("select-page").onclick = (event) => select(selectable(), event.target.checked);
-$("deselect").onclick = () => drawSelection(selected.clear(), $("select-page").focus());
+$("deselect").onclick = () => {
+  selected.clear();
+  drawSelection();
+  $("select-page").focus();
+};
 $("accept-selected").onclick = acceptSelected;

@@ -60,7 +60,8 @@ async function follow() {
     if (!screen) await open();
     else if (version !== drawn && (await screen.refresh())) drawn = version;
   } catch (error) {
-    setText($("trouble"), error.message);
+    if (error.status === 409) await open(); // Its photo is no longer listed.
+    else setText($("trouble"), error.message);
   }
   isFollowing = false;
 }
@@ -101,7 +102,8 @@ document.onclick = (event) => {
 $("undo").onclick = undo;
 session.addEventListener("summary", drawHeader);
 addEventListener("addresschange", drawHeader);
-addEventListener("popstate", () => open(drawHeader()));
+addEventListener("popstate", drawHeader);
+addEventListener("popstate", open);
 addEventListener("focus", follow);
 document.addEventListener("visibilitychange", follow);
 document.addEventListener("close", follow, true);

@@ -11,6 +11,7 @@ const { field } = editor;
 let entry;
 let shownAt = 0;
 let decidesAt = 0; // When a caption that replaced another unasked will have been seen.
+let asking; // For the facts.
 let work = null; // What is under way.
 
 export const problem = $("problem");
@@ -42,10 +43,12 @@ function describe(next) {
 
 async function showFacts(id) {
   $("known").hidden = true;
-  const facts = await get(`facts?${new URLSearchParams({ id })}`)
+  asking?.abort(); // A large table takes seconds, and each request that waits holds a connection.
+  const { signal } = (asking = new AbortController());
+  const facts = await get(`facts?${new URLSearchParams({ id })}`, { signal })
     .then((reply) => reply.json())
     .catch((error) => ({ lines: $("zoom").hidden ? [] : [["Unread", error.message]], people: [] }));
-  if (entry.id !== id) return;
+  if (signal.aborted) return;
   $("known").hidden = !facts.lines.length;
   $("facts").replaceChildren(...facts.lines.flatMap(([label, value]) =>
     [element("dt", {}, label), element("dd", { dir: "auto" }, value)]));
@@ -68,9 +71,11 @@ export async function refresh() {
   const before = entry;
   const { entry: now } = await ask("entry", { ...view(), id: entry.id });
   if (work || entry !== before) return false;
-  if (now.shown === entry.shown) return describe(now), true;
-  await inTurn(showChanged);
-  announce("Another program has changed this caption. This is what the file now says.");
+  if (now.shown === entry.shown) describe(now);
+  else {
+    await inTurn(showChanged);
+    announce("This caption has changed. This is what the file now says.");
+  }
   return true;
 }
 

@@ -72,7 +72,10 @@ function fillFrames() {
     pictureOf(entry, "thumbnail")
       .then(({ image }) => frame.append(Object.assign(image.cloneNode(), { alt: "" })))
       .catch((error) => Object.assign(frame, { textContent: "No picture", title: error.message }))
-      .finally(() => fillFrames(loading--));
+      .finally(() => {
+        loading--;
+        fillFrames();
+      });
   }
 }
 

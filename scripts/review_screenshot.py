@@ -86,7 +86,7 @@ def screenshots(address: str) -> list[bytes]:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1120, "height": 640})
         page.goto(f"{address}?screen=overview&sort=surest")
-        for n in (0, 1, 4, 5, 6):
+        for n in (0, 4, 5, 6, 8):
             page.locator("#grid input").nth(n).click()
         page.click("#accept-selected")
         page.wait_for_selector("#grid .accepted")
@@ -95,8 +95,8 @@ def screenshots(address: str) -> list[bytes]:
         shots = [page.screenshot()]
         page.emulate_media(color_scheme="dark")
         page.goto(f"{address}?screen=overview&sort=surest")
-        page.locator("#grid input").nth(2).click()
         page.locator("#grid img").nth(7).wait_for()
+        page.locator("#grid input").nth(2).click()
         return [*shots, page.screenshot()]
 
 

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from dgcn_jax import DgcnError
 from dgcn_jax.records import result_file
@@ -145,6 +147,28 @@ def test_decisions_that_an_older_copy_replaced_are_offered_again(photos, store):
     assert ask(review, "undo")["summary"]["lost"] == 2
     assert ask(review, "forget", shown=lost["shown"])["summary"]["lost"] == 0
     assert "Rex, wet." in ask(review, "entry", id="a.jpg")["entry"]["earlier"]
+
+
+def test_a_row_that_the_older_copy_lacks_is_restored_whole(path, photos):
+    older = path.read_bytes()
+    write_captions(path, make_photos(photos, ["d.jpg"]), {"d.jpg": ("A bird.", 0.5, ())})
+    decide(opened(path, photos), "d.jpg", "A wren.")
+    path.write_bytes(older)
+    review = opened(path, photos)
+    ask(review, "restore", shown=ask(review, "lost")["shown"])
+    assert trained_on(path, photos) == {"d.jpg": "A wren."} and table(path)[-1]["dgcn_photo"]
+
+
+@pytest.mark.parametrize("store", ["out.csv", "photos"])
+def test_accepting_confirms_a_caption_whose_picture_has_changed(photos, store):
+    drafted(store)
+    for id in ("a.jpg", "b.png"):
+        decide(opened(store, photos), id, "Mine.")
+    time.sleep(0.02)  # A file's times are coarse.
+    Image.new("RGB", (60, 40), "red").save(photos / "a.jpg")
+    assert trained_on(store, photos) == {"b.png": "Mine."}
+    decide(opened(store, photos), "a.jpg", "Mine.")
+    assert trained_on(store, photos) == {"a.jpg": "Mine.", "b.png": "Mine."}
 
 
 def test_a_lost_decision_is_offered_after_a_rerun_and_never_to_another_file(path, photos):

@@ -333,6 +333,12 @@ def test_doubtful_words_are_marked_and_missing_names_offered(start):
     expect(page, "#grid mark").to_have_text(["sits"])
 
 
+def test_doubtful_words_in_a_table_are_one_cell(start):
+    header, *rows = drafts().read_text().splitlines()
+    OUT.write_text(f"{header},doubtful\n" + "".join(f"{row},cat sits\n" for row in rows))
+    expect(start(), "#marks mark").to_have_text(["cat", "sits"])
+
+
 def test_a_photo_zooms_to_its_full_detail_and_a_panorama_opens_readable(start):
     PHOTOS.mkdir()
     Image.new("RGB", (2400, 1600)).save(PHOTOS / "a.jpg")

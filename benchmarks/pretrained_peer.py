@@ -17,7 +17,7 @@ from PIL import Image
 
 from dgcn_jax.config.schema import Config
 from dgcn_jax.decoding.generator import LARGE_HORIZON
-from dgcn_jax.decoding.rules import full_stops, openings
+from dgcn_jax.decoding.prose import full_stops
 from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.pretrained.smolvlm.family import LIMIT, PROMPT, SEARCH
 from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
@@ -47,7 +47,7 @@ class PretrainedPeer:
         self._spec, self._device, self._compiled = model.base, device, compiled
         self._tokenizer = cast(SmolTokenizer, model.tokenizer)
         self._dtype = torch.bfloat16 if rounded else torch.float32
-        published = transformers.Idefics3ForConditionalGeneration.from_pretrained(
+        published = transformers.AutoModelForImageTextToText.from_pretrained(
             checkpoint_of(self._spec).folder, dtype=self._dtype, attn_implementation=attention
         ).to(device)
         self._tower, self._connector = published.model.vision_model, published.model.connector
@@ -87,13 +87,12 @@ class PretrainedPeer:
 
     @torch.no_grad()
     def search(self, tokens: torch.Tensor) -> list[str]:
-        """Without LoRA, it is held to one plain sentence, as ours is."""
+        """Without LoRA, it is held to one sentence, as ours is. It checks nothing."""
         tokenizer, prompt = self._tokenizer, self._prompt(tokens)
-        rows, rules = tokenizer.checkpoint_ids[: len(tokenizer)], {}
+        rows = tokenizer.checkpoint_ids[: len(tokenizer)]
         ends = [rows[END]]
         if self._with_lora is None:
             ends += list(rows[full_stops(tokenizer)])
-            rules = {"begin_suppress_tokens": rows[~openings(tokenizer)].tolist()}
         cache = self._language.model(inputs_embeds=prompt, use_cache=True).past_key_values
         cache.batch_repeat_interleave(SEARCH.beam)
         given = self._after[-1].expand(len(prompt), prompt.shape[1] + 1)
@@ -106,7 +105,6 @@ class PretrainedPeer:
             length_penalty=SEARCH.length_penalty,
             eos_token_id=list(map(int, ends)),
             pad_token_id=int(rows[PAD]),
-            **rules,
         )
         ours = {row: n for n, row in enumerate(rows.tolist()) if n > UNKNOWN}
         found = written[:, given.shape[1] :].tolist()

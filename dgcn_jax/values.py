@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import numpy as np
+    from PIL.Image import Image
 
 ImageId = int | str
 SPLITS = ("train", "val", "test")
@@ -99,6 +100,8 @@ class Regions:
     embedding: np.ndarray | None = None
     """[width]: the whole image as a unit vector, where the extractor gives one."""
     facts: Facts = NO_FACTS
+    photo: PurePath | Image | None = dataclasses.field(default=None, compare=False, repr=False)
+    """A small copy, in which a pretrained model may look again."""
 
     def with_feature(self, name: str, other: Regions) -> Regions:
         return dataclasses.replace(self, **{x: getattr(other, x) for x in FEATURES[name]})

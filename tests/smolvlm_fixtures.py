@@ -1,5 +1,7 @@
 """A tiny random SmolVLM, written by `transformers` in bfloat16 as the published ones are."""
 
+import shutil
+
 import jax
 import pytest
 from flax import nnx
@@ -65,6 +67,14 @@ def save_smolvlm(folder, sentences=SENTENCES, kind="Idefics3", marks=("<global-i
 def tiny_smolvlm(tmp_path_factory):
     """The checkpoint's folder. A photo gives GRID x GRID tokens of WIDTH."""
     return save_smolvlm(tmp_path_factory.mktemp("smolvlm"))
+
+
+def as_published(checkpoint, name, cache, monkeypatch):
+    """Puts it under OWNER/NAME@COMMIT in a hub cache of its own, and goes offline."""
+    repo, commit = name.replace("/", "--").split("@")
+    shutil.copytree(checkpoint, cache / f"models--{repo}" / "snapshots" / commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
 
 
 def bound(decoder, frozen):

@@ -43,6 +43,7 @@ class Controls(TypedDict, total=False):
     top_p: float | None
     min_words: int | None
     max_words: int | None
+    style: str | None
     prompt: str | None
     prefix: str | None
     banned: Sequence[str] | None
@@ -99,7 +100,7 @@ class Captioner:
     ) -> Self:
         """Opens a run, a model's folder or OWNER/NAME on the model hub, or several as an ensemble.
 
-        With no `path`, it is the pretrained SmolVLM-256M, or another `base`. For a model, `base`
+        With no `path`, it is the pretrained SmolVLM2-500M, or another `base`. For a model, `base`
         and `weights` say where a local base and extractor now lie. `allow_import` lets a model
         import the encoder or decoder that it names. The rest replace the model's own search.
         """

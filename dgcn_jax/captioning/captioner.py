@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,9 +11,11 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from dgcn_jax.captioning.checking import Checker
 from dgcn_jax.captioning.description import Caption, Description, check_count
 from dgcn_jax.data.batches import Lookup
 from dgcn_jax.data.source import Source
+from dgcn_jax.decoding import editing
 from dgcn_jax.decoding.generator import Generator, Inputs
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.reranking import Choice, Reranker
@@ -26,7 +29,10 @@ from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.text.facts import fact_room
+from dgcn_jax.types import Images
 from dgcn_jax.values import Regions
+
+log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
@@ -66,8 +72,9 @@ class RegionCaptioner:
         self.models, self.model = models, (model := models[0])
         self.generator = _generator(models, generator)
         self.options = options or SearchOptions.of(model.decode)
-        if self.options.prompt and not model.definition.takes_prompt:
-            raise DgcnError("Only a pretrained decoder reads a `prompt`, and this model has none.")
+        if self.options.request and not model.definition.takes_prompt:
+            asked = "reads a `prompt`" if self.options.prompt else "writes `style=long`"
+            raise DgcnError(f"Only a pretrained decoder {asked}, and this model has none.")
         for one, architecture in zip(models, self.generator.architectures, strict=True):
             shapes = {name: x.shape for name, x in one.params.items()}
             lacks_captions = one.config.word_neighbours_used and one.bank.captions is None
@@ -81,7 +88,8 @@ class RegionCaptioner:
             self.generator, model.tokenizer, *rules, self.options, model.frequencies
         )
         self._params = [
-            self.generator.place(one.params, n, self.options.prompt) for n, one in enumerate(models)
+            self.generator.place(one.params, n, self.options.request)
+            for n, one in enumerate(models)
         ]
 
     @classmethod
@@ -102,6 +110,8 @@ class RegionCaptioner:
                     "code. If you trust it, give `allow_import=True`."
                 )
         _refuse_misfits(models, folders)
+        if models[0].definition.is_large:
+            log.info("Loading the pretrained model.")
         return cls(models, options=SearchOptions.of(models[0].decode, **search))
 
     @property
@@ -185,12 +195,14 @@ class RegionCaptioner:
         # For a large model on a CPU, empty slots cost more than compiling another shape.
         slots, is_slow = 0, self.model.definition.is_large and jax.default_backend() == "cpu"
         for part in chunks(images, self.options.batch_images):
+            if not slots and self.model.definition.is_large:
+                log.info("Writing captions. The first time, compiling the search takes a while.")
             if not slots or is_slow:
                 slots = self._slots(len(part))
             inputs, _, nodes = self._batch([found for _, found in part], slots)
             choices, unfamiliar = self._reranker(inputs, count), self.model.bank.unfamiliar(nodes)
-            for (key, _), ranked, is_far in zip(part, choices, unfamiliar, strict=True):
-                yield key, self._description(ranked, count, is_far)
+            for (key, image), ranked, is_far in zip(part, choices, unfamiliar, strict=True):
+                yield key, self._description(image, ranked, count, is_far)
 
     def _slots(self, images: int) -> int:
         """A power of two, so that batches of any size share a few compiled searches."""
@@ -210,15 +222,48 @@ class RegionCaptioner:
             inputs = one.batch([blank], slots)[0]
             unused = [(own, x._replace(mask=np.zeros_like(x.mask))) for own, x in inputs]
             list(one._reranker(unused, 1))
+        if self._checker:
+            self._checker.warm_up(blank)
 
-    def _description(self, ranked: list[Choice], count: int, is_far: bool | None) -> Description:
+    def _description(
+        self, image: Regions, ranked: list[Choice], count: int, is_far: bool | None
+    ) -> Description:
         tokenizer, known = self.model.tokenizer, self.model.record
-        copied = known.has_caption(tokenizer.ptb_ids(ranked[0].tokens)) if known else None
-        captions = (
-            Caption(tokenizer.text(tokens), confidence, self._reranker.is_finished(tokens))
-            for tokens, confidence in ranked
-        )
+        best = ranked[0].candidate.tokens
+        copied = known.has_caption(tokenizer.ptb_ids(best)) if known else None
+        captions = (self._caption(one, None if n else image) for n, one in enumerate(ranked))
         return Description.of(captions, count, is_far, copied)
+
+    def _caption(self, choice: Choice, image: Regions | None) -> Caption:
+        """It is made whole and, given its `image`, checked against that."""
+        (candidate, confidence), options, tokenizer = choice, self.options, self.model.tokenizer
+        given = len(options.prefix.split())
+        least, written = max(given, options.min_words), editing.words_of(tokenizer, candidate)
+        words = editing.without_loops(written, least)
+        if self._reranker.is_cut(candidate):
+            words = editing.whole_part(words, least)
+        if self._checker and image and options.sentences:
+            words = self._checker.marked(image, words, given)
+            words = editing.without_doubtful(words, least, options.sentences[0])
+        text = tokenizer.text(candidate.tokens) if words == written else editing.text_of(words)
+        doubtful = editing.misread(words)
+        if tokenizer.is_pretrained and options.search != "consensus":
+            confidence = editing.confidence(words)
+        return Caption(text, confidence, self._reranker.is_finished(candidate.tokens), doubtful)
+
+    @functools.cached_property
+    def _checker(self) -> Checker | None:
+        """Only the model as it was published is asked. A fine-tuned one writes as it was taught."""
+        definition = self.model.definition
+        if not isinstance(definition, PretrainedModel) or self.model.params:
+            return None
+        if (questions := definition.family.questions) is None:
+            return None
+
+        def as_input(image: Regions) -> Images:
+            return self.batch([image], self._slots(1))[0][0][1]
+
+        return Checker(self.model, questions, self.generator, self._params[0], as_input)
 
     def batch(self, images: Sequence[Regions], slots: int) -> tuple[Inputs, np.ndarray]:
         """Also gives each image's neighbours in the first model's graph, as rows of its bank."""

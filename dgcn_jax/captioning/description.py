@@ -15,6 +15,7 @@ class Caption:
     """Its confidence, as in `Description`."""
     finished: bool = True
     """False if it ran into the limit on words."""
+    doubtful: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Description:
     """Whether a training image has this very caption. None if the model cannot tell."""
     ranked: tuple[Caption, ...] = dataclasses.field(default=(), repr=False)
     """The caption and then its alternatives, each with its confidence."""
+    doubtful: tuple[str, ...] = ()
+    """Quoted words and numbers of the caption that the model read otherwise in a second view."""
 
     @classmethod
     def of(
@@ -44,7 +47,8 @@ class Description:
                 break
         best, *others = ranked = tuple(distinct.values())
         alternatives = tuple(other.text for other in others)
-        return cls(best.text, best.score, best.finished, unfamiliar, alternatives, copied, ranked)
+        found = best.text, best.score, best.finished, unfamiliar, alternatives, copied
+        return cls(*found, ranked, best.doubtful)
 
     def details(self) -> dict[str, object]:
         """What a result file has beside the caption."""
@@ -52,6 +56,7 @@ class Description:
             "confidence": round(self.confidence, 4),
             "finished": self.finished,
             "unfamiliar": self.unfamiliar,
+            "doubtful": list(self.doubtful),
             "alternatives": list(self.alternatives),
         }
 

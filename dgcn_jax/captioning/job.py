@@ -7,6 +7,7 @@ import errno
 import functools
 import itertools
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -35,6 +36,7 @@ from dgcn_jax.values import NO_FACTS, Facts, ImageId
 log = logging.getLogger(__name__)
 
 WARNINGS_SHOWN = 100
+_BAR = "{l_bar}{bar}| {n:.0f}/{total} [{elapsed}, {remaining} left]"
 _OF_ONE_FILE = {
     errno.EACCES,
     errno.EPERM,
@@ -164,11 +166,13 @@ class CaptionJob:
         with contextlib.ExitStack() as stack:
             stores = list(self._stores(photos, stack))
             sinks = [*map(_Drafts, stores[:1]), *others]
-            images = self._photos(photos, facts, sinks) if photos else self._features(facts, sinks)
-            results = describe_all(self._model, reader, images, request.n_best, self._model_facts)
-            for (task, wanting), model_input, one in tqdm(
-                results, "Captioning", unit="image", leave=False, disable=not request.writes_files
-            ):
+            bar = stack.enter_context(self._bar(len(photos)))
+            images = (
+                self._photos(photos, facts, sinks, bar) if photos else self._features(facts, sinks)
+            )
+            read = functools.partial(self._once_read, bar)
+            results = describe_all(self._model, reader, images, request.n_best, read)
+            for (task, wanting), model_input, one in results:
                 with self._skipping(task.photo):
                     if isinstance(one, DgcnError):
                         raise one
@@ -178,11 +182,25 @@ class CaptionJob:
                     self._done.add(task.photo.id)
                 if stores and isinstance(stores[0], ResultFile):
                     stores[0].save_when_due()
+                bar.update(1 if isinstance(one, DgcnError) else 0.5)
+            bar.close()
             self._hand_on(photos or [Photo(image_id) for image_id in self._done], stores)
         self._report(variety)
         for store in stores:
             store.report()
         self._check_done()
+
+    def _bar(self, photos: int) -> tqdm:
+        """Captions come a batch at a time, so a photo that has been read counts as half done."""
+        return tqdm(
+            desc="Captioning",
+            total=photos or None,
+            bar_format=_BAR if photos else "{desc}: {n:.0f} [{elapsed}]",
+            smoothing=0,
+            miniters=0,
+            leave=False,
+            disable=photos == 1 or not (self._request.writes_files or sys.stderr.isatty()),
+        )
 
     def _stores(self, photos: Sequence[Photo], stack: contextlib.ExitStack) -> Iterator[Store]:
         request = self._request
@@ -223,7 +241,9 @@ class CaptionJob:
                 raise
             self._fail(photo.key or str(photo.id), error)
 
-    def _model_facts(self, wanted: _Wanted) -> Facts:
+    def _once_read(self, bar: tqdm, wanted: _Wanted) -> Facts:
+        """The facts that the model gets."""
+        bar.update(0.5)
         return wanted[0].facts if self._model.reads_facts else NO_FACTS
 
     def _task(self, photo: Photo, facts: Facts, stamp: str = "") -> Task:
@@ -239,7 +259,7 @@ class CaptionJob:
         return wanting
 
     def _photos(
-        self, photos: Sequence[Photo], facts: FactsSource, sinks: Sequence[Sink]
+        self, photos: Sequence[Photo], facts: FactsSource, sinks: Sequence[Sink], bar: tqdm
     ) -> Iterator[tuple[_Wanted, Given]]:
         for photo in photos:
             assert photo.path
@@ -249,6 +269,8 @@ class CaptionJob:
                 wanting = self._wanting(task, sinks)
             if wanting:
                 yield (task, wanting), photo.path
+            else:
+                bar.total -= 1
 
     def _features(
         self, facts: FactsSource, sinks: Sequence[Sink]

@@ -13,6 +13,7 @@ from PIL import Image
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.captioning.template import DEFAULT, Template
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.photos.decoding import is_blank
 from dgcn_jax.values import NO_FACTS, ExtractorSpec, Facts, Regions
 
 Key = TypeVar("Key")
@@ -43,6 +44,11 @@ class Describer(Protocol):
         self, images: Iterable[tuple[Key, Any]], count: int = 1
     ) -> Iterator[tuple[Key, Description]]:
         """In order. It takes what `PhotoReader` or `check` gave."""
+
+
+def _refuse_blank(name: str, photo: Image.Image) -> None:
+    if is_blank(photo):
+        raise DgcnError("The picture is blank, so it gets no caption.")
 
 
 class PhotoReader:
@@ -76,7 +82,7 @@ class PhotoReader:
         groups = itertools.groupby(images, lambda pair: isinstance(pair[1], Path | Image.Image))
         for are_photos, group in groups:
             if are_photos:
-                read = self._extractor.extract(photos(group))
+                read = self._extractor.extract(photos(group), _refuse_blank)
                 yield from ((keys.popleft(), found) for _, found in read)
             else:
                 yield from group

@@ -12,7 +12,9 @@ LEAST_CAPTIONS, SAME_SHARE, DISTINCT_SHARE = 10, 0.5, 0.05
 """Among at least so many, captions are nearly all alike if one takes more than the first share, or
 if those that differ are fewer than both the second and `LEAST_CAPTIONS`."""
 REPEATING_SHARE, WINDOW = 0.25, 8
-REMEDY = "Add captioned photos. If you gave a `config`, try the default, which may need fewer."
+IN_USE = "If the pictures do differ, try another `model`."
+IN_TRAINING = "Add captioned photos. If you gave a `config`, try the default, which may need fewer."
+"""The advice that goes with a warning."""
 
 NAMES = {
     "distinct": "distinct",
@@ -52,17 +54,17 @@ class Variety:
         counts = {**self._counts, "distinct": len(self._captions)}
         return {name: 100 * count / self.total for name, count in counts.items()}
 
-    def warnings(self) -> list[str]:
+    def warnings(self, advice: str = IN_USE) -> list[str]:
         distinct, commonest = len(self._captions), max(self._captions.values(), default=0)
         few = distinct < min(DISTINCT_SHARE * self.total, LEAST_CAPTIONS)
         found = []
         if self.total >= LEAST_CAPTIONS and (few or commonest > SAME_SHARE * self.total):
             found.append(
                 f"Nearly all captions are the same: {distinct:,} distinct among {self.total:,}, "
-                f"and one is given {commonest:,} times. {REMEDY}"
+                f"and one is given {commonest:,} times. {advice}"
             )
         if (repeating := self._counts["repeating"]) > REPEATING_SHARE * self.total:
-            found.append(f"{repeating:,} of {self.total:,} captions repeat their words. {REMEDY}")
+            found.append(f"{repeating:,} of {self.total:,} captions repeat their words. {advice}")
         return found
 
 

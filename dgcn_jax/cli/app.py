@@ -41,16 +41,16 @@ COMMANDS = {
     "audit": (audit, "find the captions of a data set that do not fit their photos"),
     "review": (review, "check and correct captions beside their photos, in a browser"),
     "undo": (undo, "take back the last --overwrite, or the last decision of a review"),
-    "score": (score, "score a COCO results file against reference captions"),
+    "score": (score, "score a file of captions against references, or against the photos"),
     "compare": (compare, "set finished runs side by side, with paired intervals"),
     "study": (study, "run a paper's table, your own settings or a sweep over several seeds"),
     "report": (report, "write a finished run's report.html again"),
 }
-OUT_OF_MEMORY = (
-    "the device is out of memory. In training, raise --config.devices.micro_batches, or lower "
-    "--config.curriculum.reviewers_at_once or --config.decode.batch_images, or set "
-    "--config.input.in_memory=no."
-)
+TO_SAVE_MEMORY = dict.fromkeys(
+    ("train", "study"),
+    "Raise --config.devices.micro_batches, or lower --config.curriculum.reviewers_at_once or "
+    "--config.decode.batch_images, or set --config.input.in_memory=no.",
+) | dict.fromkeys(("caption", "evaluate"), "Give a lower --beam, or a smaller --base.")
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -104,7 +104,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         args.among_hosts &= not (isinstance(stop, Interrupted) and stop.by_all_hosts)
     except Exception as error:
         if "RESOURCE_EXHAUSTED" in str(error):
-            message, code = OUT_OF_MEMORY, 1
+            advice = TO_SAVE_MEMORY.get(args.command, "Stop other programs that use it.")
+            message, code = f"the device is out of memory. {advice}", 1
         elif args.among_hosts:
             traceback.print_exc()
             message, code = "stopped. If another host was lost, start all of them again.", 1

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import dataclasses
 import json
+import sys
 from typing import TYPE_CHECKING
 
 from dgcn_jax.cli.flags import add_facts_flags, add_feature_flags, user_path
@@ -70,6 +71,8 @@ class _Printed:
         return True
 
     def add(self, task: Task, one: Description, model_input: object) -> None:
+        from tqdm import tqdm
+
         one = task.written(one)
         if self._as_json:
             fields = {"image_id": task.photo.id, "caption": one.caption, **one.details()}
@@ -78,7 +81,8 @@ class _Printed:
             self._begun = True
             return
         for caption in (one.caption, *one.alternatives):
-            print(f"{one_field(task.photo.id)}\t{one_field(caption)}", flush=True)
+            with tqdm.external_write_mode(sys.stderr):  # Above the progress bar.
+                print(f"{one_field(task.photo.id)}\t{one_field(caption)}", flush=True)
 
     def close(self) -> None:
         if self._begun:

@@ -25,7 +25,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         help="a run, a model's folder, or OWNER/NAME on the model hub; repeat for an ensemble "
-        "(default: the pretrained SmolVLM-256M)",
+        "(default: the pretrained SmolVLM2-500M)",
     )
     add("--base", metavar="NAME_OR_DIR", help="another SmolVLM, or where the model's own now lies")
     add("--json", action="store_true", help="print JSON")
@@ -40,6 +40,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="for sampling and consensus")
     add("--min-words", type=int, metavar="N")
     add("--max-words", type=int, metavar="N")
+    add("--style", choices=("sentence", "long"), help="long is two to four sentences")
     add("--prompt", metavar="TEXT", help="ask a pretrained decoder for something else")
     add("--prefix", metavar="TEXT", help="begin every caption so")
     add(

@@ -1,4 +1,4 @@
-"""`dgcn score`: scores a results file against reference captions."""
+"""`dgcn score`: scores a results file against reference captions, or against the photos."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ Intervals = Mapping[str, tuple[float, float]]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     references = "a prepared data set, or captions in any format that `prepare` reads"
-    add_paths(parser, "--references", "FILE", references, required=True)
+    add_paths(parser, "--references", "FILE", references)
+    add_path(parser, "--images", "DIR", "the photos, for SigLIP's fit of each caption")
+    parser.add_argument("--weights", metavar="NAME_OR_DIR", help="another SigLIP, for --images")
     add_path(parser, "--results", "FILE", "one caption for each image, to score", required=True)
     parser.add_argument("--json", action="store_true", help="print one flat JSON object")
     parser.add_argument("--intervals", action="store_true", help="add 95%% intervals")
@@ -50,6 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from dgcn_jax.evaluation import per_image, scoring
 
+    if not (args.references or args.images):
+        raise DgcnError("Give --references, --images or both, to score the results against.")
     if args.meteor_timeout is not None and not 0 < args.meteor_timeout <= 86_400:
         raise DgcnError("--meteor-timeout must be above 0 and at most 86400 seconds.")
     if args.per_image:
@@ -66,7 +70,9 @@ def run(args: argparse.Namespace) -> None:
     )
     files = [scoring.read_results(path, references, of_results) for path in paths]
     documents = scoring.read_references(args.frequencies_from, options)
-    scores, *other = scoring.score_results(files, documents, args.meteor, args.meteor_timeout)
+    scores, *other = scoring.score_results(
+        files, documents, args.meteor, args.meteor_timeout, args.images, args.weights
+    )
     intervals = scores.intervals() if args.intervals else {}
     differences = scores.compare(other[0]) if other else {}
     if args.per_image:

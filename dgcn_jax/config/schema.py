@@ -188,6 +188,7 @@ class DecodeConfig:
     seed: int = _number(0, 0, 2**31)
     no_repeat: int = _number(0, -1, 1024)
     plain_sentence: bool = False
+    any_first_word: bool = False
 
     def __str__(self) -> str:
         return f"beam {self.beam}" if self.search == "beam" else f"consensus of {self.samples}"

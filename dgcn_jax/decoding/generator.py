@@ -16,7 +16,7 @@ from dgcn_jax.config.schema import DevicesConfig
 from dgcn_jax.decoding.ensemble import ensemble
 from dgcn_jax.decoding.neighbour_words import with_neighbour_words
 from dgcn_jax.decoding.rules import Rules, with_rules
-from dgcn_jax.decoding.search import beam_search, sample
+from dgcn_jax.decoding.search import Hypotheses, beam_search, sample
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.model import Architecture
 from dgcn_jax.runtime.mesh import Mesh, compiler_options, computing_in
@@ -25,7 +25,6 @@ from dgcn_jax.types import END, PAD, Batch, Images, Params, SearchState, Step, T
 Inputs = Sequence[tuple[Params, Images]]
 """For each model: its weights, and the same images as it takes them."""
 Start = tuple[Step, SearchState]
-ScoredTokens = tuple[Int[Array, "images captions length"], Float[Array, "images captions"]]
 LARGE_HORIZON = 3
 """Tokens. A large model's limit is far above its usual length, and its steps are costly."""
 
@@ -33,7 +32,7 @@ LARGE_HORIZON = 3
 class Candidate(NamedTuple):
     tokens: Tokens
     """With END, if the caption reached it."""
-    log_probability: float
+    log_probabilities: Float[np.ndarray, " tokens"]
 
 
 class Generator:
@@ -50,6 +49,7 @@ class Generator:
         self._best = jit(computing_in(widest, self._run_best), static_argnums=(1, 2))
         self._sample = jit(computing_in(widest, self._run_sampling), static_argnums=(2, 3))
         self._pool = jit(computing_in(widest, self._run_pool), static_argnums=(2, 3, 4))
+        self._read = jit(computing_in(widest, self._run_reading))
         self.inspect = jit(computing_in(widest, self._inspect))
         """For given captions: the first model's attention, the regions attended, and the edges."""
 
@@ -81,7 +81,7 @@ class Generator:
 
     def _run_search(
         self, inputs: Inputs, rules: Rules | None, length: int, beam: int, penalty: float, kept: int
-    ) -> ScoredTokens:
+    ) -> Hypotheses:
         step, state = self._starter(inputs, rules, length)(beam)
         if beam == 1:
             return sample(step, state, length, used=_used(inputs))
@@ -96,11 +96,11 @@ class Generator:
         count: int,
         seed: int,
         temperatures: Float[Array, " draws"],
-    ) -> tuple[ScoredTokens, ScoredTokens]:
+    ) -> tuple[Hypotheses, Hypotheses]:
         start, slots = self._starter(inputs, rules, length), len(inputs[0][1].mask)
         step, state = start(count)
 
-        def draw(how: tuple[Array, Array]) -> ScoredTokens:
+        def draw(how: tuple[Array, Array]) -> Hypotheses:
             key = jax.random.fold_in(jax.random.key(seed), how[0])
             return sample(step, state, length, jnp.tile(key, slots), how[1], used=_used(inputs))
 
@@ -109,7 +109,7 @@ class Generator:
 
     def _run_best(self, inputs: Inputs, length: int, beam: int) -> Int[Array, "images length"]:
         """The scores are left out, and so not computed. A last token but END becomes PAD."""
-        rows = self._run_search(inputs, None, length, beam, 0.0, 1)[0][:, 0]
+        rows = self._run_search(inputs, None, length, beam, 0.0, 1).tokens[:, 0]
         return rows.at[:, -1].set(jnp.where(rows[:, -1] == END, END, PAD))
 
     def _run_sampling(
@@ -122,7 +122,7 @@ class Generator:
         streams: Array,
         temperature: float,
         top_p: float | None,
-    ) -> ScoredTokens:
+    ) -> Hypotheses:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), streams)
         step, state = self._starter(inputs, rules, length)(count)
         return sample(step, state, length, keys, temperature, top_p, _used(inputs))
@@ -132,6 +132,18 @@ class Generator:
         memory = model.encode(batch.images)
         attention = model.decoder(memory, batch.text, no_dropout).attention
         return attention, memory.mask, model.edges(batch.images)
+
+    def _run_reading(self, params: Params, batch: Batch, other: int) -> tuple[Array, Array]:
+        model = self.architectures[0].bind(params)
+        logits = model.decoder(model.encode(batch.images), batch.text, no_dropout).logits
+        each = jax.nn.log_softmax(logits)
+        return jnp.take_along_axis(each, batch.text.targets[..., None], -1)[..., 0], each[
+            ..., other
+        ]
+
+    def log_probabilities(self, params: Params, batch: Batch, other: int) -> tuple[np.ndarray, ...]:
+        """By the first model: of each given token, and of the `other` token in its place."""
+        return jax.device_get(self._read(params, self.mesh.split(batch), other))
 
     def best(self, inputs: Inputs, length: int, beam: int = 1) -> Int[Array, "slots length"]:
         """A caption for each slot, without waiting for it. `length` counts END."""
@@ -150,7 +162,7 @@ class Generator:
         beam = max(beam, count)
         penalty = length_penalty if beam > 1 else 0.0
         found = self._search(self._placed(inputs), rules, length, beam, penalty, count)
-        return _candidates(inputs, found, penalty)
+        return _candidates(inputs, found)
 
     def samples(
         self,
@@ -180,8 +192,8 @@ class Generator:
         """Each image's beams, and then its `count` samples at each of the temperatures."""
         how = beam, count, seed, np.array(temperatures, np.float32)
         beams, drawn = jax.device_get(self._pool(self._placed(inputs), rules, length, *how))
-        samples = (_candidates(inputs, found) for found in zip(*drawn, strict=True))
-        return [_candidates(inputs, beams, 1.0), *samples]
+        samples = (_candidates(inputs, Hypotheses(*one)) for one in zip(*drawn, strict=True))
+        return [_candidates(inputs, beams), *samples]
 
 
 def _used(inputs: Inputs) -> Bool[Array, " slots"]:
@@ -192,13 +204,13 @@ def used_slots(inputs: Inputs) -> np.ndarray:
     return np.flatnonzero(np.asarray(inputs[0][1].mask).any(axis=1))
 
 
-def _candidates(inputs: Inputs, found: ScoredTokens, penalty: float = 0.0) -> list[list[Candidate]]:
-    def candidate(row: Tokens, score: float) -> Candidate:
-        tokens = row[row != PAD] if END in row else row[:-1]  # The last position holds no word.
-        return Candidate(tokens, float(score) * len(tokens) ** penalty)
+def _candidates(inputs: Inputs, found: Hypotheses) -> list[list[Candidate]]:
+    def candidate(row: Tokens, each: np.ndarray) -> Candidate:
+        count = (row != PAD).sum() if END in row else -1  # The last position holds no word.
+        return Candidate(row[:count], each[:count])
 
-    rows, scores = jax.device_get(found)
+    rows, scores, each = jax.device_get(found)
     return [
-        [candidate(*one) for one in zip(rows[slot], scores[slot], strict=True) if one[1] != -np.inf]
+        [candidate(rows[slot, n], each[slot, n]) for n in np.flatnonzero(scores[slot] != -np.inf)]
         for slot in used_slots(inputs)
     ]

@@ -19,10 +19,12 @@ CANDIDATES, CANDIDATE_TEMPERATURE = 16, 0.5
 NEIGHBOURS_SHARE = 0.6
 """Of the evidence that it weighs them against, if the model quotes its neighbours. The rest is
 the model's plain samples."""
+WILLING_END = 0.2
+"""The least probability of END at which a model has finished its sentence."""
 
 
 class Choice(NamedTuple):
-    tokens: Tokens
+    candidate: Candidate
     confidence: float
 
 
@@ -46,7 +48,7 @@ class Reranker:
             return self._consensus(inputs, count)
         search = self._samples if self._options.search == "sample" else self._beams
         return (
-            [Choice(tokens, math.exp(total / len(tokens))) for tokens, total in found]
+            [Choice(one, math.exp(one.log_probabilities.mean())) for one in found]
             for found in search(inputs, count)
         )
 
@@ -55,8 +57,15 @@ class Reranker:
         most = self._options.max_words or math.inf
         return bool(END in tokens and self._tokenizer.starts_word[tokens].sum() < most)
 
+    def is_cut(self, candidate: Candidate) -> bool:
+        """A search plans for the user's limit on words, so it may find a whole caption there."""
+        if self.is_finished(candidate.tokens):
+            return False
+        is_planned = END in candidate.tokens and not self._options.request
+        return not (is_planned and candidate.log_probabilities[-1] > math.log(WILLING_END))
+
     def _beams(self, inputs: Inputs, count: int) -> list[list[Candidate]]:
-        search = self._options.beam, self._options.length_penalty, count
+        search = self._options.width, self._options.length_penalty, count
         return self._generator.beams(inputs, self._rules, self._length, *search)
 
     def _samples(self, inputs: Inputs, count: int) -> list[list[Candidate]]:
@@ -81,13 +90,17 @@ class Reranker:
             if retrieved:
                 evidence += [*retrieved.captions[slot]]
                 weights += [*NEIGHBOURS_SHARE * retrieved.weights[slot]]
-            candidates = [one.tokens for one in (*beams[image], *sharp[image])]
+            candidates = [*beams[image], *sharp[image]]
             agreement = self._frequencies.agreement(
-                list(map(as_words, candidates)), list(map(as_words, evidence)), np.array(weights)
+                [as_words(one.tokens) for one in candidates],
+                list(map(as_words, evidence)),
+                np.array(weights),
             )
             yield self._ranked(candidates, agreement)
 
-    def _ranked(self, candidates: Sequence[Tokens], agreement: np.ndarray) -> list[Choice]:
+    def _ranked(self, candidates: Sequence[Candidate], agreement: np.ndarray) -> list[Choice]:
         """Of equals, the first. A caption that ran into the limit wins only if all did."""
-        order = np.lexsort((-agreement, ~np.array(list(map(self.is_finished, candidates)))))
+        order = np.lexsort(
+            (-agreement, ~np.array([self.is_finished(x.tokens) for x in candidates]))
+        )
         return [Choice(candidates[n], confidence_of(agreement[n])) for n in order]

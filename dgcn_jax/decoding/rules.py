@@ -1,16 +1,24 @@
 """Rules on length, a prefix, bans, repeats, names and plain sentences, around any step function."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import regex
 from jaxtyping import Array, Bool, Int
 
 from dgcn_jax.decoding.options import SearchOptions
+from dgcn_jax.decoding.prose import (
+    MARKDOWN,
+    PREAMBLE,
+    THE_IMAGE,
+    Pairs,
+    Progress,
+    Sentences,
+    full_stops,
+    spelled,
+)
 from dgcn_jax.decoding.search import IMPOSSIBLE
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.text.banned import DEAD, Automaton, automaton, matcher
@@ -19,12 +27,10 @@ from dgcn_jax.text.lengths import MOST_TOKENS, Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import END, PAD, UNKNOWN, SearchState, Step, Tensor
 
-_JOINS = regex.compile(r"[\p{L}\p{M}\p{N}]").match
 _SLACK = 8
 """A prefix is given room in steps of so many subwords, since each length is compiled anew."""
 _ANSWER_WORDS = 256
-_PREAMBLES = "In On At This These That The There Here It I We Image Picture Photo"
-"""They begin a remark about the photo, such as "In this image we can see" or "The image shows"."""
+_LONG = Limit(words=100, tokens=144)
 
 
 class Rules(NamedTuple):
@@ -41,8 +47,8 @@ class Rules(NamedTuple):
     max_words: int | None
     no_repeat: int | None
     banned: Automaton | None
-    sentence: tuple[Bool[Tensor, " ids"], Bool[Tensor, " ids"]] | None
-    """For one plain sentence: the tokens that may begin it, and those that end it."""
+    sentences: Sentences | None
+    pairs: Pairs | None
     cut_at: int | None
     """The answer to a prompt is cut off at this word, since no search could plan so far ahead."""
     names: Bool[Tensor, " ids"] | None
@@ -57,7 +63,8 @@ class Rules(NamedTuple):
         plain_capitals: Sequence[int] | None = None,
     ) -> tuple[Self | None, int]:
         """Also gives the most tokens of a caption, with END."""
-        limit = _answer_limit(options.max_words) if options.prompt else limit
+        if options.request:
+            limit = _LONG if options.style == "long" else _answer_limit(options.max_words)
         most, prefix = options.max_words or limit.words, tokenizer.encode(options.prefix)[:-1]
         tokens = min(max(-(-most * limit.tokens // limit.words), limit.tokens), MOST_TOKENS)
         if UNKNOWN in prefix:
@@ -81,7 +88,8 @@ class Rules(NamedTuple):
             first = banned.following[0, banned.column[UNKNOWN + 1 :]]
             if ((first == DEAD) | banned.pending[first]).all():
                 raise DgcnError("Every word that the model knows is banned. Ban fewer.")
-        joins, past_limit = _joins(tokenizer), tokenizer.starts_word
+        joins = spelled(tokenizer, r"[\p{L}\p{M}\p{N}].*") & ~tokenizer.starts_word
+        past_limit = tokenizer.starts_word
         if tokenizer.is_pretrained:  # It would go on, with dashes in place of spaces.
             past_limit = past_limit | ~(joins | full_stops(tokenizer))
             past_limit[END] = False
@@ -90,8 +98,11 @@ class Rules(NamedTuple):
         if len(prefix):
             tokens += extra if tokenizer.kind == "words" else (extra // _SLACK + 1) * _SLACK
         names = None
-        if plain_capitals is not None and not options.prompt:
+        if plain_capitals is not None and not options.request:
             names = capitals(tokenizer) & ~np.isin(np.arange(len(tokenizer)), plain_capitals)
+        counts = options.sentences
+        pairs = MARKDOWN * bool(counts or options.request) + THE_IMAGE * bool(counts)
+        pairs += PREAMBLE * bool(counts and (options.style == "long" or not options.any_first_word))
         rules = cls(
             tokenizer.starts_word,
             joins,
@@ -101,8 +112,9 @@ class Rules(NamedTuple):
             options.max_words or None,
             options.no_repeat or None,
             banned,
-            (openings(tokenizer), full_stops(tokenizer)) if options.plain_sentence else None,
-            options.max_words if options.max_words and options.prompt else None,
+            Sentences.of(tokenizer, *counts) if counts else None,
+            Pairs.of(tokenizer, pairs) if pairs else None,
+            options.max_words if options.max_words and options.request else None,
             names,
         )
         return rules if any(rule is not None for rule in rules[3:]) else None, tokens + 1
@@ -114,27 +126,6 @@ def _answer_limit(max_words: int) -> Limit:
     return Limit(words, words * 3 // 2 + 2)
 
 
-@functools.lru_cache(4)
-def openings(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
-    """The tokens that a caption may begin with: those that begin any other word with a capital."""
-    preambles = {f" {word}".encode() for word in _PREAMBLES.split()}
-    return capitals(tokenizer) & np.array([one not in preambles for one in tokenizer.spellings()])
-
-
-@functools.lru_cache(4)
-def full_stops(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
-    """The tokens that only END may follow."""
-    return np.array(
-        [one.rstrip(b"\"')").endswith((b".", b"!", b"?")) for one in tokenizer.spellings()]
-    )
-
-
-@functools.lru_cache(4)
-def _joins(tokenizer: Tokenizer) -> Bool[np.ndarray, " ids"]:
-    letters = [_JOINS(one.decode(errors="replace")) for one in tokenizer.spellings()]
-    return np.array(letters, bool) & ~tokenizer.starts_word
-
-
 class _Written(NamedTuple):
     tokens: Int[Array, "images beams length"]
     """From START on."""
@@ -142,6 +133,7 @@ class _Written(NamedTuple):
     """How many words up to each earlier place are the same as the last ones written."""
     words: Int[Array, "images beams"]
     ban_state: Int[Array, "images beams"]
+    progress: Progress
 
 
 def _repeats(now: _Written, position: Array, starts_word: Array, size: int) -> Array:
@@ -173,7 +165,7 @@ def with_rules(
     starts_word, ids = jnp.asarray(rules.starts_word), jnp.arange(len(rules.starts_word))
     shape, place = jax.tree.leaves(state.own)[0].shape[:2], jnp.arange(length)
 
-    bans = jax.tree.map(jnp.asarray, rules.banned)
+    bans, sentences = jax.tree.map(jnp.asarray, rules.banned), rules.sentences
     given = 0 if rules.prefix is None else jnp.sum(rules.prefix != PAD)
     known = jnp.full((shape[0], 1, 1), PAD) if facts is None else jnp.asarray(facts)[:, None]
 
@@ -182,12 +174,20 @@ def with_rules(
             (before.tokens == tokens[..., None]) & (place < position),
             starts_word[tokens],
         )
+        last = before.tokens[..., position - 1]
         return _Written(
             before.tokens.at[..., position].set(tokens),
             jnp.where(same, jnp.roll(before.alike, 1, axis=-1) + starts[..., None], 0),
             before.words + starts,
             bans.after(before.ban_state, tokens).astype(int).clip(0) if bans else before.ban_state,
+            sentences.after(before.progress, last, tokens) if sentences else before.progress,
         )
+
+    def one_too_many(now: _Written) -> Array:
+        """The tokens that would begin a sentence past the last."""
+        assert sentences
+        is_full = now.progress.is_between & (now.progress.begun >= sentences.most)
+        return is_full[..., None] & sentences.openers
 
     def forbidden(now: _Written, position: Array) -> Array:
         found, words = jnp.broadcast_to(ids == PAD, (*shape, len(ids))), now.words[..., None]
@@ -202,13 +202,17 @@ def with_rules(
             lacking = rules.min_words - words
             no_time_to_lose = lacking >= length - 1 - position
             found |= (lacking > 0) & ((ids == END) | (no_time_to_lose & ~starts_word))
-        if rules.sentence is not None:
-            opens, stops = map(jnp.asarray, rules.sentence)
-            last, before = (now.tokens[..., position - n, None] for n in (0, 1))
-            in_a_name = (known[..., :-1] == before) & (known[..., 1:] == last)  # As in "St. Ives".
-            has_stopped = stops[last] & ~in_a_name.any(axis=-1, keepdims=True)
-            found |= ((position == 0) & ~opens) | (has_stopped & (ids != END))
-            found |= stops & (words < (rules.min_words or 0))
+        if sentences:
+            begun = now.progress.begun[..., None]
+            found |= one_too_many(now) | ((begun < sentences.least) & (ids == END))
+            if rules.min_words is not None:
+                found |= (
+                    (begun >= sentences.most)
+                    & (words < rules.min_words)
+                    & jnp.array(sentences.stops)
+                )
+        if rules.pairs:
+            found |= rules.pairs.forbidden(now.tokens[..., position])
         if rules.names is not None:
             found |= rules.names & ~_among(known, len(ids))
         if rules.prefix is not None:
@@ -238,6 +242,9 @@ def with_rules(
         kept = jnp.where(forbidden(written, position), -jnp.inf, chances)
         if bans:
             kept += jnp.where(position < given, 0, kept_shares(kept, state, written, position))
+        if sentences:  # A model that would say more is no less sure of what it has said.
+            done = jax.nn.logsumexp(chances, axis=-1, where=one_too_many(written) | (ids == END))
+            kept = kept.at[..., END].set(jnp.where(jnp.isneginf(kept[..., END]), -jnp.inf, done))
         if rules.cut_at is not None:
             ending = rules.past_limit | (ids == END)
             cut = jax.nn.logsumexp(chances, axis=-1, keepdims=True, where=ending)
@@ -253,4 +260,5 @@ def with_rules(
         return logits, state._replace(own=(state.own, written))
 
     rows, counts = jnp.zeros((*shape, length), int), jnp.zeros(shape, int)
-    return ruled, state._replace(own=(state.own, _Written(rows, rows, counts, counts)))
+    nothing = _Written(rows, rows, counts, counts, Progress.at_start(shape))
+    return ruled, state._replace(own=(state.own, nothing))

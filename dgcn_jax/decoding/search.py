@@ -4,6 +4,7 @@ All return tokens that end with END, if the caption ended within the length, and
 waits for an image that is not `used`, whose result means nothing.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,6 +15,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from dgcn_jax.types import END, PAD, START, UNKNOWN, SearchState, Step
 
 IMPOSSIBLE = -1e9
+
+
+class Hypotheses(NamedTuple):
+    tokens: Int[Array, "images captions length"]
+    scores: Float[Array, "images captions"]
+    log_probabilities: Float[Array, "images captions length"]
+    """The model's own, of each token."""
 
 
 def allowed(
@@ -71,11 +79,11 @@ def sample(
     temperature: float | Array = 1.0,
     top_p: float | Array | None = None,
     used: Bool[Array, " images"] | bool = True,
-) -> tuple[Int[Array, "images beams length"], Float[Array, "images beams"]]:
+) -> Hypotheses:
     """Takes the likeliest token at each step or, given a key, samples one.
 
-    With a key for each image, no sample depends on its batch. Also gives the model's own
-    log-probability of each caption, which like beam search's leaves out a last token but END.
+    With a key for each image, no sample depends on its batch. A score is the caption's
+    log-probability, which like beam search's leaves out a last token but END.
     """
     shape = jax.tree.leaves(state.own)[0].shape[:2]
 
@@ -85,7 +93,7 @@ def sample(
         return _draw(jax.random.fold_in(key, position), logits)
 
     def extend(carry: tuple) -> tuple:
-        position, tokens, total, ended, state = carry
+        position, tokens, each, ended, state = carry
         raw, state = step(state, _previous(tokens, position), position)
         logits = allowed(raw, position)
         if key is None:
@@ -93,30 +101,38 @@ def sample(
         else:
             token = (jax.vmap(draw, (0, 0, None)) if key.ndim else draw)(key, logits, position)
         own = jnp.take_along_axis(raw, token[..., None], -1)[..., 0] - jax.nn.logsumexp(raw, -1)
-        total += jnp.where(ended | ((position == length - 1) & (token != END)), 0, own)
+        own = jnp.where(ended | ((position == length - 1) & (token != END)), 0, own)
         tokens = tokens.at[..., position].set(jnp.where(ended, PAD, token))
-        return position + 1, tokens, total, ended | (token == END), state
+        return position + 1, tokens, each.at[..., position].set(own), ended | (token == END), state
 
     tokens, ended = jnp.full((*shape, length), PAD), jnp.zeros(shape, bool)
-    first = jnp.int32(0), tokens, jnp.zeros(shape), ended, state
+    first = jnp.int32(0), tokens, jnp.zeros(tokens.shape), ended, state
 
     def goes_on(carry: tuple) -> Array:
         return (carry[0] < length) & (used & ~carry[3].all(axis=1)).any()
 
-    return jax.lax.while_loop(goes_on, extend, first)[1:3]
+    tokens, each = jax.lax.while_loop(goes_on, extend, first)[1:3]
+    return Hypotheses(tokens, each.sum(axis=-1), each)
 
 
 class _Beams(NamedTuple):
     position: Int[Array, ""]
-    tokens: Int[Array, "images beams length"]
-    log_probability: Float[Array, "images beams"]
+    live: Hypotheses
+    """Scored by their log-probability, the best first."""
     state: SearchState
-    best_tokens: Int[Array, "images kept length"]
-    best_score: Float[Array, "images kept"]
+    best: Hypotheses
 
 
 def _take(tree: Any, index: Int[Array, "images ..."]) -> Any:
     return jax.tree.map(lambda x: jax.vmap(lambda row, i: row[i])(x, index), tree)
+
+
+def _joined(first: Hypotheses, second: Hypotheses) -> Hypotheses:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), first, second)
+
+
+def _best(found: Hypotheses, count: int) -> Hypotheses:
+    return _take(found, jax.lax.top_k(found.scores, count)[1])
 
 
 def beam_search(
@@ -127,8 +143,8 @@ def beam_search(
     kept: int = 1,
     used: Bool[Array, " images"] | bool = True,
     horizon: int | None = None,
-) -> tuple[Int[Array, "images kept length"], Float[Array, "images kept"]]:
-    """The finished captions with the best log-probability / tokens ** length_penalty, and that.
+) -> Hypotheses:
+    """The finished captions with the best score: log-probability / tokens ** length_penalty.
 
     A caption finishes when its END is among the step's best `beams` candidates. The likeliest
     beams that used up the length fill the places that are left, and any still left score -inf.
@@ -139,49 +155,46 @@ def beam_search(
 
     def can_improve(now: _Beams) -> Array:
         longest = jnp.minimum(now.position + (horizon or length), length)
-        bound = now.log_probability[:, 0] / longest**length_penalty
-        return used & (bound > now.best_score[:, -1])
+        bound = now.live.scores[:, 0] / longest**length_penalty
+        return used & (bound > now.best.scores[:, -1])
 
     def extend(now: _Beams) -> _Beams:
-        logits, state = step(now.state, _previous(now.tokens, now.position), now.position)
+        logits, state = step(now.state, _previous(now.live.tokens, now.position), now.position)
+        own = allowed(jax.nn.log_softmax(logits), now.position)
         # An image that is done takes no more candidates, so that its batch has no say.
-        totals = jnp.where(can_improve(now)[:, None], now.log_probability, -jnp.inf)[..., None]
-        totals += allowed(jax.nn.log_softmax(logits), now.position)
+        totals = jnp.where(can_improve(now)[:, None], now.live.scores, -jnp.inf)[..., None] + own
         # At most `beams` candidates end here, so twice as many leave enough that go on.
         total, flat = jax.lax.top_k(totals.reshape(images, -1), 2 * beams)
         parent, token = jnp.divmod(flat, logits.shape[-1])
-        tokens = _take(now.tokens, parent).at[..., now.position].set(token)
+        tokens, _, each = _take(now.live, parent)
+        tokens = tokens.at[..., now.position].set(token)
+        each = each.at[..., now.position].set(_take(own.reshape(images, -1), flat))
 
         ends = (token == END) & (jnp.arange(2 * beams) < beams) & (total > IMPOSSIBLE / 2)
         score = jnp.where(ends, total / (now.position + 1.0) ** length_penalty, -jnp.inf)
-        best_score, best = jax.lax.top_k(jnp.concatenate([now.best_score, score], axis=1), kept)
+        best = _best(_joined(now.best, Hypotheses(tokens, score, each)), kept)
 
-        log_probability, live = jax.lax.top_k(jnp.where(token == END, -jnp.inf, total), beams)
+        going_on = Hypotheses(tokens, jnp.where(token == END, -jnp.inf, total), each)
+        order = jax.lax.top_k(going_on.scores, beams)[1]
         # The last position is for END alone, so a beam that does not end there stays as it was.
-        is_last = now.position == length - 1
         ended = (ends[:, None] & (parent[:, None] == jnp.arange(beams)[:, None])).any(axis=-1)
-        return _Beams(
-            now.position + 1,
-            jnp.where(is_last, now.tokens, _take(tokens, live)),
-            jnp.where(is_last, jnp.where(ended, -jnp.inf, now.log_probability), log_probability),
-            state._replace(own=_take(state.own, _take(parent, live))),
-            _take(jnp.concatenate([now.best_tokens, tokens], axis=1), best),
-            best_score,
-        )
+        stayed = now.live._replace(scores=jnp.where(ended, -jnp.inf, now.live.scores))
+        at_last = functools.partial(jnp.where, now.position == length - 1)
+        live = jax.tree.map(at_last, stayed, _take(going_on, order))
+        state = state._replace(own=_take(state.own, _take(parent, order)))
+        return _Beams(now.position + 1, live, state, best)
 
-    first = _Beams(
-        jnp.int32(0),
-        jnp.full((images, beams, length), PAD),
-        jnp.full((images, beams), IMPOSSIBLE).at[:, 0].set(0.0),
-        state,
-        jnp.full((images, kept, length), PAD),
-        jnp.full((images, kept), -jnp.inf),
-    )
+    def empty(scores: Float[Array, "images captions"]) -> Hypotheses:
+        shape = *scores.shape, length
+        return Hypotheses(jnp.full(shape, PAD), scores, jnp.zeros(shape))
+
+    one_live = empty(jnp.full((images, beams), IMPOSSIBLE).at[:, 0].set(0.0))
+    first = _Beams(jnp.int32(0), one_live, state, empty(jnp.full((images, kept), -jnp.inf)))
     last = jax.lax.while_loop(
         lambda now: (now.position < length) & can_improve(now).any(), extend, first
     )
-    live, order = jax.lax.top_k(last.log_probability, kept)
-    live = jnp.where(live > IMPOSSIBLE / 2, live / (length - 1) ** length_penalty, -jnp.inf)
-    scores = jnp.concatenate([last.best_score, live], axis=1)
-    tokens = jnp.concatenate([last.best_tokens, _take(last.tokens, order)], axis=1)
-    return _take((tokens, scores), jnp.argsort(jnp.isinf(scores), axis=1, stable=True)[:, :kept])
+    cut = _best(last.live, kept)
+    scores = cut.scores / (length - 1) ** length_penalty
+    cut = cut._replace(scores=jnp.where(cut.scores > IMPOSSIBLE / 2, scores, -jnp.inf))
+    found = _joined(last.best, cut)
+    return _take(found, jnp.argsort(jnp.isinf(found.scores), axis=1, stable=True)[:, :kept])

@@ -1,14 +1,18 @@
 """`dgcn evaluate`, for the command and the Python API alike."""
 
 import contextlib
+import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
 from dgcn_jax.captioning.loading import AnyCaptioner
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.evaluation.fit import fit_to_dataset
 from dgcn_jax.evaluation.per_image import check_destination, worst_first, write_records
 from dgcn_jax.evaluation.split import Evaluation, evaluate, explain_absent_scores
+from dgcn_jax.metrics.measure import FIT
 from dgcn_jax.records.ledger import claimed
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.values import SPLITS
@@ -46,6 +50,8 @@ def assess(
         dataset = Dataset(local_copy(data))
         split = split or ("test" if len(dataset.split("test")) else "val")
         found = evaluate(captioner, dataset, split, meteor, save_captions)
+    fit = functools.partial(fit_to_dataset, dataset, dataset.split(split).tolist(), found.captions)
+    found = dataclasses.replace(found, scores=found.scores.adding(FIT, fit))
     explain_absent_scores([found])
     if per_image:
         write_records(per_image, worst_first(found))

@@ -1,4 +1,4 @@
-"""From results files and reference captions to scores."""
+"""From results files, and reference captions or photos, to scores."""
 
 import dataclasses
 import logging
@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.metrics.measure import FIT
 from dgcn_jax.metrics.scores import Scorer, Scores
+from dgcn_jax.photos.decoding import find_photos
 from dgcn_jax.readers.captions.reading import CaptionOptions, log_skipped, read_captions
 from dgcn_jax.readers.captions.results import read_result_captions
 from dgcn_jax.readers.captions.unchecked import only_checked
-from dgcn_jax.readers.matching import match_results
+from dgcn_jax.readers.matching import match_photos, match_results
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.values import CaptionedImage
 
@@ -57,8 +59,9 @@ def _prepared_references(folder: Path) -> list[CaptionedImage]:
 def read_results(
     path: Path, references: Sequence[CaptionedImage], options: CaptionOptions
 ) -> Results:
-    """Each caption in the file must be of a different image of `references`."""
+    """Each caption in the file must be of a different image of `references`, if there are any."""
     names, captions = zip(*read_result_captions(path, options), strict=True)
+    references = references or [CaptionedImage(name, ()) for name in sorted(set(names))]
     counts = Counter(images := match_results(names, references, path))
     if repeated := [image for image, count in counts.items() if count > 1]:
         raise DgcnError(
@@ -82,9 +85,45 @@ def score_results(
     documents: Sequence[CaptionedImage],
     meteor: str,
     timeout: float | None,
+    photos: Path | None = None,
+    weights: str | None = None,
 ) -> list[Scores]:
-    """Of files for the same images. Any `documents` give CIDEr's document frequencies."""
+    """Of files for the same images: against any references, and against any folder of `photos`.
+
+    Any `documents` give CIDEr's document frequencies, and `weights` are SigLIP's.
+    """
     _check_paired(files[0], files[-1])
+    found = [Scores({})] * len(files)
+    if files[0].images[0].captions:
+        found = _against_references(files, documents, meteor, timeout)
+    if photos:
+        from dgcn_jax.evaluation.fit import fit_to_photos  # It imports JAX.
+
+        fits = fit_to_photos(_photos_of(files[0], photos), (x.captions for x in files), weights)
+        found = [Scores(x.measures | {FIT: y}, x.absent) for x, y in zip(found, fits, strict=True)]
+    return found
+
+
+def _photos_of(results: Results, folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise DgcnError(f"`images` takes the folder of the photos, and {folder} is none.")
+    photos = find_photos(folder)
+    matched, skipped = match_photos(results.images, photos)
+    if skipped:
+        raise DgcnError(
+            f"{len(skipped):,} of the results in {results.path} have no one photo in {folder}, "
+            f"such as {skipped[0].item!r:.80}. Give the right `images`, or remove those results."
+        )
+    paths = {image: photos[key] for key, image in matched.items()}
+    return [paths[image] for image in results.images]
+
+
+def _against_references(
+    files: Sequence[Results],
+    documents: Sequence[CaptionedImage],
+    meteor: str,
+    timeout: float | None,
+) -> list[Scores]:
     if len(documents or files[0].images) == 1:
         log.info(
             "CIDEr is degenerate on a single image: every n-gram is in all documents, so it is 0. "

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.captioning.loading import AnyCaptioner
-from dgcn_jax.captioning.variety import Variety
+from dgcn_jax.captioning.variety import IN_USE, Variety
 from dgcn_jax.data.scenes import states_true_relation
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
@@ -52,6 +52,7 @@ def evaluate(
     split: str,
     meteor: str,
     results: Path | None = None,
+    advice: str = IN_USE,
 ) -> Evaluation:
     """Writes the captions to the COCO results file `results`, if given, before it scores them."""
     if captioner.needs_features and not any(map(dataset.source.matches, captioner.sources)):
@@ -99,7 +100,7 @@ def evaluate(
             f"{copies.sum():,} of the {len(copies):,} {split} images are copies of images in the "
             f"train split, and the scores count them. {effect}"
         )
-    warnings += variety.warnings()
+    warnings += variety.warnings(advice)
     return Evaluation(examples, captions, scores, checks, warnings, captioner.how)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
-from dgcn_jax.captioning.variety import REMEDY
+from dgcn_jax.captioning.variety import IN_TRAINING
 from dgcn_jax.config.schema import Config
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.decoding.consensus import Frequencies
@@ -64,7 +64,8 @@ class Baselines:
             low, high = found.scores.intervals()["CIDEr"]
             noise = f", 95% interval {low:.1f} to {high:.1f}" * (len(indices) < FEW_IMAGES)
             warnings.append(
-                f"The model (CIDEr {own:.1f}{noise}) does not beat {' or '.join(better)}. {REMEDY}"
+                f"The model (CIDEr {own:.1f}{noise}) does not beat {' or '.join(better)}. "
+                f"{IN_TRAINING}"
             )
         return dataclasses.replace(found, baselines=scores, warnings=warnings)
 
@@ -99,7 +100,7 @@ def score(setup: Setup, results: Sequence[Result]) -> None:
     for result in (result for result in results if not result.splits):
         captioner = RegionCaptioner([result.model], setup.generator)
         for split in (split for split in ("val", "test") if len(dataset.split(split))):
-            found = evaluate(captioner, dataset, split, meteor)
+            found = evaluate(captioner, dataset, split, meteor, advice=IN_TRAINING)
             result.splits[split] = baselines.compared(found, split)
 
 

@@ -79,6 +79,8 @@ class ImageFeatures:
             contents = self._cached(index)
         if contents is None:
             raise DgcnError(f"Other runs keep emptying the cache. Raise {cache.LIMIT_VARIABLE}.")
+        if contents:
+            regions = dataclasses.replace(regions, photo=self.dataset.photo(index))
         for content in contents:
             regions = _with_serialized(regions, content)
         return regions

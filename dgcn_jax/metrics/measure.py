@@ -8,6 +8,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+FIT = "SigLIPScore"
+_RANGES = {"CIDEr": (0.0, 1000.0), FIT: (-np.inf, np.inf)}
 PerImage = Float[np.ndarray, "seeds images"]
 
 
@@ -55,8 +57,8 @@ def difference(ours: PerImage, theirs: PerImage, same_seeds: bool) -> Estimate:
 
 def score_interval(metric: str, values: PerImage) -> tuple[float, float]:
     """Cut to the scores that the metric can give."""
-    low, high = estimate(values).interval
-    return max(low, 0.0), min(high, 1000.0 if metric == "CIDEr" else 100.0)
+    (low, high), (least, most) = estimate(values).interval, _RANGES.get(metric, (0.0, 100.0))
+    return max(low, least), min(high, most)
 
 
 def _t_test(mean: float, *samples: np.ndarray) -> Estimate:

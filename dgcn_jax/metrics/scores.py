@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -37,6 +37,13 @@ class Scores:
             name: 100 * measure.formula(measure.statistics)
             for name, measure in self.measures.items()
         }
+
+    def adding(self, name: str, measure: Callable[[], Measure]) -> "Scores":
+        """With one more metric, or with the reason why it cannot be computed."""
+        try:
+            return Scores(self.measures | {name: measure()}, self.absent)
+        except DgcnError as reason:
+            return Scores(self.measures, self.absent | {name: str(reason)})
 
     def of_images(self, chosen: np.ndarray) -> "Scores":
         """CIDEr keeps the document frequencies of all, and so its scale."""
@@ -97,16 +104,14 @@ class Scorer:
         }
         measures["ROUGE-L"] = Measure.mean_of(list(map(rouge_l, tokens, self._references)))
         measures["CIDEr"] = Measure.mean_of(cider(candidates, references, documents))
-        absent = {}
+        meteors = {
+            "METEOR": lambda: official_meteor(tokens, self._references, timeout),
+            "METEOR-nltk": lambda: nltk_meteor(tokens, self._references),
+        }
+        scores = Scores(measures)
         for name in _METEORS[meteor]:
-            try:
-                if name == "METEOR":
-                    measures[name] = official_meteor(tokens, self._references, timeout)
-                else:
-                    measures[name] = nltk_meteor(tokens, self._references)
-            except DgcnError as reason:
-                absent[name] = str(reason)
-        return Scores(measures, absent)
+            scores = scores.adding(name, meteors[name])
+        return scores
 
     def _count(self, candidates: Sequence[Words]) -> tuple[Counts, Counts, Counts]:
         ours, references, documents = count_ngrams(candidates, self._references, self._documents)

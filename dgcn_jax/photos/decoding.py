@@ -31,6 +31,11 @@ FULL_SIZE = "dgcn_full_size"
 """The key in a photo's `info` of its upright size before any reduced decoding."""
 _LEAST_DRAFT = 512
 _WHITES = (1, 2**8 - 1, 2**12 - 1, 2**16 - 1)
+_GROUNDS, _CONTRAST, _HARMLESS = (255, 0, 128), 48, 0.1
+"""The greys that may lie behind transparency, the least difference from one that shows, and the
+share of an outline that may have less."""
+_BLANK = 6
+"""Of 255 levels. A picture whose channels vary by no more shows nothing."""
 _PREVIEWS = ("JpgFromRaw", "JpgFromRaw2", "PreviewImage", "OtherImage", "ThumbnailImage")
 
 
@@ -203,10 +208,30 @@ def _8_bit(image: Image.Image) -> Image.Image:
     return Image.fromarray((scaled * 255).round().astype(np.uint8))
 
 
+def reduced(image: Image.Image) -> Image.Image:
+    """About as large as a model sees it, which also evens out a sensor's noise."""
+    return image.reduce((image.width // _LEAST_DRAFT or 1, image.height // _LEAST_DRAFT or 1))
+
+
+def is_blank(shown: Image.Image) -> bool:
+    return bool(np.ptp(np.asarray(reduced(shown)), axis=(0, 1)).max() <= _BLANK)
+
+
+def _ground(layer: Image.Image) -> int:
+    """White, unless a part of the content's outline would vanish in it."""
+    grey, alpha = np.moveaxis(np.asarray(reduced(layer).convert("LA"), int), -1, 0)
+    is_content = alpha > alpha.max() // 8
+    is_edge = np.diff(is_content, axis=0, prepend=True) | np.diff(is_content, axis=1, prepend=True)
+    outline = grey[is_content & is_edge]
+    lost = [(abs(outline - ground) < _CONTRAST).sum() / max(len(outline), 1) for ground in _GROUNDS]
+    return _GROUNDS[np.maximum(lost, _HARMLESS).argmin()]
+
+
 def _srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.has_transparency_data:
-        layer, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        layer = image.convert("RGBA")
+        image = Image.new("RGB", image.size, (_ground(layer),) * 3)
         image.paste(layer, mask=layer)
     mode = image.mode if image.mode in ("L", "CMYK") else "RGB"
     transform = _to_srgb(profile, mode) if isinstance(profile, bytes) else None

@@ -19,7 +19,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from PIL import Image
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.photos.decoding import FULL_SIZE, as_shown, open_photo
+from dgcn_jax.photos.decoding import FULL_SIZE, as_shown, open_photo, reduced
 from dgcn_jax.pretrained.families import family_of
 from dgcn_jax.pretrained.networks import Loaded, RegionBatch, load_network
 from dgcn_jax.pretrained.views import View
@@ -139,6 +139,7 @@ def _load(spec: ExtractorSpec) -> Loaded:
 class _Decoded(NamedTuple):
     key: str
     views: Mapping[ExtractorSpec, View | DgcnError]
+    photo: Image.Image | None = None
 
 
 def _views(photos: Iterable[_Decoded], spec: ExtractorSpec) -> Iterator[View | DgcnError]:
@@ -161,7 +162,7 @@ class Extractor:
     ) -> Iterator[tuple[str, Regions | DgcnError]]:
         """Each key with its features, or with the reason why there are none, in the order given.
 
-        `on_decoded` is shown each key and photo, on the thread that decoded it.
+        `on_decoded` is shown each key and photo, on the thread that decoded it. It may refuse it.
         """
         with contextlib.ExitStack() as stack:
             decoders, workers = (ThreadPoolExecutor(_CORES, x) for x in ("decode", "extract"))
@@ -173,8 +174,8 @@ class Extractor:
                 spec: network(_views(copy, spec), workers)
                 for (spec, network), copy in zip(self._networks.items(), copies, strict=True)
             }
-            for key, _ in decoded:
-                yield key, self._joined({spec: next(one) for spec, one in streams.items()})
+            for key, _, photo in decoded:
+                yield key, self._joined({spec: next(one) for spec, one in streams.items()}, photo)
 
     def warm_up(self) -> None:
         """Compiles a full batch and a single photo, which are all that a square view needs."""
@@ -183,9 +184,12 @@ class Extractor:
         for count in (max(batches), 1):
             list(self.extract([("", photo)] * count))
 
-    def _joined(self, results: Mapping[ExtractorSpec, Any]) -> Regions | DgcnError:
+    def _joined(
+        self, results: Mapping[ExtractorSpec, Any], photo: Image.Image | None
+    ) -> Regions | DgcnError:
         regions = next(iter(results.values()))
         if not isinstance(regions, DgcnError):
+            regions = dataclasses.replace(regions, photo=photo)
             for name, spec in self.features.items():
                 regions = regions.with_feature(name, results[spec])
         return regions
@@ -210,10 +214,10 @@ class Extractor:
                 shown = as_shown(photo, key)
             else:
                 shown = open_photo(photo, max(spec.input_size for spec in self._networks))
+            on_decoded(key, shown)
         except DgcnError as error:
             bare = type(error)(*error.args)  # Its traceback would keep the pixels alive.
             return _Decoded(key, dict.fromkeys(self._networks, bare))
-        on_decoded(key, shown)
         size = shown.info[FULL_SIZE]
         views = {spec: one.view(shown).scaled_to(size) for spec, one in self._networks.items()}
-        return _Decoded(key, views)
+        return _Decoded(key, views, reduced(shown) if "visual_tokens" in self.features else None)

@@ -55,13 +55,13 @@ class Checkpoint:
             raise self.refusal(f"has no {' or '.join(missing)}")
         self.config, processor = (self._settings(folder / name) for name in settings)
         self.preprocessing = processor.get("image_processor", processor)
-        self._shard_of: dict[str, Any] = {}
+        self._shard_of: dict[str, Path] = {}
         for name in shards:
             try:
-                shard = safe_open(folder / name, "np")
+                with safe_open(folder / name, "np") as shard:
+                    self._shard_of |= dict.fromkeys(shard.keys(), folder / name)
             except (OSError, SafetensorError) as error:
                 raise self.refusal(f"has a {name} that cannot be read ({error})") from error
-            self._shard_of |= dict.fromkeys(shard.keys(), shard)
 
     @property
     def digest(self) -> str:
@@ -134,7 +134,8 @@ class Checkpoint:
     def as_stored(self, name: str) -> np.ndarray:
         if name not in self:
             raise self.refusal(f"has no tensor {name}")
-        return self._shard_of[name].get_tensor(name)
+        with safe_open(self._shard_of[name], "np") as shard:  # Kept open, it would stay in memory.
+            return shard.get_tensor(name)
 
     def prefix_of(self, ending: str) -> str:
         """What precedes `ending` in a tensor's name, which depends on the head saved with it."""

@@ -226,7 +226,7 @@ def result_file(
     path: Path, count: int, photos: Sequence[Photo], overwrite: bool
 ) -> Iterator[ResultFile]:
     """`count` is of each image's captions. Nothing changes until an image is done."""
-    columns = [*(f"alternative_{n}" for n in range(1, count)), MARK_FIELD]
+    columns = [*(f"alternative_{n}" for n in range(1, count)), MARK_FIELD, "doubtful"]
     if not (layout := layout_of(path, columns + [ORIGIN_FIELD] * bool(photos))):
         raise DgcnError(f"`output` must end in .csv, .jsonl or .json, and {path} does not.")
     lock = path.resolve().with_name(f".{path.resolve().name}.lock")

@@ -19,6 +19,7 @@ FORMAT_VERSION = 4
 """Of data sets, work directories and models alike."""
 DECODER_ALIASES = {"smolvlm": PRETRAINED}
 """Format 3 named the pretrained decoder and its tower after the one family that it had."""
+BASE_OF_FORMAT_3 = "HuggingFaceTB/SmolVLM-256M-Instruct@d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 _FILES_OF_MODEL_1 = (
     "vocabulary.json",
     "training-ids.json",
@@ -113,9 +114,16 @@ def results(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"how": {"search": f"beam {stored['how']['beam']}"} | stored["how"]}
 
 
+def _former_base(header: Header) -> dict[str, str]:
+    """The name of the checkpoint that a run's empty `base` meant, if that is no longer today's."""
+    version = BASE_OF_FORMAT_3.partition("@")[2][:16]
+    is_former = not header["config"].get("base") and header.get("init_from_digest") == version
+    return {"base": BASE_OF_FORMAT_3} if is_former else {}
+
+
 def run_config(header: Header) -> dict[str, Any]:
     """The settings in a run's `config.json`. Any that it lacks have their defaults."""
-    config = header["config"]
+    config = header["config"] | _former_base(header)
     data = {name: x for name, x in config["data"].items() if name != "repair"}
     return config | {"data": data, "curriculum": {"counted_by": "steps"} | config["curriculum"]}
 
@@ -134,7 +142,7 @@ def run_preset(header: Header, name: str) -> dict[str, Any]:
     if header["format_version"] > 3:
         return header["preset"]
     preset = header["preset"] if header["format_version"] == 3 else _early_preset(header, name)
-    values = _renamed(preset["values"], "model.decoder")
+    values = _renamed(preset["values"], "model.decoder") | _former_base(header)
     return preset | {"name": preset["name"] if name else "", "values": values}
 
 

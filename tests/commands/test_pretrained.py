@@ -27,8 +27,10 @@ from dgcn_jax.pretrained.smolvlm.family import NAME, REVISION
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.storage.files import write_json
+from dgcn_jax.storage.upgrade import BASE_OF_FORMAT_3
 from dgcn_jax.values import CaptionedImage, Regions
-from tests.smolvlm_fixtures import SENTENCES
+from tests.release.test_stopped_runs import stop_half_way
+from tests.smolvlm_fixtures import SENTENCES, as_published
 from tests.tiny import SEED
 
 COLOURS = {"green": SENTENCES[0], "white": SENTENCES[1]}
@@ -68,7 +70,7 @@ def test_photos_are_captioned_with_no_model(dgcn, folder, tiny_smolvlm):
     (record,) = json.loads(dgcn("caption", photo, f"--base={tiny_smolvlm}", "--json").out)
     captioner = Captioner.load(base=tiny_smolvlm)
     assert captioner.caption(photo) == record["caption"]
-    assert record["caption"].startswith(("A", "T"))
+    assert record["caption"] and record["doubtful"] == []
     ruled = captioner.using(prefix="Two dogs", banned="play", max_words=4).caption(photo)
     assert ruled.startswith("Two dogs") and "play" not in ruled.split()
     asking = captioner.using(prompt="Two dogs", max_words=4, beam=1)
@@ -89,6 +91,33 @@ def test_offline_the_message_says_what_to_fetch(dgcn, folder, monkeypatch):
 def test_a_model_from_scratch_refuses_a_prompt(photo_run):
     with pytest.raises(DgcnError, match="pretrained decoder"):
         Captioner.load(photo_run / "run", prompt="Describe it.")
+    with pytest.raises(DgcnError, match="pretrained decoder writes `style=long`"):
+        Captioner.load(photo_run / "run", style="long")
+
+
+def test_a_blank_picture_is_named_and_gets_no_caption(dgcn, folder, tiny_smolvlm, tmp_path):
+    shutil.copy(folder / "photos/holiday-0.jpg", tmp_path)
+    Image.new("RGBA", (90, 60)).save(tmp_path / "clear.png")
+    printed = dgcn("caption", tmp_path, f"--base={tiny_smolvlm}")
+    assert printed.out.startswith("holiday-0.jpg\t") and printed.out.count("\n") == 1
+    assert "clear.png: The picture is blank" in printed.err
+
+
+def test_a_stopped_run_of_format_3_keeps_the_base_that_was_the_default(
+    dgcn, folder, tiny_smolvlm, tmp_path, monkeypatch
+):
+    as_published(tiny_smolvlm, BASE_OF_FORMAT_3, tmp_path, monkeypatch)
+    fields = FIELDS | {"rivals": False, "log.report": False, "train.epochs": 2}
+    flags = [f"--config.{name}={value}" for name, value in fields.items()]
+    command = "train", f"--data={folder}/data", f"--workdir={tmp_path}/run", *flags
+    with stop_half_way("cross-entropy"):
+        dgcn(*command, f"--config.base={BASE_OF_FORMAT_3}", fails=True)
+    header = json.loads((tmp_path / "run/config.json").read_text())
+    header["format_version"], header["config"]["base"] = 3, ""
+    write_json(tmp_path / "run/config.json", header)
+    assert "Resuming cross-entropy" in dgcn(*command).err
+    base = TrainedModel.load(tmp_path / "run/model").definition.base
+    assert f"{base.weights}@{base.revision}" == BASE_OF_FORMAT_3
 
 
 def test_the_data_set_keeps_all_the_pixels_that_the_base_sees(folder):
@@ -120,7 +149,7 @@ def test_an_adapted_model_holds_no_base_and_no_data(dgcn, folder, adapted, tmp_p
 
     saved = tmp_path / "captions.json"
     how = f"--model={tmp_path}/model", f"--data={folder}/data", f"--save-captions={saved}"
-    dgcn("evaluate", *how, "--meteor=none")
+    assert "SigLIPScore" in dgcn("evaluate", *how, "--meteor=none").out
     stored = {one["image_id"]: one["caption"] for one in json.loads(saved.read_text())}
     photos = [folder / "photos" / name for name in stored]
     assert Captioner.load(tmp_path / "model").caption_all(photos) == [*stored.values()]

@@ -114,7 +114,7 @@ def test_a_ban_leaves_a_longer_word_that_begins_with_its_tokens(plural, written)
         step = lambda state, tokens, _: (jnp.log(chances)[tokens], state)  # noqa: E731
         return with_rules(step, SearchState(jnp.zeros((1, beams))), rules, length)
 
-    for rows, scores in (sample(*start(1), length), beam_search(*start(2), length)):
+    for rows, scores, _ in (sample(*start(1), length), beam_search(*start(2), length)):
         assert tokenizer.text(rows[0, 0]) == written
         assert np.exp(scores[0, 0]) == pytest.approx(max(0.8 * plural, 0.2), rel=1e-3)
     drawn = list(map(tokenizer.text, sample(*start(400), length, jax.random.key(0))[0][0]))

@@ -68,7 +68,7 @@ def test_a_wide_beam_equals_exhaustive_search(penalty):
 
 def test_the_n_best_of_a_wide_beam_are_the_true_n_best_with_their_scores():
     table = make_table()
-    tokens, scores = jax.jit(lambda t: beam_search(*decoder(t, 4 * 27), LENGTH, 0.5, 4))(table)
+    tokens, scores, _ = jax.jit(lambda t: beam_search(*decoder(t, 4 * 27), LENGTH, 0.5, 4))(table)
     for logits, found, scored in zip(table, tokens.tolist(), scores, strict=True):
         every = {c: log_probability(logits, c) / len(c) ** 0.5 for c in FINISHED}
         best = sorted(every, key=every.get, reverse=True)[:4]
@@ -85,7 +85,7 @@ def test_a_horizon_gives_up_on_a_distant_gain_whatever_else_is_in_the_batch(hori
         then = jax.nn.one_hot(jnp.where((tokens == 4) | (position == 7), END, 5), TOKENS)
         return jnp.log(jnp.where(position == 0, chances[:, None], then) + 1e-20), state
 
-    found, _ = beam_search(step, SearchState(jnp.zeros((2, 2))), 8, 1.0, horizon=horizon)
+    found, *_ = beam_search(step, SearchState(jnp.zeros((2, 2))), 8, 1.0, horizon=horizon)
     assert [row[row > END].tolist() for row in found[:, 0]] == [words, [5] * 7]
 
 
@@ -119,7 +119,7 @@ def test_unfinished_beams_fill_the_places_that_finished_ones_leave():
     table[..., END] = -60
     table[:, START, 4] += 8
     table[:, START * TOKENS + 4, END] = 60
-    tokens, scores = jax.jit(lambda t: beam_search(*decoder(t, 3), LENGTH, 0.0, 3))(table)
+    tokens, scores, _ = jax.jit(lambda t: beam_search(*decoder(t, 3), LENGTH, 0.0, 3))(table)
     for logits, found, scored in zip(table, tokens.tolist(), scores, strict=True):
         assert found[0] == padded([4, END])
         assert found[1] != found[2]

@@ -14,6 +14,7 @@ from dgcn_jax.photos.decoding import (
     UnsupportedPhoto,
     as_shown,
     find_photos,
+    is_blank,
     open_photo,
 )
 
@@ -239,3 +240,23 @@ def test_only_a_large_jpeg_is_decoded_smaller(tmp_path, picture, size, decoded):
     picture(*size).save(tmp_path / "a.jpg", exif=exif)
     photo = open_photo(tmp_path / "a.jpg", side=224)
     assert (photo.size, photo.info[FULL_SIZE]) == (decoded, size[::-1])
+
+
+@pytest.mark.parametrize(
+    ("inks", "ground"), [(["navy"], 255), (["white"], 0), (["white", "black"], 128)]
+)
+def test_transparency_lies_on_a_ground_that_shows_all_of_the_content(tmp_path, inks, ground):
+    logo = Image.new("RGBA", (60, 40))
+    for n, ink in enumerate(inks):
+        logo.paste(ink, (5 + 25 * n, 10, 25 + 25 * n, 30))
+    logo.save(tmp_path / "logo.png")
+    shown = open_photo(tmp_path / "logo.png")
+    assert shown.getpixel((0, 0)) == (ground,) * 3 and not is_blank(shown)
+
+
+def test_a_scanned_empty_page_is_blank_and_one_with_a_small_mark_is_not():
+    noise = np.random.default_rng(0).normal(240, 1.5, (2100, 1600, 3))
+    page = Image.fromarray(noise.astype(np.uint8))
+    assert is_blank(page)
+    page.paste("grey", (50, 50, 60, 52))
+    assert not is_blank(page)

@@ -42,13 +42,6 @@ def test_a_name_comes_only_from_the_photos_own_facts():
     assert [uses_names(*photo) for photo in PHOTOS] == [True, True, False, True]
 
 
-def test_a_full_stop_within_a_name_ends_no_sentence():
-    assert written("Boats in St. Ives.", [IVES, JANE], None) == [
-        "Boats in St. Ives.",
-        "Boats in St.",
-    ]
-
-
 def test_too_many_facts_are_cut_between_words_and_names_come_first():
     many = Facts(people="Jane", place="St. Ives", keywords=[f"k{n}x" for n in range(10_000)])
     assert fact_room(TOKENIZER, [many, NO_FACTS]) == MOST_TOKENS

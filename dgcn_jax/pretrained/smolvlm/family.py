@@ -1,5 +1,6 @@
 """A SmolVLM or SmolVLM2 checkpoint as a `Family`."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from jaxtyping import Array
 from dgcn_jax.config.schema import DecodeConfig
 from dgcn_jax.models.layers import Frozen
 from dgcn_jax.pretrained import siglip_8bit, views
+from dgcn_jax.pretrained.family import Questions
 from dgcn_jax.pretrained.networks import GridNetwork, Loaded
 from dgcn_jax.pretrained.smolvlm.decoder import SmolDecoder
 from dgcn_jax.pretrained.smolvlm.llama import LlamaConfig
@@ -26,23 +28,30 @@ from dgcn_jax.runtime.mesh import aligned_empty
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.types import PAD, Params
 
-NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
-REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
+NAME = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+REVISION = "4cde9d208e19519c36917aa170fffc7e381aa0ad"
+DIGEST = "c293c553f5b0ff4fd9a26dd179188e38a498bdf68bb282a42547c5f9e06a9ade"
 PROMPT = "Provide a one-sentence caption for the provided image."
-SEARCH = DecodeConfig(beam=3, length_penalty=0.7, batch_images=16, no_repeat=3, plain_sentence=True)
-LIMIT = Limit(words=32, tokens=48)
-INT8_MERGED = "int8-merged"
-"""The tower's form with int8 products and token merging."""
+SEARCH = DecodeConfig(beam=3, length_penalty=0.3, batch_images=16, no_repeat=4, plain_sentence=True)
+LIMIT = Limit(words=42, tokens=63)
+LEAST_LOG_ODDS = 2.1
+INT8, INT8_MERGED = "int8", "int8-merged"
+"""The tower's forms with int8 products, and with token merging too."""
+FAST_FORMS = {REVISION: INT8, "d039ab0d4b9311b617e8ffec1d06c8464364aeb3": INT8_MERGED}
+"""For the checkpoints on which one was measured. The second is SmolVLM-256M."""
 _TEXT = "model.text_model"
 _PROMPT_STEP = 64
 """Tokens. A user's prompt is padded, since each length is compiled anew."""
 
 
 class SmolVlm:
-    search, limit = SEARCH, LIMIT
+    limit = LIMIT
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
+        # The first SmolVLM would begin most captions with "In this image we can see".
+        is_second = checkpoint.config["model_type"] == "smolvlm"
+        self.search = dataclasses.replace(SEARCH, any_first_word=is_second)
         try:
             self._llama = LlamaConfig.of(checkpoint.config["text_config"])
         except ValueError as error:
@@ -57,12 +66,25 @@ class SmolVlm:
 
     @property
     def fast_form(self) -> str | None:
-        is_measured = self._checkpoint.revision == REVISION
-        return INT8_MERGED if is_measured and siglip_8bit.can_run() else None
+        return FAST_FORMS.get(self._revision) if siglip_8bit.can_run() else None
+
+    @property
+    def questions(self) -> Questions | None:
+        if self._revision != REVISION:
+            return None
+        before, after = self.tokenizer.prompt("")
+        prompt = {"before_image": before, "after_image": after[:1]}
+        return Questions(prompt, lambda text: self.tokenizer.prompt(text).after[1:], LEAST_LOG_ODDS)
+
+    @functools.cached_property
+    def _revision(self) -> str:
+        """A folder that is a copy of the default counts as that."""
+        checkpoint = self._checkpoint
+        return checkpoint.revision or (REVISION if checkpoint.digest == DIGEST else "")
 
     def vision_tower(self, form: str | None) -> Loaded:
-        checkpoint, is_fast = self._checkpoint, form == INT8_MERGED
-        tower = VisualTokens(checkpoint, bfloat16.on_device(), int8_merged=is_fast)
+        checkpoint, is_fast = self._checkpoint, form in (INT8, INT8_MERGED)
+        tower = VisualTokens(checkpoint, bfloat16.on_device(), is_fast, merges=form == INT8_MERGED)
         # The processor first enlarges a photo to 2,048 pixels, which is slow and changes little.
         resample = checkpoint.preprocessing["resample"]
         view = functools.partial(views.squeezed, side=self.input_size, resample=resample)

@@ -19,13 +19,11 @@ class VisualTokens(nnx.Module):
     tower is SigLIP's as it is.
     """
 
-    def __init__(self, checkpoint: Checkpoint, rounds: bool, int8_merged: bool = False) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, rounds: bool, int8: bool = False, merges: bool = False
+    ) -> None:
         self.tower = Siglip(
-            checkpoint,
-            rounds=rounds,
-            eight_bit=int8_merged,
-            merges=int8_merged,
-            usual_heads=_USUAL_HEADS,
+            checkpoint, rounds=rounds, eight_bit=int8, merges=merges, usual_heads=_USUAL_HEADS
         )
         self.input_size, self.merged = self.tower.input_size, checkpoint.config["scale_factor"]
         self.grid = self.input_size // self.tower.patch // self.merged

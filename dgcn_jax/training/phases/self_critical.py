@@ -129,7 +129,7 @@ def _sampler(setup: Setup) -> Callable[..., Samples]:
         model = architecture.bind(unstacked(jax.lax.with_sharding_constraint(params, mesh.whole)))
         key = jax.random.fold_in(jax.random.wrap_key_data(seed), step)
         start = model.decoder.start(model.encode(images), config.samples, setup.length)
-        samples, _ = sample(*start, setup.length, key, config.temperature)
+        samples = sample(*start, setup.length, key, config.temperature).tokens
         samples = jnp.where(jnp.any(images.mask, axis=1)[:, None, None], samples, PAD)
         text = _pack(samples, architecture.takes_lanes)
         drawn = samples, text, (text.targets != PAD).sum(axis=-1).max()

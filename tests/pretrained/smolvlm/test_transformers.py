@@ -18,7 +18,7 @@ from dgcn_jax.pretrained import siglip
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.pretrained.networks import GridNetwork
-from dgcn_jax.pretrained.smolvlm.family import INT8_MERGED, NAME, REVISION, SmolVlm
+from dgcn_jax.pretrained.smolvlm.family import INT8, INT8_MERGED, NAME, REVISION, SmolVlm
 from dgcn_jax.pretrained.smolvlm.vision import VisualTokens
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.types import END, PAD, START, UNKNOWN, Memory, PackedCaptions
@@ -180,7 +180,7 @@ def test_only_the_default_takes_the_fast_tower_and_only_without_fine_tuning(tiny
     other = PretrainedModel.named(tiny_smolvlm)
     default = dataclasses.replace(other, family=SmolVlm(Checkpoint(str(tiny_smolvlm), REVISION)))
     with_lora = default.with_config(dataclasses.replace(default.config, adapter_rank=2))
-    assert [form(model) for model in (other, default, with_lora)] == [None, INT8_MERGED, None]
+    assert [form(model) for model in (other, default, with_lora)] == [None, INT8, None]
 
 
 def test_int8_and_token_merging_give_nearly_the_same_tokens(tiny_smolvlm, picture, monkeypatch):

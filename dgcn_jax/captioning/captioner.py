@@ -29,7 +29,6 @@ from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.text.facts import fact_room
-from dgcn_jax.types import Images
 from dgcn_jax.values import Regions
 
 log = logging.getLogger(__name__)
@@ -253,17 +252,12 @@ class RegionCaptioner:
 
     @functools.cached_property
     def _checker(self) -> Checker | None:
-        """Only the model as it was published is asked. A fine-tuned one writes as it was taught."""
+        """Only for a model as it was published. A fine-tuned one writes as it was taught."""
         definition = self.model.definition
-        if not isinstance(definition, PretrainedModel) or self.model.params:
+        is_checked = isinstance(definition, PretrainedModel) and definition.family.checks_captions
+        if self.model.params or not is_checked:
             return None
-        if (questions := definition.family.questions) is None:
-            return None
-
-        def as_input(image: Regions) -> Images:
-            return self.batch([image], self._slots(1))[0][0][1]
-
-        return Checker(self.model, questions, self.generator, self._params[0], as_input)
+        return Checker(self.model, self.generator, lambda x: self.batch([x], self._slots(1))[0])
 
     def batch(self, images: Sequence[Regions], slots: int) -> tuple[Inputs, np.ndarray]:
         """Also gives each image's neighbours in the first model's graph, as rows of its bank."""

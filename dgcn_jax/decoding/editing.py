@@ -44,7 +44,7 @@ def text_of(words: Sequence[Word]) -> str:
 
 
 def misread(words: Sequence[Word]) -> tuple[str, ...]:
-    """Of the doubtful words, those that are mostly false. A doubtful thing is mostly there."""
+    """Of the doubtful words, those that are mostly false. Any other is mostly true."""
     pairs = zip(words, english.is_read(_texts(words)), strict=True)
     return tuple(english.bare(word.text) for word, is_read in pairs if is_read and word.is_doubtful)
 
@@ -114,7 +114,8 @@ def without_doubtful(words: Sequence[Word], least: int, sentences: int) -> list[
     The first sentence stays. So do at least as many `sentences`, and `least` words.
     """
     ends = sorted({*english.sentence_ends(_texts(words)), len(words)})
-    parts = [_shortened(_without_items(words[a:b])) for a, b in itertools.pairwise([0, *ends])]
+    found = [words[start:end] for start, end in itertools.pairwise([0, *ends])]
+    parts = [_shortened(_without_items(_without_misread_aside(one))) for one in found]
     for n in reversed(range(1, len(parts))):
         if len(parts) > sentences and any(word.is_doubtful for word in parts[n]):
             del parts[n]
@@ -122,12 +123,24 @@ def without_doubtful(words: Sequence[Word], least: int, sentences: int) -> list[
     return kept if len(kept) >= least else list(words)
 
 
+def _without_misread_aside(sentence: Sequence[Word]) -> Sequence[Word]:
+    """Such as "with the number 12 on it", between the subject and its verb."""
+    texts = _texts(sentence)
+    verb = next((n for n, is_main in enumerate(english.main_verbs(texts)) if is_main), 0)
+    for start in reversed(english.clause_ends(texts[:verb])):
+        if texts[start] == "with" and misread(sentence[start:verb]):
+            last = sentence[start - 1]._replace(text=texts[start - 1].rstrip(","))
+            return [*sentence[: start - 1], last, *sentence[verb:]]
+    return sentence
+
+
 def _without_items(sentence: Sequence[Word]) -> list[Word]:
     words = list(sentence)
     for items in reversed(english.lists(_texts(sentence))):
-        kept = [x for n in items if not (x := words[n.start : n.stop])[0].is_doubtful]
-        last, rest = words[items[-1].stop - 1], words[items[-1].stop :]
-        if last.is_doubtful and last.text[-1].isalnum():  # What follows may be said of it alone.
+        every = [words[item.start : item.stop] for item in items]
+        kept = [item for item in every if not any(word.is_doubtful for word in item)]
+        last, rest = every[-1][-1], words[items[-1].stop :]
+        if every[-1] not in kept and last.text[-1].isalnum():  # The rest may be said of it alone.
             if any(english.main_verbs(_texts(words))[items[-1].stop :]):
                 continue
             last, rest = words[-1], []

@@ -133,17 +133,15 @@ class Generator:
         attention = model.decoder(memory, batch.text, no_dropout).attention
         return attention, memory.mask, model.edges(batch.images)
 
-    def _run_reading(self, params: Params, batch: Batch, other: int) -> tuple[Array, Array]:
+    def _run_reading(self, params: Params, batch: Batch) -> Float[Array, "images tokens"]:
         model = self.architectures[0].bind(params)
         logits = model.decoder(model.encode(batch.images), batch.text, no_dropout).logits
-        each = jax.nn.log_softmax(logits)
-        return jnp.take_along_axis(each, batch.text.targets[..., None], -1)[..., 0], each[
-            ..., other
-        ]
+        targets = batch.text.targets[..., None]
+        return jnp.take_along_axis(jax.nn.log_softmax(logits), targets, axis=-1)[..., 0]
 
-    def log_probabilities(self, params: Params, batch: Batch, other: int) -> tuple[np.ndarray, ...]:
-        """By the first model: of each given token, and of the `other` token in its place."""
-        return jax.device_get(self._read(params, self.mesh.split(batch), other))
+    def log_probabilities(self, params: Params, batch: Batch) -> Float[np.ndarray, "images tokens"]:
+        """Of given captions' tokens, by the first model."""
+        return np.asarray(self._read(params, self.mesh.split(batch)))
 
     def best(self, inputs: Inputs, length: int, beam: int = 1) -> Int[Array, "slots length"]:
         """A caption for each slot, without waiting for it. `length` counts END."""

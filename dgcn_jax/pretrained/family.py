@@ -14,18 +14,7 @@ from dgcn_jax.config.schema import DecodeConfig
 from dgcn_jax.pretrained.networks import Loaded
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
-from dgcn_jax.types import Decoder, Params, Tensor, Tokens
-
-
-class Questions(NamedTuple):
-    """How to ask a decoder several questions about one photo, in one pass."""
-
-    prompt: Params
-    """As `Family.prompt`, but it ends with the photo."""
-    turn: Callable[[str], Tokens]
-    """What follows that, up to the answer to a question."""
-    least_log_odds: float
-    """Of "Yes" against "No", for a thing that is there. A model says yes to nearly anything."""
+from dgcn_jax.types import Decoder, Params, Tensor
 
 
 class Family(Protocol):
@@ -51,8 +40,8 @@ class Family(Protocol):
         """A faster, approximate form of the tower, if one is known to do no harm here."""
 
     @property
-    def questions(self) -> Questions | None:
-        """If its answers are known to tell which things of its captions are not there."""
+    def checks_captions(self) -> bool:
+        """Whether its unlikely words are known to be false often enough to be left out."""
 
     def vision_tower(self, form: str | None) -> Loaded:
         """From photos to visual tokens. With no `form`, they are exact."""

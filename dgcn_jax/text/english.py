@@ -46,7 +46,6 @@ _NOT_VERBS = _words(
     "dining parking sailing cutting washing serving wedding evening red bed sled shed"
 )
 _BEFORE_LISTS = _words("with including has have features featuring contains includes")
-_DOCUMENTS = _words("slide chart graph diagram letter document page screenshot")
 _COLOURS = _words("black white grey gray red orange yellow green blue purple pink brown silver")
 _NO_THINGS = _COLOURS | _words("background photo picture image view scene setting text")
 """A phrase that ends in one of these names nothing that could be pointed at."""
@@ -54,6 +53,11 @@ _NO_THINGS = _COLOURS | _words("background photo picture image view scene settin
 
 def bare(word: str) -> str:
     return regex.sub(r"^\W+|\W+$", "", word)
+
+
+def is_small(word: str) -> bool:
+    """Whether it only joins others, and says nothing itself."""
+    return bare(word).lower() in _SMALL
 
 
 def is_unfinished(word: str) -> bool:
@@ -70,9 +74,10 @@ def is_verb(word: str) -> bool:
 
 def main_verbs(words: Sequence[str]) -> list[bool]:
     """For each word, whether it may be the verb that its sentence cannot do without."""
+    read = is_read(words)
     after_things = {thing.stop for thing in things(words) if words[thing.stop - 1][-1].isalnum()}
     return [
-        words[n - 1] not in ("that", "which", "who")
+        not (read[n] or words[n - 1] in ("that", "which", "who"))
         and (_is_finite(word) or (n in after_things and _has_final_s(word)))
         for n, word in enumerate(words)
     ]
@@ -196,20 +201,3 @@ def lists(words: Sequence[str]) -> list[list[range]]:
         return start > 0 and words[start - 1] in _BEFORE_LISTS and not goes_on
 
     return [run for run in runs if run[1:] and is_object(run[0].start, run[-1].stop)]
-
-
-def is_document(words: Sequence[str]) -> bool:
-    """Whether the caption is of a page or a chart, whose nouns are topics and cannot be seen."""
-    return any(bare(word) in _DOCUMENTS for word in words[:4])
-
-
-def is_there(thing: Sequence[str]) -> str:
-    """The question whether the image has it."""
-    first, *rest = map(bare, thing)
-    phrase = " ".join([first.lower(), *rest])
-    if first.lower() in ("a", "an", "one"):
-        return f"Is there {phrase} in the image?"
-    is_plural = first.lower() in _COUNTS or regex.search(r"(?:[^su]s|people|men)$", phrase)
-    return (
-        f"Are there {phrase} in the image?" if is_plural else f"Is there a {phrase} in the image?"
-    )

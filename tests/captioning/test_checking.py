@@ -1,5 +1,7 @@
 """The default model's checks of its own captions, on a tiny checkpoint under its name."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -11,17 +13,15 @@ from dgcn_jax.decoding.editing import Word
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.pretrained.smolvlm.family import NAME, REVISION
 from dgcn_jax.types import Batch
-from tests.smolvlm_fixtures import SENTENCES, as_published, save_smolvlm
+from tests.smolvlm_fixtures import as_published
 
 CAPTION = 'A shed with a saw and an axe says "Open" in 1990.'
-WORDS = list(map(Word, CAPTION.split()))
 
 
 @pytest.fixture(scope="module")
-def captioner(tmp_path_factory):
-    tiny = save_smolvlm(tmp_path_factory.mktemp("tiny"), [*SENTENCES, "Yes", "No"])
+def captioner(tiny_smolvlm, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        as_published(tiny, f"{NAME}@{REVISION}", tmp_path_factory.mktemp("hub"), patch)
+        as_published(tiny_smolvlm, f"{NAME}@{REVISION}", tmp_path_factory.mktemp("hub"), patch)
         yield RegionCaptioner.load()
 
 
@@ -30,39 +30,31 @@ def image(captioner, picture):
     return next(Extractor(captioner.extractor(None)).extract([("", picture(90, 60))]))[1]
 
 
-def doubtful(captioner, image, least_log_odds, given=0):
-    questions = captioner.model.definition.family.questions._replace(least_log_odds=least_log_odds)
-    ((params, _),) = captioner.batch([image], 1)[0]
-
-    def as_input(regions):
-        return captioner.batch([regions], 1)[0][0][1]
-
-    checker = Checker(captioner.model, questions, captioner.generator, params, as_input)
-    return " ".join(word.text for word in checker.marked(image, WORDS, given) if word.is_doubtful)
+def doubtful(captioner, image, unlikely="", given=0):
+    words = [Word(text, -9 * (text in unlikely.split())) for text in CAPTION.split()]
+    checker = Checker(captioner.model, captioner.generator, lambda x: captioner.batch([x], 1)[0])
+    return " ".join(word.text for word in checker.marked(image, words, given) if word.is_doubtful)
 
 
-def test_each_thing_gets_the_answer_that_its_question_would_get_alone(
-    captioner, image, monkeypatch
-):
+def test_an_unlikely_word_is_doubtful_unless_it_only_joins_others(captioner, image):
+    features_alone = dataclasses.replace(image, photo=None)
+    assert doubtful(captioner, features_alone, "shed with an axe 1990.") == "shed axe"
+    assert doubtful(captioner, features_alone, "shed with an axe 1990.", given=2) == "axe"
+
+
+def test_what_was_read_needs_the_second_view_to_agree(captioner, image, monkeypatch):
+    assert doubtful(captioner, image) == '"Open" 1990.'  # A random model agrees to nothing.
     monkeypatch.setattr(checking, "LEAST_AGREEMENT", 1e-300)
-    yes, no = (captioner.model.tokenizer.encode(word)[:1] for word in ("Yes", "No"))
-
-    def log_odds(thing):
-        ((params, images),) = captioner.using(prompt=f"Is there {thing} in the image?").batch(
-            [image], 1
-        )[0]
-        batch = Batch(images, pack_text([[yes]], 1, 1))
-        return np.subtract(*captioner.generator.log_probabilities(params, batch, no[0])).item()
-
-    (low, least_sure), (high, _) = sorted((log_odds(x), x) for x in ("a saw", "an axe"))
-    assert doubtful(captioner, image, low - 1e-3) == ""
-    assert doubtful(captioner, image, low + 1e-3) == least_sure
-    assert doubtful(captioner, image, high + 1e-3) == "a saw an axe"
+    assert doubtful(captioner, image) == ""
 
 
-def test_only_what_was_read_needs_the_second_view_to_agree(captioner, image):
-    assert doubtful(captioner, image, -np.inf) == '"Open" 1990.'  # A random model agrees to none.
-    assert doubtful(captioner, image, -np.inf, given=10) == "1990."
+def test_given_tokens_get_the_probabilities_that_the_search_found(captioner, image):
+    inputs, generator = captioner.batch([image], 1)[0], captioner.generator
+    ((found,),) = generator.beams(inputs, None, 6, beam=2)
+    ((params, images),) = inputs
+    batch = Batch(images, pack_text([[found.tokens]], 1, len(found.tokens)))
+    again = generator.log_probabilities(params, batch)[0]
+    np.testing.assert_allclose(again, found.log_probabilities, atol=0.05)
 
 
 def test_a_caption_is_checked_but_not_the_answer_to_a_prompt(captioner, image, monkeypatch):

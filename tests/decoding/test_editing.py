@@ -109,6 +109,8 @@ def test_what_is_meant_twice_stays(text, probability):
         ("A young boy in blue with ~a ~bat swings at a ball.", None),
         ("A street with no ~cars, trucks, or people on it.", None),
         ("A boy is in red, while the man on ~a ~bike is in blue.", None),
+        ("A red tram with the number ~12 on it is at a stop.", "A red tram is at a stop."),
+        ('A room with a bed and a sign that says ~"It is".', "A room with a bed and a sign."),
         ("A dog near ~a ~lake.", None),
     ],
 )

@@ -68,7 +68,7 @@ class Decoder(nnx.Module):
 
 
 class Bigram:
-    input_size, grid, width, fast_form, questions = 8, 2, WIDTH, None, None
+    input_size, grid, width, fast_form, checks_captions = 8, 2, WIDTH, None, False
     search, limit = DecodeConfig(beam=2, batch_images=4), Limit(words=6, tokens=8)
 
     def __init__(self, checkpoint):

@@ -1,6 +1,6 @@
 import pytest
 
-from dgcn_jax.text.english import is_there, things
+from dgcn_jax.text.english import things
 
 
 @pytest.mark.parametrize(
@@ -22,11 +22,3 @@ from dgcn_jax.text.english import is_there, things
 def test_the_things_of_a_caption_are_its_new_noun_phrases(caption, phrases):
     words = caption.split()
     assert "|".join(" ".join(words[x.start : x.stop]) for x in things(words)) == phrases
-
-
-@pytest.mark.parametrize(
-    ("thing", "start"),
-    [("An axe,", "Is there an axe"), ("saws.", "Are there saws"), ("glass", "Is there a glass")],
-)
-def test_a_question_agrees_with_its_thing(thing, start):
-    assert is_there(thing.split()) == f"{start} in the image?"

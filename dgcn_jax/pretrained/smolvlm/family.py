@@ -15,7 +15,6 @@ from jaxtyping import Array
 from dgcn_jax.config.schema import DecodeConfig
 from dgcn_jax.models.layers import Frozen
 from dgcn_jax.pretrained import siglip_8bit, views
-from dgcn_jax.pretrained.family import Questions
 from dgcn_jax.pretrained.networks import GridNetwork, Loaded
 from dgcn_jax.pretrained.smolvlm.decoder import SmolDecoder
 from dgcn_jax.pretrained.smolvlm.llama import LlamaConfig
@@ -34,7 +33,6 @@ DIGEST = "c293c553f5b0ff4fd9a26dd179188e38a498bdf68bb282a42547c5f9e06a9ade"
 PROMPT = "Provide a one-sentence caption for the provided image."
 SEARCH = DecodeConfig(beam=3, length_penalty=0.3, batch_images=16, no_repeat=4, plain_sentence=True)
 LIMIT = Limit(words=42, tokens=63)
-LEAST_LOG_ODDS = 2.1
 INT8, INT8_MERGED = "int8", "int8-merged"
 """The tower's forms with int8 products, and with token merging too."""
 FAST_FORMS = {REVISION: INT8, "d039ab0d4b9311b617e8ffec1d06c8464364aeb3": INT8_MERGED}
@@ -69,12 +67,8 @@ class SmolVlm:
         return FAST_FORMS.get(self._revision) if siglip_8bit.can_run() else None
 
     @property
-    def questions(self) -> Questions | None:
-        if self._revision != REVISION:
-            return None
-        before, after = self.tokenizer.prompt("")
-        prompt = {"before_image": before, "after_image": after[:1]}
-        return Questions(prompt, lambda text: self.tokenizer.prompt(text).after[1:], LEAST_LOG_ODDS)
+    def checks_captions(self) -> bool:
+        return self._revision == REVISION
 
     @functools.cached_property
     def _revision(self) -> str:

@@ -112,7 +112,7 @@ def main() -> None:
     program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
     quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        os.environ["XDG_STATE_HOME"] = folder
+        os.environ["XDG_STATE_HOME"] = f"{folder}/state"
         make_archive(file := Path(folder, f"captions.{args.suffix}"), args.rows)
         page = playwright.chromium.launch(executable_path=program, args=quiet).new_page()
         page.set_default_timeout(300_000)

@@ -34,6 +34,15 @@ def dgcn(capsys):
     return run
 
 
+@pytest.fixture
+def offline(tmp_path_factory, monkeypatch):
+    """With no published weights, `evaluate` leaves out SigLIPScore, which would take seconds."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(
+        "huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path_factory.mktemp("hub"))
+    )
+
+
 @dataclasses.dataclass
 class Sample:
     """Twelve images with three to five regions, as COCO JSON and bottom-up TSV."""

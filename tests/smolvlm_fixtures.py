@@ -73,6 +73,8 @@ def as_published(checkpoint, name, cache, monkeypatch):
     """Puts it under OWNER/NAME@COMMIT in a hub cache of its own, and goes offline."""
     repo, commit = name.replace("/", "--").split("@")
     shutil.copytree(checkpoint, cache / f"models--{repo}" / "snapshots" / commit)
+    (cache / f"models--{repo}" / "refs").mkdir()
+    (cache / f"models--{repo}" / "refs/main").write_text(commit)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
 

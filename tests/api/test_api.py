@@ -14,9 +14,13 @@ import dgcn_jax
 from dgcn_jax import Captioner, DgcnError, Regions
 from dgcn_jax.cli import prepare
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.pretrained.specs import EXTRACTORS
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.types import END
 from tests.command_fixtures import HOSTILE
+from tests.smolvlm_fixtures import as_published
+
+pytestmark = pytest.mark.usefixtures("offline")
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +68,19 @@ def test_a_photo_may_be_bytes_a_file_or_pixels_and_a_bad_one_costs_no_other(
         captioner.caption_all([paths[0], bad[1]])
 
 
-def test_evaluate_gives_the_runs_scores_and_each_image_worst_first(dgcn, photo_run, tmp_path):
+def test_evaluate_gives_the_runs_scores_and_each_image_worst_first(
+    dgcn, photo_run, tiny, tmp_path, monkeypatch
+):
+    as_published(
+        tiny["siglip"], f"{EXTRACTORS['siglip'].weights}@{'a' * 40}", tmp_path, monkeypatch
+    )
     model, data, file = photo_run / "run/model", photo_run / "data", tmp_path / "each.csv"
     results = json.loads((photo_run / "run/results.json").read_text())
     found = dgcn_jax.evaluate(model, data, per_image=tmp_path / "each.jsonl")
     records = found.pop("per_image")
     assert list(map(json.loads, (tmp_path / "each.jsonl").read_text().splitlines())) == records
+    low, high = found["intervals"].pop("SigLIPScore")
+    assert low < found["scores"].pop("SigLIPScore") < high
     assert (found["split"], found["images"], found["scores"]) == ("val", 6, results["val"])
     assert found["intervals"] == results["stages"]["cross-entropy"]["intervals"]["val"]
     cider = [record["CIDEr"] for record in records]

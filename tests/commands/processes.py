@@ -78,10 +78,10 @@ def _arrange(moment):
     """At `step:PHASE:N`, `save:PHASE:N` (half written), `term:PHASE:N` or `full:PHASE:N`."""
     import resource
 
-    from dgcn_jax.training import checkpoints, phase
+    from dgcn_jax.training import checkpoints, loop
 
     kind, name, number = moment.split(":")
-    step, now = phase.Phase.step, {}
+    step, now = loop.Phase.step, {}
 
     def watched_step(self, state, batch, index):
         now.update(reached=self.name.kind == name and index >= int(number))
@@ -105,7 +105,7 @@ def _arrange(moment):
             self.wait()
 
     checkpoints.Checkpoints.save = watched_save
-    phase.Phase.step = watched_step
+    loop.Phase.step = watched_step
     checkpoints.ocp.PyTreeCheckpointHandler.finalize = watched_finalize
     checkpoints.ocp.CheckpointManager.save = watched_write
 

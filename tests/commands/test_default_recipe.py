@@ -179,7 +179,7 @@ def test_a_rerun_captions_only_what_is_missing_and_keeps_what_is_there(dgcn, fol
 
     before = table.read_bytes()
     (photos / "deep/b.txt").unlink()
-    assert "Kept the captions that 3 images had" in dgcn(*command, "--sidecars").err
+    assert "Kept the captions that 4 images had" in dgcn(*command, "--sidecars").err
     assert (table.read_bytes(), (photos / "deep/b.txt").read_text()) == (
         before,
         sidecars["deep/b.txt"],

@@ -103,6 +103,7 @@ def test_a_blank_picture_is_named_and_gets_no_caption(dgcn, folder, tiny_smolvlm
     assert "clear.png: The picture is blank" in printed.err
 
 
+@pytest.mark.slow
 def test_a_stopped_run_of_format_3_keeps_the_base_that_was_the_default(
     dgcn, folder, tiny_smolvlm, tmp_path, monkeypatch
 ):

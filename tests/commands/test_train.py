@@ -177,7 +177,7 @@ def test_captioning_features_for_the_test_server(dgcn, trained, sample, tmp_path
     rows = sample.tsv.read_text()
     sample.tsv.write_text(rows + rows)
     printed = json.loads(dgcn(*flags).out)
-    assert [{key: one[key] for key in ("image_id", "caption")} for one in printed] == expected
+    assert [{key: one[key] for key in expected[0]} for one in printed] == expected
     info.write_text(json.dumps({"images": [*images, {"id": 7, "file_name": "7.jpg"}]}))
     assert "first: 7" in dgcn(*flags, fails=True).err
     sample.tsv.write_text(tsv_row(7, np.ones((1, 5)), [(0, 0, 1, 1)]))

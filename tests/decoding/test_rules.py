@@ -47,7 +47,7 @@ def searches(logits, rules, length):
 
 def run(tokenizer, **options):
     rules, length = Rules.of(SearchOptions.of(DecodeConfig(), **options), tokenizer, LIMIT)
-    rows, scores = map(np.asarray, searches(logits_of(tokenizer), rules, length))
+    rows, scores, _ = map(np.asarray, searches(logits_of(tokenizer), rules, length))
     return [row[row > 0] if END in row else row[:-1] for row in rows], scores
 
 

@@ -124,7 +124,7 @@ def test_dropout_masks_are_fair_fresh_and_repeatable():
 def test_a_silent_channel_is_not_blown_up():
     regions = np.random.default_rng(0).normal(5, 2, (1000, 3)) * [1, 1, 1e-6]
     scale = FeatureScale.of(np.split(regions.astype(np.float16), 10))
-    spread = ((regions - scale.mean) / scale.spread).std(axis=0)
+    spread = ((regions - scale.mean) / scale.std).std(axis=0)
     np.testing.assert_allclose(spread, [1, 1, 0], atol=0.05)
 
 

@@ -149,7 +149,7 @@ class Keeper:
 
 @needs_exiftool
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 60))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 60))]
 )
 def test_no_words_are_lost_and_none_reach_another_photo(seed):
     keeper = Keeper(seed)

@@ -73,9 +73,10 @@ def settings(workdir):
 
 
 def cases():
-    """Each archive has one stop in the quick tier."""
+    """The oldest archive and the newest each have one stop in the quick tier."""
+    first, *_, last = archives("stopped")
     for archive, stop in itertools.product(archives("stopped"), STOPS):
-        marks = [] if stop == STOPS[1] else [pytest.mark.slow]
+        marks = [] if stop == STOPS[1] and archive in (first, last) else [pytest.mark.slow]
         yield pytest.param(archive, *stop, marks=marks, id="-".join([archive.name, *stop]))
 
 

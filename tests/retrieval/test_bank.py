@@ -80,7 +80,7 @@ def test_an_image_far_from_the_whole_bank_is_unfamiliar():
 def test_a_reviewer_sees_only_its_folds_captions(setup, monkeypatch):
     folds, seen = cross_review.assign_folds(setup), []
 
-    def spy(self, inputs, length, beam):
+    def spy(self, inputs, length):
         seen.extend(found for found in sources(setup, inputs[0][1]) if found)
         return np.pad([[4, END]] * len(inputs[0][1].mask), [(0, 0), (0, setup.length - 2)])
 

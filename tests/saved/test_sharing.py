@@ -52,7 +52,7 @@ def test_the_card_tells_of_stored_captions_and_keeps_users_text_as_text(photo_ru
     model = TrainedModel.load(photo_run / "run/model")
     bank = dataclasses.replace(model.bank, captions=model.bank.vectors)
     config = dataclasses.replace(model.config, encoder="a`<img src=x>\n# b")
-    model = dataclasses.replace(model, bank=bank, config=config)
+    model = dataclasses.replace(model, bank=bank, definition=model.definition.with_config(config))
     card = trained_card(model, Dataset(photo_run / "data"), {})
     assert "`` a`<img src=x>\\n# b ``" in card
     assert "**the training captions**" in card
@@ -79,7 +79,8 @@ def test_an_export_replaces_only_what_we_wrote(photo_run, tmp_path):
     model, folder = TrainedModel.load(photo_run / "run/model"), tmp_path / "model"
     (tmp_path / "resnet").mkdir()
     (tmp_path / "resnet/config.json").write_text("{}")
-    dataclasses.replace(model, tuned=tmp_path / "resnet").save(folder)
+    definition = dataclasses.replace(model.definition, tuned=tmp_path / "resnet")
+    dataclasses.replace(model, definition=definition).save(folder)
     (folder / ".git").mkdir()
     for name in ("LICENSE", ".git/HEAD"):
         (folder / name).write_text("mine")
@@ -155,7 +156,7 @@ def hub(photo_run, tmp_path, monkeypatch):
 def test_a_model_opens_by_its_hub_name_or_its_run_and_then_offline(
     dgcn, hub, photo_run, monkeypatch
 ):
-    name, caption = json.loads((photo_run / "run/captions-val.json").read_text())[0].values()
+    name, caption, _ = json.loads((photo_run / "run/captions-val.json").read_text())[0].values()
     said = dgcn("caption", "--model=us/captioner", photo_run / "photos" / name)
     assert said.out == f"{name}\t{caption}\n"
     assert {path for path in hub.asked if COMMIT not in path} == {

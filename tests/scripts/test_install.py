@@ -34,6 +34,7 @@ def test_no_dependency_is_open_to_its_next_breaking_release():
     assert {one.name for one in needed if "9999" in one.specifier} == by_date
 
 
+@pytest.mark.slow
 def test_installed_without_the_pins_it_is_whole_and_trains(tmp_path):
     environment = Environment(tmp_path, sys.executable)
     environment.install(environment.source)

@@ -101,7 +101,7 @@ def test_a_token_that_counts_twice_is_read_as_two_like_it(decoder):
 
 def test_each_beam_has_the_log_probability_of_teacher_forcing(decoder):
     search = jax.jit(lambda own: beam_search(*own.start(MEMORY, 3, 7), 7, kept=3))
-    tokens, scores = jax.device_get(search(decoder))
+    tokens, scores, _ = jax.device_get(search(decoder))
     text = packed([[beam[beam != PAD] for beam in image] for image in tokens])
     every = jax.nn.log_softmax(forced(decoder, MEMORY, text).logits)
     own = np.take_along_axis(np.asarray(every), text.targets[..., None], axis=-1)[..., 0]

@@ -32,6 +32,11 @@ REVISION = "4cde9d208e19519c36917aa170fffc7e381aa0ad"
 DIGEST = "c293c553f5b0ff4fd9a26dd179188e38a498bdf68bb282a42547c5f9e06a9ade"
 PROMPT = "Provide a one-sentence caption for the provided image."
 SEARCH = DecodeConfig(beam=3, length_penalty=0.3, batch_images=16, no_repeat=4, plain_sentence=True)
+SEARCHES = {
+    "smolvlm": dataclasses.replace(SEARCH, any_first_word=True),
+    "idefics3": dataclasses.replace(SEARCH, length_penalty=0.7, no_repeat=3),
+}
+"""The first SmolVLM is terser, and would begin most captions with "In this image we can see"."""
 LIMIT = Limit(words=42, tokens=63)
 INT8, INT8_MERGED = "int8", "int8-merged"
 """The tower's forms with int8 products, and with token merging too."""
@@ -47,9 +52,7 @@ class SmolVlm:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        # The first SmolVLM would begin most captions with "In this image we can see".
-        is_second = checkpoint.config["model_type"] == "smolvlm"
-        self.search = dataclasses.replace(SEARCH, any_first_word=is_second)
+        self.search = SEARCHES[checkpoint.config["model_type"]]
         try:
             self._llama = LlamaConfig.of(checkpoint.config["text_config"])
         except ValueError as error:

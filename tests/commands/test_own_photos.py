@@ -52,13 +52,13 @@ def test_twenty_photos_in_three_languages_become_a_portable_model(dgcn, tiny, pi
     shutil.rmtree(tmp_path / "data")
     (photos / "empty.jpg").touch()
     finished = dgcn("caption", "--model", model, photos, "--json")
-    results = [{key: r[key] for key in ("image_id", "caption")} for r in json.loads(finished.out)]
+    results = [{key: r[key] for key in scored[0]} for r in json.loads(finished.out)]
     assert "empty.jpg" in finished.err
     assert len(results) == 20
     assert all(result in results for result in scored)
     right = [r for r in results if r["caption"] == CAPTIONS[r["image_id"].split()[0]]]
     assert {result["caption"] for result in right} == set(CAPTIONS.values())
-    name, caption = right[0].values()
+    name, caption, _ = right[0].values()
     assert f"{name}\t{caption}\n" in in_c_locale(
         "caption", "--model=elsewhere", f"my photos/{name}"
     )

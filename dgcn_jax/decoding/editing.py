@@ -78,21 +78,19 @@ def without_loops(words: Sequence[Word], least: int) -> list[Word]:
         kept.append(word)
         sizes = range(1, min(len(kept) // 2, len(kept) - least) + 1)
         size = next((n for n in sizes if texts[-2 * n :] == texts[-n:] * 2), 0)
-        is_thrice = texts[-3 * size :] == texts[-size:] * 3
-        is_meant = not is_looping and _is_meant(word, size, is_read, is_thrice)
-        if is_looping := bool(size) and not is_meant:
-            del kept[-2 * size : -size]
+        is_thrice = texts[-3 * size :] == texts[-size:] * 3 and len(kept) - 2 * size >= least
+        is_meant = not (is_looping or is_thrice) and _may_stand_twice(word, size, is_read)
+        if is_looping := bool(size) and not (is_meant or regex.search(r"\d", word.text)):
+            del kept[-(2 + is_thrice) * size : -size]
     return kept
 
 
-def _is_meant(last: Word, size: int, is_read: bool, is_thrice: bool) -> bool:
-    """Whether a repeat of `size` words is a number, a name, or that of "side by side by a wall"."""
+def _may_stand_twice(last: Word, size: int, is_read: bool) -> bool:
+    """Whether `size` words repeat as in a name, on a sign, or in "side by side by a wall"."""
     is_sure = last.log_probability > math.log(MEANT_TWICE)
-    if is_read and (is_sure or regex.search(r"\d", last.text)):
-        return True
     if size == 1:
-        return not is_thrice and (is_sure or last.text[:1].isupper())
-    return not is_thrice and size == 2 and last.text in ("by", "in", "on", "to")
+        return is_sure or last.text[:1].isupper()
+    return (is_read and is_sure) or (size == 2 and last.text in ("by", "in", "on", "to"))
 
 
 def whole_part(words: Sequence[Word], least: int) -> list[Word]:

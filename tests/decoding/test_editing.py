@@ -67,7 +67,7 @@ def test_of_a_loop_one_turn_stays(loop, once):
     [
         ("A tuk tuk waits.", 0.95),
         ("Two cats sit side by side by a window.", 0.3),
-        ('A card says "ho ho ho".', 0.9),
+        ('A card says "buy now buy now".', 0.9),
         ("A board with 1 0 1 0.", 0.3),
         ("A beach on Bora Bora.", 0.3),
         ("A sign for New York, New York.", 0.3),
@@ -128,3 +128,8 @@ def test_a_misread_word_that_stays_is_named_and_lowers_the_confidence():
     doubted, sure = words('~A ~book titled "Of the ~Sea".'), words('A book titled "Of the Sea".')
     assert (misread(doubted), misread(sure)) == (("Sea",), ())
     assert 0 < confidence(doubted) < confidence(sure) < confidence(sure[:3]) < 1
+
+
+def test_a_word_that_comes_three_times_is_a_loop_however_sure_the_model_is():
+    looping = words('A bus says "to 역 역 역 역".', 0.99)
+    assert text_of(without_loops(looping, 0)) == 'A bus says "to 역".'

@@ -31,7 +31,7 @@ class SearchOptions(DecodeConfig):
     """What a pretrained decoder is asked, in place of one plain sentence."""
     style: str = dataclasses.field(default="sentence", metadata={"choices": ("sentence", "long")})
     long_beam: int = 1
-    """The long style is greedy unless the user gives a beam. Beams take it three times as long."""
+    """The long style is greedy unless the user gives a beam, since beams take far longer."""
 
     @classmethod
     def of(cls, decode: DecodeConfig, **changes: Any) -> Self:

@@ -60,6 +60,18 @@ def _use(
     ]
 
 
+def _use_with_peft(model: TrainedModel) -> list[str]:
+    if not (adapter := model.peft_adapter):
+        return []
+    facts = " It gives the model no facts, so a name or a date in its caption may be invented."
+    return [
+        "The folder is also a PEFT adapter. This needs `transformers` 5, `peft` and Pillow. Keep "
+        "its prompt and its single tile, which are what the model learned from. It has none of "
+        f"dgcn_jax's rules and checks.{facts * (model.capitals is not None)}",
+        f"```python\n{adapter.script}\n```",
+    ]
+
+
 def _bullets(items: Mapping[str, object]) -> str:
     """Those of the texts that apply."""
     return "\n".join(f"- {text}" for text, applies in items.items() if applies)
@@ -137,7 +149,7 @@ def trained_card(model: TrainedModel, dataset: Dataset, scores: Mapping[str, Eva
     }
     limits |= {f"On {split}: {text}": True for split in scores for text in scores[split].warnings}
     sections = {
-        "Use": _use(model.source, bool(tuned), config.imports, base),
+        "Use": _use(model.source, bool(tuned), config.imports, base) + _use_with_peft(model),
         "Data": _data(model, dataset),
         "Scores": _scores(model, scores),
         "Limits": [_bullets(limits)],

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import numpy as np
@@ -15,6 +15,16 @@ from dgcn_jax.pretrained.networks import Loaded
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import Decoder, Params, Tensor
+from dgcn_jax.values import ExtractorSpec
+
+
+class PeftAdapter(NamedTuple):
+    """LoRA as the PEFT library stores it."""
+
+    config: dict[str, Any]
+    weights: Params
+    script: str
+    """Python that captions "photo.jpg" with the folder "MODEL", and a local checkpoint "BASE"."""
 
 
 class Family(Protocol):
@@ -54,6 +64,11 @@ class Family(Protocol):
 
     def prompt(self, text: str) -> Params:
         """The decoder's other frozen arrays, which ask it `text`. With none, for a caption."""
+
+    def peft_adapter(
+        self, lora: Params, base: ExtractorSpec, search: DecodeConfig, limit: Limit
+    ) -> PeftAdapter | None:
+        """From the decoder's trained weights. None if PEFT cannot compute the same."""
 
 
 class Prompted(NamedTuple):

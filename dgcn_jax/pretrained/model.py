@@ -7,15 +7,16 @@ from typing import Any, Self
 from flax import nnx
 from jax.typing import DTypeLike
 
-from dgcn_jax.config.schema import ModelConfig
+from dgcn_jax.config.schema import DecodeConfig, ModelConfig
 from dgcn_jax.data.source import Source
 from dgcn_jax.models.model import FeatureScale, Sizes
 from dgcn_jax.pretrained.families import DEFAULT_NAME, DEFAULT_REVISION, family_of
-from dgcn_jax.pretrained.family import Family
+from dgcn_jax.pretrained.family import Family, PeftAdapter
 from dgcn_jax.pretrained.graphs import PretrainedNetwork
 from dgcn_jax.pretrained.weights import checkpoint_of, pinned
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import user_path
+from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import Params
 from dgcn_jax.values import PRETRAINED, ExtractorSpec
@@ -102,6 +103,16 @@ class PretrainedModel:
             self._placed[key] = self.family.frozen(dtype, mesh.adopt)
         arrays = self._placed[key] | mesh.replicate(self.family.prompt(prompt))
         return {f"decoder.{name}": array for name, array in arrays.items()}
+
+    def peft_adapter(
+        self, params: Params, search: DecodeConfig, limit: Limit
+    ) -> PeftAdapter | None:
+        """None unless all that was trained is the decoder's LoRA."""
+        if not params or not all(name.startswith("decoder.") for name in params):
+            return None
+        lora = {name.removeprefix("decoder."): array for name, array in params.items()}
+        base = dataclasses.replace(self.base, weights="") if self.base.is_local else self.base
+        return self.family.peft_adapter(lora, base, search, limit)
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {

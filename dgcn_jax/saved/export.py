@@ -12,6 +12,7 @@ from dgcn_jax.decoding.consensus import Frequencies
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.model import Model, Sizes
 from dgcn_jax.models.scratch import ScratchModel
+from dgcn_jax.pretrained.family import PeftAdapter
 from dgcn_jax.pretrained.model import ZERO_SHOT, PretrainedModel
 from dgcn_jax.retrieval.bank import Bank
 from dgcn_jax.saved.model_folder import (
@@ -24,7 +25,7 @@ from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.digests import digest
-from dgcn_jax.storage.files import read_json
+from dgcn_jax.storage.files import read_json, write_json
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.subwords import Subwords
@@ -112,6 +113,12 @@ class TrainedModel:
     def label(self) -> str:
         return f"{self.definition}; {self.phase} stage"
 
+    @property
+    def peft_adapter(self) -> PeftAdapter | None:
+        if not isinstance(self.definition, PretrainedModel):
+            return None
+        return self.definition.peft_adapter(self.params, self.decode, self.limit)
+
     def save(self, folder: Path) -> None:
         with writing_model(folder) as (scratch, header):
             header |= self._write(scratch)
@@ -120,6 +127,9 @@ class TrainedModel:
         write_arrays(scratch / "weights.safetensors", self.params)
         write_arrays(scratch / "bank.safetensors", self.bank.arrays())
         write_arrays(scratch / "frequencies.safetensors", self.frequencies.arrays)
+        if adapter := self.peft_adapter:
+            write_json(scratch / "adapter_config.json", adapter.config)
+            write_arrays(scratch / "adapter_model.safetensors", adapter.weights, {"format": "pt"})
         return {
             # The graph's form is no part of what was learned.
             "model": {f: x for f, x in vars(self.config).items() if f != "graph_form"},

@@ -50,12 +50,12 @@ def _move_in(scratch: Path, folder: Path, names: list[str]) -> None:
     """The header goes last. Until then it lists the old files, and a rerun ends the job."""
     old: dict[str, str | None] = {}
     if (folder / HEADER).exists():
+        old = dict.fromkeys(names)
         with contextlib.suppress(DgcnError):  # A damaged model is mended by exporting it anew.
             old = read_model_header(folder, check_files=False)["files"]
-    else:
-        for name in (name for name in names if (folder / name).is_file()):
-            if digest(folder / name) != digest(scratch / name):
-                raise DgcnError(f"{folder / name} is not ours, and is in the way. Move it.")
+    for name in sorted({*names} - {*old, HEADER}):
+        if (folder / name).is_file() and digest(folder / name) != digest(scratch / name):
+            raise DgcnError(f"{folder / name} is not ours, and is in the way. Move it.")
     for name in old.keys() - names:
         if (file := folder / name).is_file() and old[name] in (None, digest(file)):
             file.unlink()

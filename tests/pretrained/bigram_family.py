@@ -87,3 +87,6 @@ class Bigram:
 
     def prompt(self, text):
         return {}
+
+    def peft_adapter(self, lora, base, search, limit):
+        return None

@@ -15,9 +15,11 @@ from jaxtyping import Array
 from dgcn_jax.config.schema import DecodeConfig
 from dgcn_jax.models.layers import Frozen
 from dgcn_jax.pretrained import siglip_8bit, views
+from dgcn_jax.pretrained.family import PeftAdapter
 from dgcn_jax.pretrained.networks import GridNetwork, Loaded
 from dgcn_jax.pretrained.smolvlm.decoder import SmolDecoder
 from dgcn_jax.pretrained.smolvlm.llama import LlamaConfig
+from dgcn_jax.pretrained.smolvlm.peft_layout import in_peft_layout
 from dgcn_jax.pretrained.smolvlm.products import BITS
 from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
 from dgcn_jax.pretrained.smolvlm.vision import VisualTokens
@@ -26,6 +28,7 @@ from dgcn_jax.runtime import bfloat16
 from dgcn_jax.runtime.mesh import aligned_empty
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.types import PAD, Params
+from dgcn_jax.values import ExtractorSpec
 
 NAME = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 REVISION = "4cde9d208e19519c36917aa170fffc7e381aa0ad"
@@ -95,6 +98,11 @@ class SmolVlm:
         if text:
             after = np.insert(after, 1, np.full(-len(after) % _PROMPT_STEP, PAD))
         return {"before_image": before, "after_image": after}
+
+    def peft_adapter(
+        self, lora: Params, base: ExtractorSpec, search: DecodeConfig, limit: Limit
+    ) -> PeftAdapter | None:
+        return in_peft_layout(lora, base, PROMPT, search, limit)
 
     def frozen(self, dtype: DTypeLike, place: Callable[[np.ndarray], Array]) -> Params:
         narrow = jax.default_backend() == "cpu" and bfloat16.on_device()

@@ -24,11 +24,13 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.models.model import Architecture
 from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.runtime.chunks import chunks
+from dgcn_jax.runtime.memory import must_shard
 from dgcn_jax.runtime.mesh import compute_type
 from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.text.facts import fact_room
+from dgcn_jax.types import Params
 from dgcn_jax.values import Regions
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,9 @@ def _generator(models: Sequence[TrainedModel], known: Generator | None) -> Gener
     if known and wanted == [(one.config, one.sizes) for one in known.architectures]:
         return known
     architectures = [Architecture(one.definition, compute_type(one.precision)) for one in models]
-    return Generator(architectures, known.mesh.config.shard_weights if known else True)
+    if known:
+        return Generator(architectures, known.mesh.config.shard_weights)
+    return Generator(architectures, must_shard(sum(one.frozen_bytes for one in architectures)))
 
 
 def _refuse_misfits(models: Sequence[TrainedModel], folders: Sequence[str | Path]) -> None:
@@ -66,8 +70,12 @@ class RegionCaptioner:
         models: Sequence[TrainedModel],
         generator: Generator | None = None,
         options: SearchOptions | None = None,
+        lazy: bool = False,
     ) -> None:
-        """The first model's settings hold. A `generator` that has run them saves compiling."""
+        """The first model's settings hold. A `generator` that has run them saves compiling.
+
+        If `lazy`, the weights are put on the devices only when they are first used.
+        """
         self.models, self.model = models, (model := models[0])
         self.generator = _generator(models, generator)
         self.options = options or SearchOptions.of(model.decode)
@@ -86,10 +94,15 @@ class RegionCaptioner:
         self._reranker = Reranker(
             self.generator, model.tokenizer, *rules, self.options, model.frequencies
         )
-        self._params = [
-            self.generator.place(one.params, n, self.options.request)
-            for n, one in enumerate(models)
-        ]
+        self._lazy = lazy
+        if not lazy:
+            self._params = self._placed()
+
+    def _placed(self) -> list[Params]:
+        request = self.options.request
+        return [self.generator.place(one.params, n, request) for n, one in enumerate(self.models)]
+
+    _params = functools.cached_property(_placed)
 
     @classmethod
     def load(
@@ -97,6 +110,7 @@ class RegionCaptioner:
         *folders: str | Path,
         base: str | Path | None = None,
         allow_import: bool = False,
+        lazy: bool = False,
         **search: Any,
     ) -> "RegionCaptioner":
         """With no folder, the pretrained `base`. In `search`, None leaves the model's own."""
@@ -109,9 +123,9 @@ class RegionCaptioner:
                     "code. If you trust it, give `allow_import=True`."
                 )
         _refuse_misfits(models, folders)
-        if models[0].definition.is_large:
+        if models[0].definition.is_large and not lazy:
             log.info("Loading the pretrained model.")
-        return cls(models, options=SearchOptions.of(models[0].decode, **search))
+        return cls(models, options=SearchOptions.of(models[0].decode, **search), lazy=lazy)
 
     @property
     def how(self) -> str:
@@ -156,7 +170,7 @@ class RegionCaptioner:
 
     def using(self, **search: Any) -> "RegionCaptioner":
         return RegionCaptioner(
-            self.models, self.generator, SearchOptions.of(self.options, **search)
+            self.models, self.generator, SearchOptions.of(self.options, **search), self._lazy
         )
 
     def check(self, regions: Regions) -> Regions:

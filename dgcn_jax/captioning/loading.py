@@ -17,6 +17,7 @@ def load(
     *locations: str | Path,
     base: str | Path | None = None,
     allow_import: bool = False,
+    lazy: bool = False,
     **search: Any,
 ) -> AnyCaptioner:
     """With no location, the pretrained `base`."""
@@ -24,7 +25,7 @@ def load(
     folders = [model_location(str(one)) for one in locations]
     if len(folders) == 1 and SENTENCE_BANK.encode() in (peek(folders[0], HEADER) or b""):
         return BankCaptioner(local_copy(folders[0])).using(**search)
-    return RegionCaptioner.load(*folders, base=base, allow_import=allow_import, **search)
+    return RegionCaptioner.load(*folders, base=base, allow_import=allow_import, lazy=lazy, **search)
 
 
 def with_attention(captioner: AnyCaptioner) -> RegionCaptioner:

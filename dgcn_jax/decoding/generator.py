@@ -5,7 +5,7 @@ A search runs on one host's devices, so that hosts never wait for each other bet
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from dgcn_jax.models.model import Architecture
 from dgcn_jax.runtime.mesh import Mesh, compiler_options, computing_in
 from dgcn_jax.types import END, PAD, Batch, Images, Params, SearchState, Step, Tokens
 
+T = TypeVar("T")
 Inputs = Sequence[tuple[Params, Images]]
 """For each model: its weights, and the same images as it takes them."""
 Start = tuple[Step, SearchState]
@@ -79,13 +80,23 @@ class Generator:
 
         return start
 
+    def _on_own_slots(self, search: Callable[..., T], inputs: Inputs, *shared: Any) -> T:
+        def paired(images: Sequence[Images], params: Sequence[Params], *shared: Any) -> T:
+            return search(list(zip(params, images, strict=True)), *shared)
+
+        params, images = zip(*inputs, strict=True)
+        return self.mesh.on_own_slots(paired, images, params, *shared)
+
     def _run_search(
         self, inputs: Inputs, rules: Rules | None, length: int, beam: int, penalty: float, kept: int
     ) -> Hypotheses:
-        step, state = self._starter(inputs, rules, length)(beam)
-        if beam == 1:
-            return sample(step, state, length, used=_used(inputs))
-        return beam_search(step, state, length, penalty, kept, _used(inputs), self._horizon)
+        def search(inputs: Inputs, rules: Rules | None) -> Hypotheses:
+            step, state = self._starter(inputs, rules, length)(beam)
+            if beam == 1:
+                return sample(step, state, length, used=_used(inputs))
+            return beam_search(step, state, length, penalty, kept, _used(inputs), self._horizon)
+
+        return self._on_own_slots(search, inputs, rules)
 
     def _run_pool(
         self,
@@ -97,15 +108,22 @@ class Generator:
         seed: int,
         temperatures: Float[Array, " draws"],
     ) -> tuple[Hypotheses, Hypotheses]:
-        start, slots = self._starter(inputs, rules, length), len(inputs[0][1].mask)
-        step, state = start(count)
+        def search(
+            inputs: Inputs, rules: Rules | None, seed: int, temperatures: Array
+        ) -> tuple[Hypotheses, Hypotheses]:
+            start, used = self._starter(inputs, rules, length), _used(inputs)
+            step, state = start(count)
 
-        def draw(how: tuple[Array, Array]) -> Hypotheses:
-            key = jax.random.fold_in(jax.random.key(seed), how[0])
-            return sample(step, state, length, jnp.tile(key, slots), how[1], used=_used(inputs))
+            def draw(how: tuple[Array, Array]) -> Hypotheses:
+                key = jax.random.fold_in(jax.random.key(seed), how[0])
+                return sample(step, state, length, jnp.tile(key, len(used)), how[1], used=used)
 
-        drawn = jax.lax.map(draw, (jnp.arange(len(temperatures)), temperatures))
-        return beam_search(*start(beam), length, 1.0, beam, _used(inputs), self._horizon), drawn
+            drawn = jax.lax.map(draw, (jnp.arange(len(temperatures)), temperatures))
+            beams = beam_search(*start(beam), length, 1.0, beam, used, self._horizon)
+            return beams, _swapped(drawn)
+
+        beams, drawn = self._on_own_slots(search, inputs, rules, seed, temperatures)
+        return beams, _swapped(drawn)
 
     def _run_best(self, inputs: Inputs, length: int, beam: int) -> Int[Array, "images length"]:
         """The scores are left out, and so not computed. A last token but END becomes PAD."""
@@ -192,6 +210,11 @@ class Generator:
         beams, drawn = jax.device_get(self._pool(self._placed(inputs), rules, length, *how))
         samples = (_candidates(inputs, Hypotheses(*one)) for one in zip(*drawn, strict=True))
         return [_candidates(inputs, beams), *samples]
+
+
+def _swapped(drawn: Hypotheses) -> Hypotheses:
+    """The axes of draws and of slots."""
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), drawn)
 
 
 def _used(inputs: Inputs) -> Bool[Array, " slots"]:

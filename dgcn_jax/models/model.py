@@ -165,6 +165,8 @@ class Architecture:
         self._graph, state = nnx.split(abstract)
         self._names, self._tree = list(_named(state)), jax.tree.structure(nnx.to_pure_dict(state))
         self.shapes = {name: leaf.shape for name, leaf in _trained(abstract).items()}
+        frozen = jax.tree.leaves(nnx.state(abstract, Frozen))
+        self.frozen_bytes = sum(leaf.size for leaf in frozen) * self.dtype.itemsize
 
     def init(self, key: PRNGKeyArray, scale: FeatureScale, node_scale: FeatureScale) -> Params:
         return _trained(self.model.network(scale, node_scale, nnx.Rngs(key), self.dtype))

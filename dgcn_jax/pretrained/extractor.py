@@ -4,8 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import os
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,11 +23,13 @@ from dgcn_jax.pretrained.networks import Loaded, RegionBatch, load_network
 from dgcn_jax.pretrained.views import View
 from dgcn_jax.pretrained.weights import checkpoint_of
 from dgcn_jax.runtime.chunks import chunks
+from dgcn_jax.runtime.mesh import compiler_options
+from dgcn_jax.runtime.process import cores
 from dgcn_jax.values import PRETRAINED, ExtractorSpec, Regions
 
 _CPU_BATCH, _ACCELERATOR_BATCH = (8, 500_000), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""
-_CORES = min(32, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+_CORES = min(32, cores())
 
 Photos = Iterable[tuple[str, Path | Image.Image]]
 OnDecoded = Callable[[str, Image.Image], None]
@@ -65,7 +65,9 @@ class BatchedNetwork:
 
         self._forward: Callable[..., RegionBatch] = forward
         if self._compiles:
-            self._forward = jax.jit(forward, out_shardings=self._by_photo)
+            self._forward = jax.jit(
+                forward, out_shardings=self._by_photo, compiler_options=compiler_options()
+            )
 
     def __call__(
         self, views: Iterable[View | DgcnError], workers: ThreadPoolExecutor

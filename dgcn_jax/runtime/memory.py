@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ _CGROUPS = {
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 """By controller, in cgroup v2 and v1: the limit, the use, and the prefix in `memory.stat`."""
+SHARD_VARIABLE = "DGCN_SHARD_WEIGHTS"
+WEIGHTS_SHARE = 0.5
+"""Of a device's free memory. The vision tower and the search's cache need the rest."""
 
 
 def available_memory(root: Path = Path("/")) -> int:
@@ -50,6 +54,15 @@ def room_on_device() -> int:
     if jax.default_backend() == "cpu":
         return available_memory() // jax.local_device_count()
     return stats["bytes_limit"] - stats["bytes_in_use"] if stats and "bytes_limit" in stats else 0
+
+
+def must_shard(frozen_bytes: int) -> bool:
+    """Whether to split a pretrained base among the devices, which then confer at every layer."""
+    if not frozen_bytes or jax.local_device_count() == 1:
+        return False
+    if asked := os.environ.get(SHARD_VARIABLE):
+        return asked.lower() not in ("0", "false", "no")
+    return frozen_bytes > WEIGHTS_SHARE * room_on_device()
 
 
 @functools.partial(jax.jit, donate_argnums=0)

@@ -112,6 +112,19 @@ class Mesh:
             is_leaf=lambda x: isinstance(x, Gather),
         )
 
+    def on_own_slots(self, function: Callable[..., T], batch: Any, *shared: Any) -> T:
+        """With whole weights, each device calls it on its part of the batch, and waits for none.
+
+        XLA's own partitioning would gather all slots for each `top_k`.
+        """
+        if self._shards == 1 or self.config.shard_weights:
+            return function(batch, *shared)
+        slots = self.by_slot.spec
+        specs = slots, *[self.replicated.spec] * len(shared)
+        return jax.shard_map(
+            function, mesh=self._mesh, in_specs=specs, out_specs=slots, check_vma=False
+        )(batch, *shared)
+
     def own_part(self, batch: jax.Array) -> np.ndarray:
         """The reverse of `split`, for one model."""
         shards = sorted(batch.addressable_shards, key=lambda shard: shard.index[0].start or 0)

@@ -13,6 +13,8 @@ OPT_OUTS = {
     "GCSFS_NO_TELEMETRY": "1",  # Its probe of the machine, and its tags on requests.
     "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",  # The TPU runtime's, which JAX would turn on.
 }
+CORES_VARIABLE = "PJRT_NPROC"
+"""XLA's own, for the size of its thread pools."""
 COMPILE_CACHE_BYTES = 2 << 30
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 MOST_CORES = 8
@@ -24,6 +26,13 @@ def disable_telemetry() -> None:
     os.environ.update(OPT_OUTS)
     if hub := sys.modules.get("huggingface_hub.constants"):
         vars(hub)["HF_HUB_DISABLE_TELEMETRY"] = True
+
+
+def cores() -> int:
+    """Those that this process is to keep busy."""
+    if (given := os.environ.get(CORES_VARIABLE, "")).isdecimal() and int(given):
+        return int(given)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def compile_cache_folder() -> str:

@@ -254,8 +254,9 @@ def test_reviewers_and_self_critical_training_share_the_frozen_base(folder, tiny
 
 
 SHARDED = """
-import json, sys, jax
+import json, os, sys, jax
 jax.config.update("jax_num_cpu_devices", 2)
+os.environ["DGCN_SHARD_WEIGHTS"] = "1"
 import dgcn_jax
 from dgcn_jax.captioning.captioner import RegionCaptioner
 data, workdir, fields = sys.argv[1:]

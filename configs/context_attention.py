@@ -41,6 +41,7 @@ SCENES = {
 SMALL = {
     "preset": "context_attention:small",
     "fit_to_data": True,
+    "retrain": True,
     "sentences": {"epochs": 8},
     "data": {"words": "subwords", "min_word_count": 0, "max_words": 0},
     "model": {

@@ -1,7 +1,7 @@
 """Dual-GCN with a transformer and cross-review curriculum learning.
 
-Presets: none (the built-in scenes), `pretrained` (LoRA on SmolVLM, for up to a few thousand
-photos), `small` (from scratch, for thousands of photos on a laptop) and `paper`.
+Presets: none (the built-in scenes), `pretrained` (LoRA on SmolVLM), `small` (from scratch, for
+thousands of photos on a laptop) and `paper`.
 """
 
 import ml_collections
@@ -40,6 +40,7 @@ SCENES = {
 SMALL = {
     "preset": "dual_gcn:small",
     "fit_to_data": True,
+    "retrain": True,
     "sentences": {"epochs": 8},
     "data": {"words": "subwords", "min_word_count": 0, "max_words": 0},
     "model": {
@@ -83,7 +84,8 @@ PRETRAINED = {
     "preset": "dual_gcn:pretrained",
     "fit_to_data": True,
     "rivals": True,
-    "data": {"max_words": 0},
+    "retrain": True,
+    "data": {"max_words": 0, "train_images": 20_000, "scored_images": 5000},
     "model": {"decoder": "pretrained", "width": 256, "residual_graphs": True},
     "train": {
         "batch_images": 4,

@@ -90,15 +90,17 @@ class ExtractorOptions(Options):
     regions: int | None = flag("N", "boxes that detr keeps (default: 36)", type=int)
 
 
-_SHARE = "the share to hold out (default: that of DATA, else 0.1 if the captions give no splits)"
+_SHARE = "the share to hold out (default: that of DATA, else {}, if the captions give no splits)"
+_VAL_SHARE = _SHARE.format("0.1, which a small collection's model learns from in the end")
+_TEST_SHARE = _SHARE.format("0.1 of 1,000 photos or more")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SplitOptions(Options):
     val_captions: Sequence[Path] = several("FILE", "captions that make up the val split")
     test_captions: Sequence[Path] = several("FILE", "captions that make up the test split")
-    val_fraction: float | None = flag("SHARE", _SHARE, type=float)
-    test_fraction: float | None = flag("SHARE", _SHARE, type=float)
+    val_fraction: float | None = flag("SHARE", _VAL_SHARE, type=float)
+    test_fraction: float | None = flag("SHARE", _TEST_SHARE, type=float)
     seed: int | None = flag(
         None, "seeds the split; a new one draws it anew (default: that of DATA, else 0)", type=int
     )

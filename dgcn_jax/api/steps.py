@@ -81,10 +81,13 @@ def train(
     """Trains, exports and scores, or resumes doing so. Returns what `results.json` holds.
 
     `config` is a file or a shipped name with an optional preset, such as "dual_gcn:small".
-    With none, `data` and the kind of device choose it. With no `data` either, it trains on the
-    built-in scenes. `overrides` sets fields by their dotted names, such as {"train.epochs": 3}.
+    With none, `data` chooses it. With no `data` either, it trains on the built-in scenes.
+    `overrides` sets fields by their dotted names, such as {"train.epochs": 3}.
     `callback` gets each new line of `metrics.jsonl` as a dictionary and, after a validation, a few
     captions as its "samples".
+
+    `results["how"]["scores_of"]` names the folder of the model that each split's scores are of.
+    That is not `model` for a val split which the exported model went on to learn from.
     """
     from dgcn_jax.config.settings import Settings
     from dgcn_jax.experiment import pipeline, selection
@@ -114,6 +117,7 @@ def evaluate(
 
     Returns the scores with their intervals, checks and warnings and, as "per_image", a record for
     each image, the worst first. For another search than the model's own, give a `Captioner`.
+    It refuses to score a model on the val images that it went on to learn from.
     """
     from dgcn_jax.api.captioner import Captioner
     from dgcn_jax.evaluation.assessment import assess, details

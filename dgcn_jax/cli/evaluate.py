@@ -34,6 +34,7 @@ def describe(split: str, found: Evaluation) -> str:
 
     lines = [
         f"Split {split}, {len(found.examples):,} images; {found.how}",
+        *found.notes,
         format_scores(found.scores.corpus, found.scores.intervals(), found.checks),
         format_shares(found.checks),
     ]

@@ -77,16 +77,20 @@ def run(args: argparse.Namespace) -> None:
         f"\n{how['captions_cut']:,} of the {how['training_captions']:,} training captions were cut "
         f"at {how['max_words']} words (config.data.max_words)."
     )
-    print(f"\nModel:  {workdir}/model ({finished.chosen.model.phase})")
+    learned = ", on train and val" * bool(how["val_images_learned"])
+    print(f"\nModel:  {workdir}/model ({how['stage']}{learned})")
+    for split, folder in how["scores_of"].items():
+        if folder != "model":
+            print(f"Scored: {workdir}/{folder}, which is the same but never saw {split}")
     if finished.config.log.report:
         print(f"Report: {workdir}/report.html")
     print(f"Scores: {workdir}/results.json")
     print(f"Curves: {workdir}/metrics.jsonl, and {workdir}/tensorboard for TensorBoard")
     sys.stdout.flush()  # So that these are the last lines.
-    for split, found in finished.chosen.splits.items():
+    for split, found in finished.scores.items():
         for warning in found.warnings:
             log.warning(f"On {split}: {warning}")
-    if not finished.chosen.splits:
+    if not finished.scores:
         log.warning(
             "No photos were held out, so nothing has checked this model. Read its captions."
         )

@@ -48,6 +48,8 @@ class DataConfig:
     min_word_count: int = _number(5, 0)
     words: str = _choice("all", "alphabetic", "subwords")
     max_words: int = _number(20, 0, 513)
+    train_images: int = _number(0, 0)
+    scored_images: int = _number(0, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -224,6 +226,7 @@ class Config:
     init_from: str = ""
     base: str = ""
     rivals: bool = False
+    retrain: bool = False
     fit_to_data: bool = False
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()

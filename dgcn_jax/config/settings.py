@@ -119,14 +119,20 @@ class Settings:
         log.info(f"Taking from {now['init_from']}: {_listed(taken)}.")
         return dataclasses.replace(self, inherited=taken)
 
-    def fitted_to(self, data: DataSummary) -> Self:
-        """With `config.fit_to_data`. A run that has begun keeps what it was fitted to."""
+    def fitted_to(self, data: DataSummary, limits: Fields | None = None) -> Self:
+        """With `config.fit_to_data`. A run that has begun keeps what it was fitted to.
+
+        `limits` are the fields that the kind of device lowers.
+        """
         if not self.values["fit_to_data"]:
             return dataclasses.replace(self, fitted=None)
         fields = self.fitted
+        limits = dict(limits or {}) if fields is None else {}
+        if most := (self.values | limits | self.changes)["data.train_images"]:
+            data = data._replace(photos=min(data.photos, most))
         if fields is None:
             kept = {field for group in GROUPS if self.changes.keys() & group for field in group}
-            fields = {f: x for f, x in fitted(self.values, data).items() if f not in kept}
+            fields = {f: x for f, x in fitted(self.values, data).items() if f not in kept} | limits
         if fields := {f: x for f, x in fields.items() if f not in self.changes}:
             log.info(f"Fitted to {data.photos:,} training images: {_listed(fields)}.")
         return dataclasses.replace(self, fitted=fields)

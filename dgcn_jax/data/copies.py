@@ -22,8 +22,8 @@ from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import replacing
 
 SHORTER_SIDE = 256
-TILE_SIDE, MOST_TILES = 512, 20_000
-"""The pretrained decoder learns from the copies, so up to this many have all that it sees."""
+TILE_SIDE = 512
+"""The pretrained decoder learns from the copies, so they have all that it sees."""
 MOST_STRETCH = 4
 """A longer photo is made smaller still, so that no copy is huge."""
 QUALITY = 92

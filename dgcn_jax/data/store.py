@@ -8,7 +8,7 @@ import copy
 import dataclasses
 import errno
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,6 +38,10 @@ from dgcn_jax.storage.files import exclusive, read_versioned, write_json
 from dgcn_jax.storage.upgrade import FORMAT_VERSION
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts, ImageId, Regions
 
+SMALL_COLLECTION = 1000
+"""With fewer photos, each one that is held out costs the model more than its score tells."""
+UNUSED = "unused"
+"""In a view of a data set, the split of the images that it leaves out."""
 _TABLES = (("pooled", "nearest"), ("embedding", "nearest_by_embedding"))
 
 
@@ -133,6 +137,7 @@ class DatasetWriter:
         images: Sequence[tuple[CaptionedImage, Stored]],
         photos: Mapping[str, str] | None = None,
         sentences: Sentences | None = None,
+        lends_val: bool = False,
     ) -> None:
         """Writes the tables for `images`, each of which has a split, and makes them current.
 
@@ -180,7 +185,8 @@ class DatasetWriter:
             "feature_width": self.shards.width,
             "regions": max((stored.regions for _, stored in images), default=0),
             "has_boxes": all(stored.has_boxes for _, stored in images),
-            "fingerprint": json_digest([features, content]),
+            "fingerprint": json_digest([features, content, *["lends_val"] * lends_val]),
+            "lends_val": lends_val,
             "tables": names,
         }
         if sentences:
@@ -213,14 +219,26 @@ class DatasetWriter:
         }
 
     def _write_neighbours(self, path: Path, examples: list[Example], training: np.ndarray) -> None:
-        members, own = np.flatnonzero(training), np.where(training, training.cumsum() - 1, -1)
-        count, arrays = max(min(STORED_NEIGHBOURS, len(members) - 1), 0), {}
+        arrays = {}
         for kind, table in _TABLES[: 1 + self._source.embeds] if examples else ():
             vectors = arrays[kind] = self.shards.vectors(kind, [e.row for e in examples])
-            arrays[table] = np.empty((len(examples), count), np.int32)
-            if count:
-                arrays[table][:] = members[Index(vectors[members]).nearest(vectors, count, own)]
+            arrays[table] = _nearest(vectors, training, slice(None))
         write_checked(path, arrays)
+
+
+def _nearest(
+    vectors: Float[np.ndarray, "images width"],
+    training: Bool[np.ndarray, " images"],
+    wanted: Bool[np.ndarray, " images"] | slice,
+) -> Int[np.ndarray, "images neighbours"]:
+    """The nearest training images of those that are `wanted`."""
+    members, own = np.flatnonzero(training), np.where(training, training.cumsum() - 1, -1)
+    count = max(min(STORED_NEIGHBOURS, len(members) - 1), 0)
+    table = np.zeros((len(vectors), count), np.int32)
+    if count:
+        index = Index(vectors[members])
+        table[wanted] = members[index.nearest(vectors[wanted], count, own[wanted])]
+    return table
 
 
 def _has_checksum(path: Path) -> bool:
@@ -255,6 +273,9 @@ class Dataset:
         self.max_regions: int = header["regions"]
         self.has_boxes: bool = header["has_boxes"]
         self.fingerprint: str = header["fingerprint"]
+        self.lends_val: bool = header.get("lends_val", False)
+        """Whether nobody asked for its val split, so that a model may learn from it in the end."""
+        self._whole: Dataset | None = None
         tables = {name: folder / "tables" / file for name, file in header["tables"].items()}
         images = read_table(tables["images"], upgrade.names_tables_by_content(header))
         self.examples = list(map(Example.from_json, images))
@@ -329,6 +350,26 @@ class Dataset:
             for one in self.examples
         ]
         return other
+
+    @property
+    def whole(self) -> "Dataset":
+        """With the splits as they are stored."""
+        return self._whole or self
+
+    def moving(self, indices: Collection[int] | np.ndarray, split: str) -> Self:
+        """A view in which these images are in `split`. Every image keeps its index."""
+        if all(self.examples[index].split == split for index in indices):
+            return self
+        view = copy.copy(self)
+        view._whole, view.examples = self.whole, list(self.examples)
+        for index in indices:
+            view.examples[index] = dataclasses.replace(self.examples[index], split=split)
+        splits, view._arrays = np.array([e.split for e in view.examples]), dict(self.whole._arrays)
+        if not np.array_equal(view.split("train"), self.whole.split("train")):
+            for kind, table in _TABLES[: 1 + self.source.embeds]:
+                vectors = view._arrays[kind]
+                view._arrays[table] = _nearest(vectors, splits == "train", splits != UNUSED)
+        return view
 
     def regions(self, index: int) -> Regions:
         return self.read([index])[0]

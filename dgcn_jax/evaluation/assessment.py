@@ -10,6 +10,7 @@ from dgcn_jax.captioning.loading import AnyCaptioner
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.fit import fit_to_dataset
+from dgcn_jax.evaluation.learned import without_learned
 from dgcn_jax.evaluation.per_image import check_destination, worst_first, write_records
 from dgcn_jax.evaluation.split import Evaluation, evaluate, explain_absent_scores
 from dgcn_jax.metrics.measure import FIT
@@ -49,9 +50,11 @@ def assess(
     with claimed(save_captions, "save_captions") if save_captions else contextlib.nullcontext():
         dataset = Dataset(local_copy(data))
         split = split or ("test" if len(dataset.split("test")) else "val")
+        dataset, warnings = without_learned(captioner, dataset, split)
         found = evaluate(captioner, dataset, split, meteor, save_captions)
     fit = functools.partial(fit_to_dataset, dataset, dataset.split(split).tolist(), found.captions)
-    found = dataclasses.replace(found, scores=found.scores.adding(FIT, fit))
+    scores, warnings = found.scores.adding(FIT, fit), [*warnings, *found.warnings]
+    found = dataclasses.replace(found, scores=scores, warnings=warnings)
     explain_absent_scores([found])
     if per_image:
         write_records(per_image, worst_first(found))

@@ -124,7 +124,7 @@ def bank_card(spec: ExtractorSpec, sentences: int) -> str:
 
 
 def trained_card(model: TrainedModel, dataset: Dataset, scores: Mapping[str, Evaluation]) -> str:
-    """`scores` has the model's for each held-out split of the `dataset` that it was trained on."""
+    """`scores` are for each held-out split of its `dataset`. Their notes say if another's."""
     config, is_scenes = model.config, dataset.source.kind == "scenes"
     base, tuned = model.definition.base, model.definition.tuned
     summary = (
@@ -166,6 +166,7 @@ def trained_card(model: TrainedModel, dataset: Dataset, scores: Mapping[str, Eva
             metric_value=round(value, 1),
         )
         for split, found in scores.items()
+        if not (split == "val" and model.learned_val and model.learned_val.scored_model)
         for name, value in found.scores.corpus.items()
     ]
     return _card("Image captioner", summary, sections, results)
@@ -175,6 +176,10 @@ def _data(model: TrainedModel, dataset: Dataset) -> list[str]:
     counts = {s: [len(dataset.examples[i].captions) for i in dataset.split(s)] for s in SPLITS}
     rows = [(split, f"{len(n):,}", f"{sum(n):,}") for split, n in counts.items() if n]
     parts = [_table(("Split", "Images", "Captions"), rows)] if rows else []
+    if model.learned_val:
+        parts += [f"It learned from {model.learned_val.images:,} val images too."]
+    elif model.record and 0 < (own := model.record.images.own) < len(counts["train"]):
+        parts += [f"It learned from a varied part of the train split, {own:,} images."]
     if model.bank.sentences:
         parts += [
             f"It learned from {len(model.bank.sentences.vectors):,} sentences without photos."
@@ -197,6 +202,7 @@ def _scores(model: TrainedModel, scores: Mapping[str, Evaluation]) -> list[str]:
     return [
         f"Times 100, with 95% intervals, by {model.decode}.{chosen} "
         "Scores on other data cannot be compared with these.",
+        *(note for found in scores.values() for note in found.notes),
         _table(["Score", *scores], rows),
         "\n".join(f"- On {split}. {format_shares(one.checks)}" for split, one in scores.items()),
     ]

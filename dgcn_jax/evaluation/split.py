@@ -36,6 +36,8 @@ class Evaluation:
     how: str
     baselines: dict[str, float] = dataclasses.field(default_factory=dict)
     """The CIDEr of what needs no model, for a run's own data."""
+    notes: Sequence[str] = ()
+    """Whatever shows the scores says these too: which images and which model they are of."""
 
 
 def coco_results(examples: Sequence[Example], captions: Sequence[str]) -> list[dict[str, object]]:

@@ -154,7 +154,7 @@ def _shared_references(
 
 
 def _stored_scores(run: FinishedRun, split: str) -> dict[str, float]:
-    checks = run.results["stages"][run.results["how"]["stage"]]["checks"][split]
+    checks = run.scored_stage(split)["checks"][split]
     truth = {"True relation": checks["true_relation"]} if "true_relation" in checks else {}
     return run.results[split] | truth
 
@@ -253,9 +253,10 @@ class Scored:
         elif 1 in seeds:
             noise += ", but not the luck of a row's only seed"
         shared = " that all runs held out" * self._scored_anew
+        notes = dict.fromkeys(x for how in hows for x in how["notes"].get(self._split, ()))
         return (
             f"Data: {data}, {self._split} split, {len(self._references):,} images{shared}; "
-            f"features from {features}; {stage} stage; {search}. {noise}."
+            f"features from {features}; {stage} stage; {search}. {' '.join([f'{noise}.', *notes])}"
         )
 
     def comparison(

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import logging
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import cast
 
@@ -20,16 +20,17 @@ from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import trained_card
-from dgcn_jax.experiment.results import Result, Run, score, write_results
+from dgcn_jax.experiment.parts import device_limits, learns_from_val, used_part, with_val_in_train
+from dgcn_jax.experiment.results import RETRAINED, Recipe, Result, Run, score, write_results
 from dgcn_jax.experiment.selection import candidates, neighbour_cider, winner
 from dgcn_jax.models.model import Model
 from dgcn_jax.models.scratch import ScratchModel
-from dgcn_jax.pretrained.model import find_base
+from dgcn_jax.pretrained.model import PretrainedModel, find_base
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.workdir import header_of, holding, kept_subwords, record, refuse_other_run
 from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.model_folder import model_location, write_card
-from dgcn_jax.saved.training_record import TrainingRecord
+from dgcn_jax.saved.training_record import LearnedVal, TrainingRecord, split_digest
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
@@ -73,7 +74,8 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
     learns = dataset.sentences and settings.values["sentences.epochs"]
     knows_sentences = bool(learns or (model or {}).get("sentences"))
     photos = len(dataset.split("train"))
-    return settings.fitted_to(DataSummary(photos, knows_sentences, neighbour_cider(dataset)))
+    summary = DataSummary(photos, knows_sentences, neighbour_cider(dataset))
+    return settings.fitted_to(summary, device_limits(settings.values, dataset))
 
 
 def load_start(config: Config) -> TrainedModel | None:
@@ -116,6 +118,7 @@ def prepared(
         fingerprint = dataset.fingerprint
         hosts.refuse_disagreement(config, fingerprint, digest)
         hosts.on_leader(lambda: refuse(fingerprint, digest))
+        dataset = used_part(dataset, config, start)
         check_against_data(config, dataset)
         if start:
             refuse_misfit(start, config, dataset)
@@ -167,22 +170,57 @@ def finish(
     phases.run()
     phases.chosen.model.save(workdir.path / "model")
     others = list(others)
-    score(setup, [*phases.done, *others])
-    if (chosen := winner(phases.chosen, others)) is not phases.chosen:
-        folder = workdir.path / f"model-{phases.chosen.model.phase}"
-        phases.chosen.model.save(folder)
-        phases.saved.append((folder, phases.chosen))
-        chosen.model.save(workdir.path / "model")
-        (chosen.model.record or TrainingRecord()).save(workdir.path)
-    run = write_results(setup, [*phases.done, *others], chosen, workdir.path)
-    for folder, result in [(workdir.path / "model", chosen), *phases.saved]:
-        write_card(folder, trained_card(result.model, dataset, result.splits))
+    score(setup, results := [*phases.done, *others])
+    chosen = winner(phases.chosen, others)
+    if (export := _retrained(setup, workdir, chosen)) is not chosen:
+        score(setup, [export])
+        results.append(export)
+    siblings = dict(phases.saved)
+    if export is not phases.chosen:
+        kept = (one for one in (phases.chosen, chosen) if one is not export)
+        siblings |= {workdir.path / f"model-{one.name}": one for one in kept}
+        for folder, result in siblings.items():
+            result.model.save(folder)
+            (result.model.record or TrainingRecord()).save(workdir.path, folder.name)
+        export.model.save(workdir.path / "model")
+        (export.model.record or TrainingRecord()).save(workdir.path)
+    run = write_results(setup, results, chosen, export, workdir.path)
+    write_card(workdir.path / "model", trained_card(export.model, dataset.whole, run.scores))
+    for folder, result in siblings.items():
+        write_card(folder, trained_card(result.model, dataset.whole, result.splits))
     if config.log.report and hosts.is_leader():
         from dgcn_jax.report.page import write_report  # Matplotlib is slow to import.
 
-        captioner = RegionCaptioner([run.chosen.model], setup.generator)
-        write_report(workdir.path, dataset, captioner, workdir.location)
+        captioner = RegionCaptioner([chosen.model], setup.generator)
+        write_report(workdir.path, dataset.whole, captioner, workdir.location)
     return run
+
+
+def _retrained(setup: Setup, workdir: Workdir, chosen: Result) -> Result:
+    """The `chosen` model's recipe, on train and val together. Where that is not due, `chosen`."""
+    dataset, recipe = setup.data.dataset, chosen.recipe
+    is_due = learns_from_val(dataset, setup.config) and len(dataset.split("val"))
+    if not (is_due and recipe and recipe.spans.get("cross-entropy")):
+        return chosen
+    folder = workdir.path / RETRAINED / f"{chosen.name}-{chosen.step}"
+    for void in set(folder.parent.glob("*/config.json")) - {folder / "config.json"}:
+        shutil.rmtree(void.parent)  # More epochs have since led to another choice.
+    log.info(f"Training the {chosen.name} model again, so that the val captions teach it too.")
+    config, model = recipe.config, chosen.model.definition
+    opened = model if isinstance(model, PretrainedModel) else None
+    data = TrainingData(with_val_in_train(dataset), config, load_start(config), opened=opened)
+    with prepared(config, {"name": "", "values": {}}, folder, data) as held:
+        phases = _Phases(*held, None, recipe.spans)
+        phases.run()
+    learned = _learned_val(data.dataset, f"model-{chosen.name}")
+    export = dataclasses.replace(phases.chosen.model, phase=chosen.name, learned_val=learned)
+    return dataclasses.replace(phases.chosen, model=export)
+
+
+def _learned_val(dataset: Dataset, scored_model: str = "") -> LearnedVal | None:
+    """For a model that is trained on this view, if that has val images in its train split."""
+    images = sum(dataset.examples[index].split == "train" for index in dataset.whole.split("val"))
+    return LearnedVal(images, split_digest(dataset.whole, "val"), scored_model) if images else None
 
 
 class _Phases:
@@ -190,8 +228,16 @@ class _Phases:
 
     chosen: Result
 
-    def __init__(self, setup: Setup, workdir: Workdir, callback: Callback | None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        workdir: Workdir,
+        callback: Callback | None,
+        stops: Mapping[str, int] | None = None,
+    ) -> None:
+        """`stops` are the `Recipe.spans` of a model to train again."""
         self._setup, self._workdir, self._callback = setup, workdir, callback
+        self._stops, self._spans = stops or {}, dict[str, int]()
         self._record = setup.data.record
         examples = (setup.data.dataset.examples[index] for index in setup.data.images)
         photos = [(one.captions, one.facts) for one in examples if setup.data.model.takes_prompt]
@@ -202,7 +248,9 @@ class _Phases:
     def run(self) -> None:
         setup, workdir, config = self._setup, self._workdir, self._setup.config
         self._record.save(workdir.path)
-        resnet = load_resnet(setup) if config.fine_tune.epochs else None
+        resnet = (
+            load_resnet(setup) if config.fine_tune.epochs and self._takes("fine-tuning") else None
+        )
         first = setup.first_params(0)
         if setup.data.new_sentences:
             outcome = self._run(sentence_phase(setup, first))
@@ -225,7 +273,7 @@ class _Phases:
             tuned = dataclasses.replace(model, tuned=folder)
             self._add("fine-tuning", dataclasses.replace(outcome, params=params), tuned)
 
-        if config.self_critical.epochs:
+        if config.self_critical.epochs and self._takes("self-critical"):
             start = self.chosen.model
             origin += [self.chosen.step] if start.definition.tuned else []
             phase = self_critical_phase(setup, start.params, tuple(origin))
@@ -234,8 +282,16 @@ class _Phases:
                 phase = dataclasses.replace(phase, before=extract)
             self._add("self-critical", self._continue(phase), start.definition)
 
+    def _takes(self, kind: str) -> bool:
+        return not self._stops or bool(self._stops.get(kind))
+
     def _run(self, phase: Phase) -> Outcome:
-        return run_phase(phase, self._workdir, self._setup.config, self._callback)
+        """One that stops early keeps its schedule, and so takes the steps that were validated."""
+        kind = phase.name.kind
+        phase = dataclasses.replace(phase, spans=phase.spans[: self._stops.get(kind)])
+        outcome = run_phase(phase, self._workdir, self._setup.config, self._callback)
+        self._spans[kind] = sum(span.end <= outcome.progress.best_step for span in phase.spans)
+        return outcome
 
     def _continue(self, phase: Phase) -> Outcome:
         """Once more epochs have found a better start, the phase's work from the old one is void."""
@@ -254,12 +310,20 @@ class _Phases:
             params=outcome.params,
             bank=setup.bank,
             record=self._record,
+            learned_val=None if kind == "sentences" else _learned_val(setup.data.dataset),
             precision="float32" if config.devices.precision == "float32" else "auto",
             capitals=self._capitals,
             frequencies=counts if config.model.word_neighbours_used else counts.of_words(),
         )
         progress = outcome.progress
         result = Result(model, progress.best_step, progress.step, progress.best_score or 0)
+        before = self.chosen.recipe.spans if self.done and self.chosen.recipe else {}
+        result.recipe = Recipe(config, {**before, kind: self._spans[kind]})
+        result.counts = {
+            "training_images": len(setup.data.images),
+            "training_captions": len(setup.data.texts),
+            "captions_cut": setup.data.texts_cut,
+        }
         if not self.done or result.validation >= self.chosen.validation:
             self.chosen = result
         else:

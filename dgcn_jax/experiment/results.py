@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from dgcn_jax.values import PHASES, SPLITS
 NEAREST, CONSTANT = "nearest training photo's caption", "best constant caption"
 CANDIDATES, SAMPLE = 300, 1500
 FEW_IMAGES = 100
+RETRAINED = "retrained"
 
 
 class Baselines:
@@ -70,6 +71,14 @@ class Baselines:
         return dataclasses.replace(found, baselines=scores, warnings=warnings)
 
 
+class Recipe(NamedTuple):
+    """How to train a model again with no validation."""
+
+    config: Config
+    spans: Mapping[str, int]
+    """For each phase that led to it, the curriculum's stages and the epochs up to its best."""
+
+
 @dataclasses.dataclass
 class Result:
     """The model that one phase of training left, and how it does on each held-out split."""
@@ -81,6 +90,14 @@ class Result:
     validation: float
     """The CIDEr that chose it."""
     splits: dict[str, Evaluation] = dataclasses.field(default_factory=dict)
+    recipe: Recipe | None = None
+    counts: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Of what it learned from, as `results.json` names them."""
+
+    @property
+    def name(self) -> str:
+        learned = self.model.learned_val
+        return RETRAINED if learned and learned.scored_model else self.model.phase
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,42 +105,74 @@ class Run:
     config: Config
     phases: Sequence[Result]
     chosen: Result
+    """By validation. The export is that, or that retrained."""
+    scores: Mapping[str, Evaluation]
+    """For each split, the export's or, if it learned from that split, the chosen model's."""
     summary: dict[str, Any]
     """What `results.json` holds."""
 
 
 def score(setup: Setup, results: Sequence[Result]) -> None:
-    """Those that a run of their own has not scored. Every host captions its share."""
-    dataset, is_leader = setup.data.dataset, hosts.is_leader()
+    """All on the same images, unless a run of their own has done so. Each host takes its share."""
+    used, is_leader = setup.data.dataset, hosts.is_leader()
+    dataset = used.moving(used.whole.split("train"), "train")  # A candidate may have seen them all.
     meteor = "both" if setup.config.log.meteor and is_leader else "none"
     baselines = Baselines(dataset, setup.data.texts)
-    for result in (result for result in results if not result.splits):
-        captioner = RegionCaptioner([result.model], setup.generator)
-        for split in (split for split in ("val", "test") if len(dataset.split(split))):
-            found = evaluate(captioner, dataset, split, meteor, advice=IN_TRAINING)
-            result.splits[split] = baselines.compared(found, split)
+    for result in results:
+        known, result.splits, captioner = result.splits, {}, None
+        for split in ("test",) if result.name == RETRAINED else ("val", "test"):
+            if not (examples := [dataset.examples[index] for index in dataset.split(split)]):
+                continue
+            if (found := known.get(split)) is None or found.examples != examples:
+                captioner = captioner or RegionCaptioner([result.model], setup.generator)
+                found = evaluate(captioner, dataset, split, meteor, advice=IN_TRAINING)
+                found = baselines.compared(found, split)
+            notes = []
+            if len(examples) == setup.config.data.scored_images < len(used.whole.split(split)):
+                notes.append(
+                    f"These are {len(examples):,} of the {len(used.whole.split(split)):,} {split} "
+                    "images, evenly spread. dgcn evaluate scores them all."
+                )
+            result.splits[split] = dataclasses.replace(found, notes=notes)
 
 
-def write_results(setup: Setup, results: Sequence[Result], chosen: Result, workdir: Path) -> Run:
-    dataset = setup.data.dataset
+def _run_scores(chosen: Result, export: Result) -> dict[str, Evaluation]:
+    scores = chosen.splits | export.splits
+    if export is not chosen:
+        note = (
+            f"The val scores are of model-{chosen.name}/ in the run, which never saw those images. "
+            "The exported model was then trained in the same way on train and val together."
+        )
+        scores["val"] = dataclasses.replace(scores["val"], notes=[note, *scores["val"].notes])
+    return scores
+
+
+def write_results(
+    setup: Setup, results: Sequence[Result], chosen: Result, export: Result, workdir: Path
+) -> Run:
+    dataset, scores = setup.data.dataset, _run_scores(chosen, export)
+    scored = {split: export if split in export.splits else chosen for split in scores}
     for split, kind in itertools.product(SPLITS, PHASES):
         (workdir / f"captions-{split}-{kind}.json").unlink(missing_ok=True)
     for result in results:
-        suffix = "" if result is chosen else f"-{result.model.phase}"
         for split, found in result.splits.items():
+            suffix = "" if result is scored[split] else f"-{result.name}"
             records = coco_results(found.examples, found.captions)
             write_json(workdir / f"captions-{split}{suffix}.json", records)
     explain_absent_scores(found for result in results for found in result.splits.values())
-    for split, found in chosen.splits.items():
+    for split, found in scores.items():
         write_references(workdir, split, found.examples)
 
-    config, model = setup.config, chosen.model
+    config, model = setup.config, export.model
     how = {
         "data": config.data.dir or "the built-in scenes",
         "data_fingerprint": dataset.fingerprint,
         "features": str(model.source if model.definition.tuned else model.features_from),
         "images": {split: len(found.examples) for split, found in chosen.splits.items()},
         "stage": model.phase,
+        "scores_of": {s: "model" if x is export else f"model-{x.name}" for s, x in scored.items()},
+        "notes": {split: list(found.notes) for split, found in scores.items()},
+        "val_images_learned": model.learned_val.images if model.learned_val else 0,
         "curriculum": config.curriculum.schedule,
         "init_from": config.init_from,
         "search": str(model.decode),
@@ -132,27 +181,26 @@ def write_results(setup: Setup, results: Sequence[Result], chosen: Result, workd
         "no_repeat": model.decode.no_repeat,
         "tokenizer": model.tokenizer.kind,
         "max_words": model.limit.words,
-        "training_images": len(setup.data.images),
-        "training_captions": len(setup.data.texts),
-        "captions_cut": setup.data.texts_cut,
+        **(export.counts or results[0].counts),
         "seed": config.seed,
         "devices": str(setup.mesh),
         "precision": str(setup.architecture.dtype),
     }
-    stages = {result.model.phase: _details(result) for result in results}
-    summary = {**_scores(chosen), "how": how, "stages": stages}
+    stages = {result.name: _details(result) for result in results}
+    summary = {**_scores(scores), "how": how, "stages": stages}
     write_json(workdir / "results.json", summary)
-    return Run(config, results, chosen, summary)
+    return Run(config, results, chosen, scores, summary)
 
 
-def _scores(result: Result) -> dict[str, Any]:
-    return {split: found.scores.corpus for split, found in result.splits.items()}
+def _scores(splits: Mapping[str, Evaluation]) -> dict[str, Any]:
+    return {split: found.scores.corpus for split, found in splits.items()}
 
 
 def _details(result: Result) -> dict[str, Any]:
     splits = result.splits.items()
     return {
-        **_scores(result),
+        **_scores(result.splits),
+        "training_images": result.counts.get("training_images", 0),
         "step": result.step,
         "steps": result.steps,
         "intervals": {split: found.scores.intervals() for split, found in splits},

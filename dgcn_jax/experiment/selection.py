@@ -5,11 +5,8 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import jax
-
 from dgcn_jax.config.schema import flat
 from dgcn_jax.config.settings import Settings
-from dgcn_jax.data.copies import MOST_TILES
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.experiment.results import Result, Run
 from dgcn_jax.metrics.scores import Scorer
@@ -27,8 +24,6 @@ from dgcn_jax.training.setup import MIN_VALIDATION_IMAGES, Setup
 log = logging.getLogger(__name__)
 
 PRETRAINED, FROM_SCRATCH = "dual_gcn:pretrained", "dual_gcn:small"
-MOST_ON_CPU = 2000
-"""Photos."""
 SAMPLE = 1000
 LEAST_CHARACTERS = 2.0
 """In a pretrained model's token. English has 3 or 4, and other scripts go a byte at a time."""
@@ -59,8 +54,8 @@ def can_spell(dataset: Dataset, tokenizer: Tokenizer) -> bool:
 def choose(given: Settings, workdir: str | None) -> tuple[str, str]:
     """The config and the work directory, for the data and other fields of `given`.
 
-    Only the data and the kind of device choose. A run that has begun keeps its config, and a
-    starting model decides for its kind.
+    Only the data chooses. A run that has begun keeps its config, and a starting model decides for
+    its kind.
     """
     values = given.values
     dataset = Dataset(local_copy(values["data.dir"]))
@@ -74,17 +69,9 @@ def choose(given: Settings, workdir: str | None) -> tuple[str, str]:
     return hosts.on_leader(lambda: _preset_for(dataset, values["base"])), workdir
 
 
-def most_to_fine_tune(backend: str) -> int:
-    """Photos, on this kind of device. Past `MOST_TILES`, a data set's copies are too small."""
-    return MOST_ON_CPU if backend == "cpu" else MOST_TILES
-
-
 def _preset_for(dataset: Dataset, base: str) -> str:
-    most = most_to_fine_tune(jax.default_backend())
     if reason := unfit_for_pretrained(dataset):
         why = f"A pretrained decoder cannot learn from this data set, since {reason}."
-    elif len(dataset.examples) > most:
-        why = f"To fine-tune on more than {most:,} photos here, give `config={PRETRAINED}`."
     elif not can_spell(dataset, PretrainedModel.named(base).tokenizer):
         why = "The captions are far from English, which is all that the pretrained model knows."
     else:
@@ -106,7 +93,7 @@ def candidates(
 
     def trained(own: Settings, name: str) -> Result:
         log.info(f"Training {name.replace('-', ' ')}, to compare.")
-        best = train(own.overriding({"log.report": False}), name).chosen
+        best = train(own.overriding({"log.report": False, "retrain": False}), name).chosen
         return dataclasses.replace(best, model=dataclasses.replace(best.model, phase=name))
 
     if config.rivals and isinstance(data.model, PretrainedModel):
@@ -134,6 +121,6 @@ def winner(own: Result, others: Sequence[Result]) -> Result:
         scores = (f"{x.model.phase} {x.splits['val'].scores.corpus['CIDEr']:.1f}" for x in others)
         log.info(
             f"Validation CIDEr: {own.model.phase} {own.splits['val'].scores.corpus['CIDEr']:.1f}, "
-            f"{', '.join(scores)}. model/ is the {best.model.phase} one."
+            f"{', '.join(scores)}. The choice is the {best.model.phase} model."
         )
     return best

@@ -10,7 +10,6 @@ from PIL import Image
 from tqdm import tqdm
 
 from dgcn_jax.data.copies import (
-    MOST_TILES,
     SHORTER_SIDE,
     TILE_SIDE,
     Thumbnail,
@@ -35,12 +34,10 @@ WIDTH_VOTERS = 15
 class PhotoKeeper:
     """Keeps a thumbnail and a small copy of each photo, beside its features."""
 
-    def __init__(
-        self, folder: Path, spec: ExtractorSpec | None, keeps_copies: bool, photos: int = 0
-    ) -> None:
+    def __init__(self, folder: Path, spec: ExtractorSpec | None, keeps_copies: bool) -> None:
         self.thumbnails = read_thumbnails(folder)
         self._folder, self._keeps_copies, self._side = folder, keeps_copies, SHORTER_SIDE
-        if spec and spec.embeds and photos <= MOST_TILES:
+        if spec and spec.embeds:
             self._side = TILE_SIDE
         if spec and spec.name.startswith("resnet"):  # Large enough for it to be tuned on.
             self._side = max(SHORTER_SIDE, round(spec.input_size / RESNET_CROP))

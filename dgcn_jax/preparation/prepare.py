@@ -79,7 +79,7 @@ def prepare(options: PrepareOptions) -> Summary:
         history = SplitHistory.read(folder)
         writer = stack.enter_context(writing(folder, source))
         writer.shards.after_shard, known = publish, len(skipped)
-        keeper = PhotoKeeper(folder, source.extractor, not options.no_photos, len(with_photo))
+        keeper = PhotoKeeper(folder, source.extractor, not options.no_photos)
         before = _contents(writer.shards.stored.values(), keeper.thumbnails)
         if source.extractor is None:
             sized = _with_sizes(captioned, {image: photos[k] for k, image in with_photo.items()})
@@ -105,7 +105,7 @@ def prepare(options: PrepareOptions) -> Summary:
         if holds_sentences(folder) and not texts:
             notes.append("Left out the sentences that it had. Give `sentences` again to keep them.")
         texts = without_held_out(texts, kept.values(), notes)
-        writer.commit(rows, copies, embedded(texts, source) if texts else None)
+        writer.commit(rows, copies, embedded(texts, source) if texts else None, history.lends_val)
         history.write(folder)
         write_thumbnails(folder, keeper.thumbnails)
         write_csv(

@@ -10,6 +10,7 @@ from typing import Self
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from dgcn_jax.data.store import SMALL_COLLECTION
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.options import SplitOptions
 from dgcn_jax.storage import upgrade
@@ -73,6 +74,8 @@ class SplitHistory:
     fractions: Fractions = dataclasses.field(default_factory=dict)
     current: set[str] = dataclasses.field(default_factory=set)
     """The keys in the table of images."""
+    lends_val: bool = False
+    """As `Dataset.lends_val`."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -82,6 +85,7 @@ class SplitHistory:
             stored = read_json(folder / FILE)
             if isinstance(stored, dict) and checksum_holds(stored):
                 history = cls(stored["splits"], stored["seed"], stored["fractions"])
+                history.lends_val = stored.get("lends_val", False)
         if (folder / FILE).exists() and not history.splits:
             log.warning(f"{folder / FILE} is damaged, so images that had left count as new.")
         with contextlib.suppress(DgcnError, FileNotFoundError, KeyError, TypeError):
@@ -90,11 +94,12 @@ class SplitHistory:
             rows = read_table(table, upgrade.names_tables_by_content(header))
             history.splits |= {row["key"]: row["split"] for row in rows}
             history.current = {row["key"] for row in rows}
+            history.lends_val = header.get("lends_val", False)
         return history
 
     def write(self, folder: Path) -> None:
         stored = {"splits": self.splits, "seed": self.seed, "fractions": self.fractions}
-        write_json(folder / FILE, with_checksum(stored), indent=0)
+        write_json(folder / FILE, with_checksum(stored | {"lends_val": self.lends_val}), indent=0)
 
     def follow_content(self, before: Mapping[str, int], now: Mapping[str, int]) -> None:
         """A renamed or copied photo has the split of the original. Both label keys by content."""
@@ -165,6 +170,7 @@ def assign_splits(
     """
     history, contents = history or SplitHistory(), contents or {k: n for n, k in enumerate(images)}
     given = {image.split for image in images.values() if image.split}
+    is_new = not history.splits
     fractions = {"val": options.val_fraction, "test": options.test_fraction}
     if given:
         asked = {split for split, share in fractions.items() if share is not None}
@@ -177,6 +183,8 @@ def assign_splits(
         splits = {key: image.split for key, image in images.items() if image.split}
     else:
         splits = dict.fromkeys(images, "train")
+        if is_new and options.test_fraction is None and len(images) < SMALL_COLLECTION:
+            fractions["test"] = 0.0
     for key in [key for key in splits if images[key].unchecked and splits[key] != "train"]:
         skipped.append(Skipped("held-out image with unchecked captions", key, splits.pop(key)))
     groups = _groups({key: images[key] for key in splits if splits[key] == "train"}, contents)
@@ -184,8 +192,16 @@ def assign_splits(
     groups = {key: group for key, group in groups.items() if group not in unchecked}
     drawn = history.draw(groups, fractions, options.seed)
     splits |= drawn
+    is_default = not given and history.fractions["val"] is None
+    history.lends_val = is_default and (is_new or history.lends_val)
     if names := " and ".join(split for split in fractions if split in drawn.values()):
         notes.append(f"The captions give no {names} split: made a seeded split by image (`seed`).")
+    counts = collections.Counter(splits.values())
+    if history.lends_val and counts["val"] and counts["train"] < SMALL_COLLECTION:
+        notes.append(
+            "By default, the exported model learns from the val images too. "
+            "To keep images from it, give `test_fraction` or `val_fraction`."
+        )
     notes += _copies(splits, contents, drawn)
     notes += _changes(history.splits, splits)
     if "val" not in splits.values():

@@ -52,13 +52,15 @@ def _summary(run: FinishedRun, weights: Path, lines: Sequence[Mapping[str, Any]]
     counts = {name: how.get(f"training_{name}") for name in ("images", "captions")}
     training = (f"{count:,} {name}" for name, count in counts.items() if count is not None)
     held_out = (f"{count:,} {split}" for split, count in how["images"].items())
-    step = run.results["stages"][how["stage"]]["step"]
+    stages = run.results["stages"]
+    step = stages.get("retrained", stages[how["stage"]])["step"]
+    exported = how["stage"] + ", on train and val" * bool(how["val_images_learned"])
     return {
         "Stored parameters": f"{sum(array.size for array in read_arrays(weights).values()):,}",
         "Training data": ", ".join(training) or "not recorded",
         "Held-out images": ", ".join(held_out) or "none",
         "Training time": duration(lines),
-        "Exported model": f"{how['stage']}, step {step:,}" if step else how["stage"],
+        "Exported model": f"{exported}, step {step:,}" if step else exported,
         "Version": f"dgcn_jax {versions['dgcn_jax']}, JAX {versions['jax']}",
     }
 
@@ -106,6 +108,7 @@ def write_report(
     """The data set may have changed since the run. `location` is the user's name for `workdir`.
 
     The gallery shows the validation split if there is one, so that test images stay unseen.
+    `captioner` is the model that was scored on it.
     """
     run, pictures = FinishedRun(str(workdir)), Pictures(dataset)
     results, exported = run.results, run.results["how"]["stage"]
@@ -130,6 +133,7 @@ def write_report(
         **_settings(run),
         data_changed=dataset.fingerprint != run.fingerprint,
         results=results,
+        scored_stage=run.scored_stage,
         in_order=_in_order,
         format_shares=format_shares,
         model=read_model_header(workdir / "model", check_files=False)["model"],
@@ -158,7 +162,8 @@ def rebuild_report(location: str, data: str | None, allow_import: bool) -> None:
         if dataset is None:
             write_scenes(workdir.path / ".scenes", run.config.data.scenes)
             dataset = Dataset(workdir.path / ".scenes")
-        captioner = with_attention(load(workdir.path / "model", allow_import=allow_import))
+        scored = run.results["how"]["scores_of"].get("val", "model")
+        captioner = with_attention(load(workdir.path / scored, allow_import=allow_import))
         if dataset.fingerprint != run.fingerprint and not _is_descendant(dataset, run, captioner):
             raise DgcnError(
                 f"{dataset.folder} is not the data that this run had. Give that as `data`."

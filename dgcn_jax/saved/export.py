@@ -20,7 +20,7 @@ from dgcn_jax.saved.model_folder import (
     read_model_header,
     writing_model,
 )
-from dgcn_jax.saved.training_record import SeenImages, TrainingRecord, sentence_hashes
+from dgcn_jax.saved.training_record import LearnedVal, SeenImages, TrainingRecord, sentence_hashes
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.cloud import local_copy
@@ -49,6 +49,7 @@ class TrainedModel:
     """For consensus."""
     record: TrainingRecord | None = None
     """None for a model that has left its run."""
+    learned_val: LearnedVal | None = None
     precision: str = "auto"
     capitals: list[int] | None = None
     """For a model that was trained with facts: the `plain_capitals` of its captions."""
@@ -111,7 +112,8 @@ class TrainedModel:
 
     @property
     def label(self) -> str:
-        return f"{self.definition}; {self.phase} stage"
+        val = f", with {self.learned_val.images:,} val images" if self.learned_val else ""
+        return f"{self.definition}; {self.phase} stage{val}"
 
     @property
     def peft_adapter(self) -> PeftAdapter | None:
@@ -141,6 +143,7 @@ class TrainedModel:
             "source": self.source.exported().to_json(),
             "regions": self.definition.sizes.regions,
             "stage": self.phase,
+            "learned_val": self.learned_val and self.learned_val._asdict(),
             "precision": self.precision,
             **self.definition.save(scratch),
             "capitals": self.capitals,
@@ -172,6 +175,7 @@ class TrainedModel:
             bank=bank,
             frequencies=Frequencies(upgrade.model_frequencies(folder)),
             record=record,
+            learned_val=LearnedVal(**val) if (val := header.get("learned_val")) else None,
             precision=header["precision"],
             capitals=header.get("capitals"),
         )

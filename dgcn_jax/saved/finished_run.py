@@ -58,8 +58,14 @@ class FinishedRun:
         except ValueError as error:
             raise DgcnError(f"{self.location}/{name} is damaged: {error}.") from None
 
+    def scored_stage(self, split: str) -> dict[str, Any]:
+        """The entry of `stages` whose scores on `split` are the run's."""
+        stages = self.results["stages"]
+        is_retrained = split in stages.get("retrained", ())
+        return stages["retrained" if is_retrained else self.results["how"]["stage"]]
+
     def captions(self, split: str) -> dict[ImageId, str]:
-        """The exported model's."""
+        """The exported model's or, if it learned from the split, those of the model before it."""
         if (stored := self._read(f"captions-{split}.json")) is None:
             raise DgcnError(
                 f"{self.location} lacks captions-{split}.json. Run its `dgcn train` again."

@@ -7,7 +7,7 @@ import dataclasses
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
@@ -104,6 +104,26 @@ class SeenImages:
         return found
 
 
+def split_digest(dataset: Dataset, split: str) -> str:
+    """Of all its images' features together, so it tells nothing of any one."""
+    return digest(dataset.nodes(by_embedding=False)[0][dataset.split(split)].tobytes())[:16]
+
+
+class LearnedVal(NamedTuple):
+    """What a model that learned from its val split says of that, wherever it is copied."""
+
+    images: int
+    digest: str
+    """The `split_digest`."""
+    scored_model: str
+    """The folder, in its run, of the model that had not seen them. Empty if there was none."""
+
+
+def _own_file(folder: str) -> str:
+    """For a model that learned from other images than the run's `model/` did."""
+    return RECORD.replace(".", f"-{folder.removeprefix('model-')}.")
+
+
 def text_hashes(texts: Iterable[Tokens]) -> Hashes:
     return np.unique(np.fromiter(map(caption_hash, texts), np.int64))
 
@@ -128,11 +148,12 @@ class TrainingRecord:
     @classmethod
     def beside(cls, model: str, checksum: str | None) -> Self | None:
         """In the run that holds the folder `model`, unless the model has left it."""
-        run = model.rstrip("/").rpartition("/")[0]
-        stored = peek(run if is_remote(model) else str(user_path(model).resolve().parent), RECORD)
-        if not stored or digest(stored) != checksum:
-            return None
-        return cls.from_arrays(safetensors.numpy.load(stored))
+        path = model.rstrip("/") if is_remote(model) else user_path(model).resolve().as_posix()
+        run, _, folder = path.rpartition("/")
+        for name in (RECORD, _own_file(folder)):
+            if (stored := peek(run or "/", name)) and digest(stored) == checksum:
+                return cls.from_arrays(safetensors.numpy.load(stored))
+        return None
 
     def _stored(self) -> bytes:
         texts = {"captions": self.captions, "sentences": self.sentences}
@@ -142,8 +163,9 @@ class TrainingRecord:
     def checksum(self) -> str:
         return digest(self._stored())
 
-    def save(self, run: Path) -> None:
-        with replacing(run / RECORD) as scratch:
+    def save(self, run: Path, folder: str = "") -> None:
+        """As that of `model/`, or of the model in another `folder` of the run."""
+        with replacing(run / (_own_file(folder) if folder else RECORD)) as scratch:
             scratch.write_bytes(self._stored())
 
     def has_caption(self, words: Tokens) -> bool | None:

@@ -110,8 +110,10 @@ def progress_file(checkpoint: Path) -> Path:
 
 
 def results(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run's `results.json`. Format 1 knew only beam search."""
-    return stored | {"how": {"search": f"beam {stored['how']['beam']}"} | stored["how"]}
+    """A run's `results.json`. Format 1 knew only beam search, and up to 3 none was retrained."""
+    absent = {"search": f"beam {stored['how']['beam']}", "notes": {}, "val_images_learned": 0}
+    absent["scores_of"] = {split: "model" for split in ("val", "test") if split in stored}
+    return stored | {"how": absent | stored["how"]}
 
 
 def _former_base(header: Header) -> dict[str, str]:

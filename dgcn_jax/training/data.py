@@ -21,6 +21,7 @@ from dgcn_jax.models.model import FeatureScale, Model, Sizes
 from dgcn_jax.models.scratch import ScratchModel
 from dgcn_jax.pretrained.model import PretrainedModel, find_base
 from dgcn_jax.retrieval.bank import SentenceBank, Sentences, caption_table
+from dgcn_jax.retrieval.representatives import evenly_spread
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.saved.training_record import SeenImages, TrainingRecord, sentence_hashes, text_hashes
 from dgcn_jax.text import lengths
@@ -58,8 +59,7 @@ def sentences_to_learn(
 def validation_images(dataset: Dataset, config: TrainConfig) -> np.ndarray:
     """Evenly spread, since a collection's files are often sorted by subject."""
     images = dataset.split("val")
-    count = min(config.validation_images or len(images), len(images))
-    return images[np.arange(count) * len(images) // max(count, 1)]
+    return evenly_spread(images, config.validation_images or len(images))
 
 
 class TrainingData:
@@ -69,10 +69,12 @@ class TrainingData:
         config: Config,
         start: TrainedModel | None,
         subwords: Sequence[str] | None = None,
+        opened: PretrainedModel | None = None,
     ) -> None:
         """`start` is the model that `config.init_from` names, whose tokens are kept.
 
-        A run that goes on gives the `subwords` that it began with.
+        A run that goes on gives the `subwords` that it began with. An `opened` pretrained model
+        shares its frozen weights.
         """
         self.start, self._in_memory = start, config.input.in_memory
         self.dataset, self.images = dataset, dataset.split("train")
@@ -89,7 +91,7 @@ class TrainingData:
             f"Training on {len(self.images):,} images and {len(self.captions):,} captions{more}."
         )
 
-        self.model = self._new_model(config, texts, subwords)
+        self.model = opened or self._new_model(config, texts, subwords)
         """A study's runs each give it their own config."""
         self.tokenizer = self.model.tokenizer
         self.read_features(self.model.features)

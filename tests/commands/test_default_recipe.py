@@ -31,6 +31,7 @@ def folder(tiny, picture, tmp_path_factory):
         rows += [f"{n}.png,A w{n % 3} and w{n % 5}.", f"{n}.png,The w{n % 4} by w{n % 7}."]
     (folder / "c.csv").write_text("\n".join(rows))
     source = {"weights": tiny["siglip"], "input_size": 60, "grid": 2, "val_fraction": 0.25}
+    source["test_fraction"] = 0.1
     dgcn_jax.prepare(folder / "c.csv", folder / "data", images=folder / "photos", **source)
     where = f"--config.data.dir={folder}/data", f"--workdir={folder}/run"
     main([*TRAIN, *where])

@@ -110,6 +110,7 @@ def test_long_captions_with_capitals_and_turkish_names_come_back_as_written(dgcn
         tmp_path / "f.tsv",
         "--out",
         data,
+        "--test-fraction=0.1",
     )
     fields = f"data.dir={data}", f"seed={SEED}", "self_critical.epochs=1", "log.meteor=False"
     train(dgcn, tmp_path / "run", "--config=dual_gcn:small", *(f"--config.{f}" for f in fields))

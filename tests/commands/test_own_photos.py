@@ -31,6 +31,7 @@ def test_twenty_photos_in_three_languages_become_a_portable_model(dgcn, tiny, pi
         return run.stdout.decode() + run.stderr.decode()
 
     source = "--extractor=resnet50", f"--weights={tiny['resnet50']}", "--input-size=64", "--grid=2"
+    source += ("--test-fraction=0.1",)
     printed = in_c_locale(
         "prepare", "--captions=captions.csv", "--images=my photos", "--out=data", *source
     )

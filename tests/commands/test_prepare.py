@@ -54,12 +54,12 @@ def test_the_store_is_a_tfds_data_set_with_neighbours_from_training_only(dgcn, s
     assert "unknown-word rate 0.0%" in printed
     dataset = Dataset(tmp_path / "data")
     train = dataset.split("train")
-    assert [len(dataset.split(name)) for name in ("train", "val", "test")] == [10, 1, 1]
+    assert [len(dataset.split(name)) for name in ("train", "val", "test")] == [11, 1, 0]
     means = np.array([sample.regions[example.id][0].mean(axis=0) for example in dataset.examples])
     for index, example in enumerate(dataset.examples):
         assert example.captions == sample.captions[example.id]
         others = sorted(set(train) - {index}, key=lambda i: np.linalg.norm(means[i] - means[index]))
-        assert dataset.nodes(False)[1][index].tolist() == others[:9]
+        assert dataset.nodes(False)[1][index].tolist() == others[:10]
     records = tfds.builder_from_directory(tmp_path / "data/features").as_data_source("images")
     assert (len(records), records[1]["key"], records[1]["features"].dtype) == (
         12,

@@ -20,6 +20,7 @@ from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.experiment import pipeline, selection
+from dgcn_jax.experiment.parts import used_part
 from dgcn_jax.experiment.selection import winner
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.pretrained import hub
@@ -207,8 +208,8 @@ def test_the_default_is_from_scratch_where_the_base_cannot_help(
     assert chosen(folder / "data") == selection.FROM_SCRATCH
 
 
-def test_past_a_count_of_photos_a_cpu_trains_from_scratch(tiny_smolvlm, tmp_path):
-    def chosen(count):
+def test_past_a_count_of_photos_a_cpu_fine_tunes_on_a_part(tiny_smolvlm, tmp_path):
+    def part(count):
         with writing(tmp_path, Source("photos", make_spec("siglip"))) as writer:
             for n in range(len(writer.shards.stored), count):
                 writer.shards.add(str(n), "", Regions(np.ones((1, 2)), embedding=np.ones(2)))
@@ -216,13 +217,32 @@ def test_past_a_count_of_photos_a_cpu_trains_from_scratch(tiny_smolvlm, tmp_path
             stored = writer.shards.stored
             images = [CaptionedImage(key, (SENTENCES[0],), split="train") for key in stored]
             writer.commit([(x, stored[x.id]) for x in images], dict.fromkeys(stored, "copy.jpg"))
-        given = Settings.of("dual_gcn", {"data.dir": tmp_path, "base": tiny_smolvlm})
-        return selection.choose(given, str(tmp_path / "run"))[0]
+        given, run = {"data.dir": tmp_path, "base": tiny_smolvlm}, str(tmp_path / "run")
+        preset, _ = selection.choose(Settings.of("dual_gcn", given), run)
+        assert preset == selection.PRETRAINED
+        config = pipeline.settled(Settings.of(preset, given), run, Dataset(tmp_path)).config()
+        return len(used_part(Dataset(tmp_path), config, None).split("train"))
 
-    is_cpu = jax.default_backend() == "cpu"
-    assert chosen(2000) == selection.PRETRAINED
-    assert chosen(2001) == (selection.FROM_SCRATCH if is_cpu else selection.PRETRAINED)
-    assert selection.most_to_fine_tune("gpu") == selection.most_to_fine_tune("tpu") == 20_000
+    assert part(1999) == 1999
+    assert part(2010) == (2000 if jax.default_backend() == "cpu" else 2010)
+
+
+@pytest.mark.slow
+def test_a_part_is_fine_tuned_on_and_all_candidates_share_the_scored_photos(
+    folder, tiny_smolvlm, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    fields = {"data__train_images": 8, "data__scored_images": 5, "train__epochs": 1}
+    found = train(folder, tiny_smolvlm, tmp_path / "run", **fields)
+    learned = {name: stage["training_images"] for name, stage in found["stages"].items()}
+    assert learned == {"cross-entropy": 8, "pretrained": 0, "from-scratch": 18}
+    written = [json.loads(file.read_text()) for file in tmp_path.glob("run/captions-val*.json")]
+    ids = {tuple(one["image_id"] for one in captions) for captions in written}
+    assert len(written) == 3 and [len(same) for same in ids] == [5]
+    tokens = tmp_path.glob("cache/dgcn_jax/features/visual_tokens/*/*/*")
+    assert len({file.name for file in tokens}) == 8 + 5
+    for file in ("results.json", "report.html", "model/README.md"):
+        assert "5 of the 6 val images" in (tmp_path / "run" / file).read_text()
 
 
 @pytest.mark.parametrize(

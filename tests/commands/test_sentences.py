@@ -40,7 +40,7 @@ def test_a_bank_captions_and_is_scored_like_any_model(dgcn, files, tmp_path):
     said = dgcn(*scoring)
     assert "no training" in said.out and "among the sentences" not in said.err
     dgcn("bank", "--sentences=c.csv", "--out=bank", *files)
-    assert "2 of the 2 test images have a caption among the sentences" in dgcn(*scoring).err
+    assert "2 of the 2 val images have a caption among the sentences" in dgcn(*scoring).err
     assert "other files" in dgcn("bank", "--sentences=s.txt", "--out=photos", fails=True).err
 
 

@@ -26,6 +26,7 @@ FLAGS = [
     "--config.curriculum.schedule=none",
     "--config.self_critical.epochs=0",
 ]
+SHARES = "--val-fraction=0.25", "--test-fraction=0.1"
 EXACT = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds in no fixed order")
 
 
@@ -33,7 +34,7 @@ EXACT = pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds in
 def trained(shared_sample):
     """A data set of imported features, and a finished run on it."""
     data, workdir = shared_sample.folder / "data", shared_sample.folder / "run"
-    main([*map(str, shared_sample.prepare(data)), "--val-fraction=0.25"])
+    main([*map(str, shared_sample.prepare(data)), *SHARES])
     main(["train", *FLAGS, f"--config.data.dir={data}", f"--workdir={workdir}"])
     return data, workdir
 
@@ -116,7 +117,7 @@ def test_a_reused_work_directory_is_refused_and_left_alone(dgcn, trained, sample
     assert "config.model.width was 16 and is now 32" in error
     sample.captions[101] = ["edited"]
     sample.write()
-    dgcn(*sample.prepare(tmp_path / "other"), "--val-fraction=0.25")
+    dgcn(*sample.prepare(tmp_path / "other"), *SHARES)
     other = f"--config.data.dir={tmp_path / 'other'}"
     error = dgcn(*flags, other, fails=True).err
     assert "the data differs" in error
@@ -271,7 +272,7 @@ def test_a_start_from_a_model_keeps_its_words_and_adds_new_ones(dgcn, trained, s
 
 @EXACT
 def test_data_runs_and_models_may_lie_in_a_bucket(dgcn, trained, shared_sample, bucket, storage):
-    dgcn(*shared_sample.prepare(f"{bucket}/data"), "--val-fraction=0.25")
+    dgcn(*shared_sample.prepare(f"{bucket}/data"), *SHARES)
     dgcn("train", *FLAGS, f"--config.data.dir={bucket}/data", f"--workdir={bucket}/run")
     weights = (trained[1] / "model/weights.safetensors").read_bytes()
     assert storage.files("run/")["model/weights.safetensors"] == weights

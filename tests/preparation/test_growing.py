@@ -23,6 +23,12 @@ RELEASED = Path(__file__).parents[1] / "release/stored/format-1.tar.xz"
 NAMES = [f"scene-{n:06d}" for n in range(120)]
 
 
+@pytest.fixture(autouse=True)
+def as_a_large_collection(monkeypatch):
+    """It draws both splits."""
+    monkeypatch.setattr("dgcn_jax.preparation.splits.SMALL_COLLECTION", 0)
+
+
 def split(history, names, notes=None, named=None, groups=None, **options):
     images = {
         n: CaptionedImage(n, ("a",), split=(named or {}).get(n), groups=(groups or {}).get(n, ()))

@@ -225,7 +225,7 @@ def test_photos_of_one_record_never_part(file, seed):
     images, _ = read_captions([file([{"images": pair, "report": "x"} for pair in pairs])])
     drawn = assign_splits({i.id: i for i in images}, SplitOptions(seed=seed), [], [])
     assert len({(name[0], image.split) for name, image in drawn.items()}) == 10
-    assert Counter(image.split for image in drawn.values()) == {"train": 24, "val": 3, "test": 3}
+    assert Counter(image.split for image in drawn.values()) == {"train": 27, "val": 3}
 
 
 def test_the_photos_of_a_record_are_limited(file):

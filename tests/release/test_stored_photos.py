@@ -47,6 +47,7 @@ def store(version):
         Path("s.txt").write_text("\n".join(SENTENCES))
         flags = "--sentences=s.txt", "--weights=siglip", "--input-size=60"
         main(["bank", "--out=bank", *flags])
+        flags += ("--test-fraction=0.1",)
         main(["prepare", "--captions=c.csv", "--images=photos", "--out=data", *flags])
         main(["train", "--config=dual_gcn:small", *SIZE_FLAGS, "--data=data", "--workdir=run"])
         shutil.move("run/model", "model")

@@ -41,7 +41,7 @@ def prepared(tiny, picture, tmp_path_factory):
         rows += [f"{n}.png,all {colour}"] * 5
     (folder / "captions.csv").write_text("\n".join(rows))
     inputs = "prepare", f"--captions={folder}/captions.csv", f"--images={folder}/photos"
-    inputs += "--extractor=resnet50", "--input-size=64", "--grid=2"
+    inputs += "--extractor=resnet50", "--input-size=64", "--grid=2", "--test-fraction=0.1"
     main([*inputs, f"--weights={tiny['resnet50']}", f"--out={folder}/data"])
     return folder, inputs
 
@@ -144,6 +144,7 @@ def test_resnet_50_is_tuned_on_real_photos(dgcn, real_data, tmp_path):
         "--extractor=resnet50",
         "--input-size=128",
         "--grid=4",
+        "--test-fraction=0.1",
         "--out",
         tmp_path / "data",
     )

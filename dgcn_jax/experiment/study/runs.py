@@ -12,6 +12,7 @@ from dgcn_jax.config.settings import Settings
 from dgcn_jax.config.variants import DEFAULTS, Table, find_variant
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.comparison import Scored
+from dgcn_jax.experiment.parts import used_part
 from dgcn_jax.experiment.pipeline import finish, load_start, prepared, scenes, settled, users_data
 from dgcn_jax.experiment.study.rows import Row
 from dgcn_jax.runtime.workdir import changed_settings, is_finished
@@ -27,11 +28,11 @@ FORMAT_VERSION = 1
 ENDINGS = {"markdown": ".md", "csv": ".csv", "latex": ".tex"}
 
 
-def _within_epochs(config: Config, row: Row) -> Config:
-    """Rows with and without the curriculum then see the same number of captions."""
+def _for_study(config: Config, row: Row) -> Config:
+    """Rows with and without the curriculum see as many captions, and val stays held out."""
     within = row.changes.get("curriculum.within_epochs", True)
     curriculum = dataclasses.replace(config.curriculum, within_epochs=within)
-    return dataclasses.replace(config, curriculum=curriculum)
+    return dataclasses.replace(config, curriculum=curriculum, retrain=False)
 
 
 class Runs:
@@ -39,7 +40,7 @@ class Runs:
         begun = min(folder.glob("r*/*/seed-*/config.json"), default=folder / "config.json")
         dataset = users_data(settings)
         self._settings, self._folder = settled(settings, str(begun.parent), dataset), folder
-        self.base = _within_epochs(self._settings.config(), Row(""))
+        self.base = _for_study(self._settings.config(), Row(""))
         self.dataset = dataset or scenes(self.base, folder)
         self._shared: tuple[object, TrainingData] | None = None
 
@@ -48,11 +49,12 @@ class Runs:
         model = config.model.is_pretrained, config.base, bool(config.sentences.epochs)
         key = model, config.data, config.input, config.train.validation_images
         if self._shared is None or self._shared[0] != key:
-            self._shared = key, TrainingData(self.dataset, config, load_start(config))
+            start = load_start(config)
+            self._shared = key, TrainingData(used_part(self.dataset, config, start), config, start)
         return self._shared[1]
 
     def _config(self, row: Row) -> Config:
-        config = _within_epochs(self._settings.overriding(row.changes).config(row.variant), row)
+        config = _for_study(self._settings.overriding(row.changes).config(row.variant), row)
         spec = self.dataset.source.extractor
         if spec and config.model.grid == spec.grid:  # Pooling to the data's own grid does nothing.
             config = dataclasses.replace(config, model=dataclasses.replace(config.model, grid=0))

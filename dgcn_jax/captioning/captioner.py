@@ -17,6 +17,7 @@ from dgcn_jax.data.batches import Lookup
 from dgcn_jax.data.source import Source
 from dgcn_jax.decoding import editing
 from dgcn_jax.decoding.generator import Generator, Inputs
+from dgcn_jax.decoding.inventions import without_inventions
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.reranking import Choice, Reranker
 from dgcn_jax.decoding.rules import Rules
@@ -30,6 +31,7 @@ from dgcn_jax.saved.export import TrainedModel, weights_digest
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.text.facts import fact_room
+from dgcn_jax.text.names import omitted
 from dgcn_jax.types import Params
 from dgcn_jax.values import Regions
 
@@ -90,7 +92,7 @@ class RegionCaptioner:
                     "The model's weights do not fit its config and vocabulary. "
                     "Copy its folder whole."
                 )
-        rules = Rules.of(self.options, model.tokenizer, model.limit, model.capitals)
+        rules = Rules.of(self.options, model.tokenizer, model.limit, model.grounding)
         self._reranker = Reranker(
             self.generator, model.tokenizer, *rules, self.options, model.frequencies
         )
@@ -161,7 +163,7 @@ class RegionCaptioner:
 
     @property
     def reads_facts(self) -> bool:
-        return self.model.capitals is not None
+        return bool(self.model.fact_kinds)
 
     @property
     def needs_features(self) -> bool:
@@ -244,18 +246,21 @@ class RegionCaptioner:
         tokenizer, known = self.model.tokenizer, self.model.record
         best = ranked[0].candidate.tokens
         copied = known.has_caption(tokenizer.ptb_ids(best)) if known else None
-        captions = (self._caption(one, None if n else image) for n, one in enumerate(ranked))
-        return Description.of(captions, count, is_far, copied)
+        captions = (self._caption(one, image, n == 0) for n, one in enumerate(ranked))
+        found = Description.of(captions, count, is_far, copied)
+        return dataclasses.replace(found, omitted=omitted(found.caption, image.facts))
 
-    def _caption(self, choice: Choice, image: Regions | None) -> Caption:
-        """It is made whole and, given its `image`, checked against that."""
+    def _caption(self, choice: Choice, image: Regions, is_best: bool) -> Caption:
+        """It is made whole and held to the facts. The best is checked against the image too."""
         (candidate, confidence), options, tokenizer = choice, self.options, self.model.tokenizer
         given = len(options.prefix.split())
         least, written = max(given, options.min_words), editing.words_of(tokenizer, candidate)
         words = editing.without_loops(written, least)
         if self._reranker.is_cut(candidate):
             words = editing.whole_part(words, least)
-        if self._checker and image and options.sentences:
+        if (grounding := self.model.grounding) and not options.prompt.strip():
+            words = without_inventions(words, grounding, image.facts, given, bool(options.request))
+        if self._checker and is_best and options.sentences:
             words = self._checker.marked(image, words, given)
             words = editing.without_doubtful(words, least, options.sentences[0])
         text = tokenizer.text(candidate.tokens) if words == written else editing.text_of(words)
@@ -284,9 +289,8 @@ class RegionCaptioner:
         images, inputs, graphs = list(map(self.check, images)), [], []
         most = max(len(image.features) for image in images)
         for model, params in zip(self.models, self._params, strict=True):
-            facts = (image.facts for image in images if model.capitals is not None)
-            room = fact_room(model.tokenizer, facts)
-            lookup = Lookup(model.config, model.bank, model.tokenizer, room)
+            room = fact_room(model.tokenizer, (one.facts for one in images), model.fact_kinds)
+            lookup = Lookup(model.config, model.bank, model.tokenizer, room, model.fact_kinds)
             nodes = np.stack(list(map(lookup.node, images)))
             rows = model.bank.nearest(nodes, lookup.neighbours)
             # Whole multiples of the training size keep the shapes, and so the compilations, few.

@@ -34,6 +34,8 @@ class Description:
     """The caption and then its alternatives, each with its confidence."""
     doubtful: tuple[str, ...] = ()
     """Quoted words and numbers of the caption that the model read otherwise in a second view."""
+    omitted: tuple[str, ...] = ()
+    """The people and the place that the photo's facts have, and its caption lacks."""
 
     @classmethod
     def of(
@@ -57,6 +59,7 @@ class Description:
             "finished": self.finished,
             "unfamiliar": self.unfamiliar,
             "doubtful": list(self.doubtful),
+            "omitted": list(self.omitted),
             "alternatives": list(self.alternatives),
         }
 

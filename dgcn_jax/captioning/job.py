@@ -206,7 +206,8 @@ class CaptionJob:
         request = self._request
         if request.output:
             by_path = photos if self._wanted is None else []
-            file = result_file(request.output, request.n_best, by_path, request.overwrite)
+            how = request.overwrite, bool(request.facts_path)
+            file = result_file(request.output, request.n_best, by_path, *how)
             yield stack.enter_context(file)
         if request.sidecars:
             folder = None if request.sidecars is True else request.sidecars

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.text.names import exact_year, omitted
 from dgcn_jax.values import Facts
 
 DEFAULT = "{caption} {people}, {place}, {year}."
@@ -16,7 +17,6 @@ MAX_CHARACTERS = 2000
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
 _AFTER_FIELD = re.compile(r"""([)\]"'”’»]*)([\s,.;:!?|/·–—-]*)(.*)""", re.DOTALL)
 _LAST_BREAK = re.compile(r"(.*?)(\s*[,.;|·–—\n][\s,.;|·–—]*)([^,.;|·–—\n]*)", re.DOTALL)
-_YEAR = re.compile(r"(?<!\d)(?:1[5-9]|20)\d\d(?=\d{4}\b|\b)")
 _ENDS = re.compile(r"""[.!?…。！？]["'”’)]?$""")
 
 
@@ -60,13 +60,6 @@ def _parts(pieces: list[str]) -> Iterator[_Part]:
     yield _Part(joint, lead)
 
 
-def _year(date: str) -> str:
-    """A date that names no one day, such as "about 1950", stays as it is written."""
-    years = _YEAR.findall(date)
-    is_exact = not re.search(r"[^\W\d]|[?~]", date) or len(re.findall(r"\d+", date)) > 1
-    return years[0] if len(years) == 1 and is_exact else date
-
-
 class Template:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
@@ -85,7 +78,8 @@ class Template:
 
     def fill(self, caption: str, facts: Facts) -> str:
         values = {**facts.columns, **{label.lower(): value for label, value in facts.lines()}}
-        values |= {"caption": caption, "year": facts.columns.get("year") or _year(facts.date)}
+        year = facts.columns.get("year") or exact_year(facts.date) or facts.date
+        values |= {"caption": caption, "year": year}
         text, joints, last = "", list[str](), ""
         for part in self._parts:
             joints.append(part.joint)
@@ -102,9 +96,11 @@ class Template:
         return _joined(text, joints[-1]).rstrip() if joints and not is_bare else text
 
     def applied(self, one: Description, facts: Facts) -> Description:
+        caption = self.fill(one.caption, facts)
         return dataclasses.replace(
             one,
-            caption=self.fill(one.caption, facts),
+            caption=caption,
+            omitted=omitted(caption, facts),
             alternatives=tuple(self.fill(text, facts) for text in one.alternatives),
             ranked=tuple(dataclasses.replace(x, text=self.fill(x.text, facts)) for x in one.ranked),
         )

@@ -29,6 +29,7 @@ class Lookup:
     tokenizer: Tokenizer
     fact_room: int = 0
     """In tokens. With none, facts are left out."""
+    fact_kinds: Sequence[str] = ()
 
     @property
     def neighbours(self) -> int:
@@ -72,7 +73,8 @@ class Lookup:
         if config.image_embedding:
             batch = batch._replace(embedding=_padded(nodes, slots))
         if self.fact_room:
-            batch = batch._replace(facts=fact_tokens(self.tokenizer, facts, slots, self.fact_room))
+            tokens = fact_tokens(self.tokenizer, facts, slots, self.fact_room, self.fact_kinds)
+            batch = batch._replace(facts=tokens)
         if search and config.word_neighbours_used:
             found = self.bank.retrieve(
                 nodes, rows[:, : config.word_neighbours], len(self.tokenizer), near

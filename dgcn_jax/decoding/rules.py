@@ -1,6 +1,5 @@
 """Rules on length, a prefix, bans, repeats, names and plain sentences, around any step function."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -22,13 +21,15 @@ from dgcn_jax.decoding.prose import (
 from dgcn_jax.decoding.search import IMPOSSIBLE
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.text.banned import DEAD, Automaton, automaton, matcher
-from dgcn_jax.text.facts import capitals
+from dgcn_jax.text.facts import Grounding, capitals
 from dgcn_jax.text.lengths import MOST_TOKENS, Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import END, PAD, UNKNOWN, SearchState, Step, Tensor
 
 _SLACK = 8
 """A prefix is given room in steps of so many subwords, since each length is compiled anew."""
+_NAME_ROOM = 64
+"""Tokens, for facts that are longer than any in training."""
 _ANSWER_WORDS = 256
 _LONG = Limit(words=100, tokens=144)
 
@@ -51,8 +52,8 @@ class Rules(NamedTuple):
     pairs: Pairs | None
     cut_at: int | None
     """The answer to a prompt is cut off at this word, since no search could plan so far ahead."""
-    names: Bool[Tensor, " ids"] | None
-    """Tokens that begin a name, and that a caption may use only if its image's facts have them."""
+    names: Pairs | None
+    """Where a token would begin a name, which it may only if the image's facts have it."""
 
     @classmethod
     def of(
@@ -60,7 +61,7 @@ class Rules(NamedTuple):
         options: SearchOptions,
         tokenizer: Tokenizer,
         limit: Limit,
-        plain_capitals: Sequence[int] | None = None,
+        grounding: Grounding | None = None,
     ) -> tuple[Self | None, int]:
         """Also gives the most tokens of a caption, with END."""
         if options.request:
@@ -97,9 +98,8 @@ class Rules(NamedTuple):
         extra = len(prefix) - int(tokenizer.starts_word[prefix].sum())
         if len(prefix):
             tokens += extra if tokenizer.kind == "words" else (extra // _SLACK + 1) * _SLACK
-        names = None
-        if plain_capitals is not None and not options.request:
-            names = capitals(tokenizer) & ~np.isin(np.arange(len(tokenizer)), plain_capitals)
+        if grounding and grounding.kinds:
+            tokens += _NAME_ROOM
         counts = options.sentences
         pairs = MARKDOWN * bool(counts or options.request) + THE_IMAGE * bool(counts)
         pairs += PREAMBLE * bool(counts and (options.style == "long" or not options.any_first_word))
@@ -115,9 +115,18 @@ class Rules(NamedTuple):
             Sentences.of(tokenizer, *counts) if counts else None,
             Pairs.of(tokenizer, pairs) if pairs else None,
             options.max_words if options.max_words and options.request else None,
-            names,
+            _names(tokenizer, grounding) if grounding and not options.request else None,
         )
         return rules if any(rule is not None for rule in rules[3:]) else None, tokens + 1
+
+
+def _names(tokenizer: Tokenizer, grounding: Grounding) -> Pairs | None:
+    """In prose, only as a sentence's subject. Any other name is better taken out afterwards."""
+    if grounding.tokens is None:
+        return None
+    before = spelled(tokenizer, "|.*[.!?]| An?| The" if grounding.checked else ".*")
+    names = capitals(tokenizer) & ~np.isin(np.arange(len(tokenizer)), grounding.tokens)
+    return Pairs(before[None], names[None])
 
 
 def _answer_limit(max_words: int) -> Limit:
@@ -213,8 +222,8 @@ def with_rules(
                 )
         if rules.pairs:
             found |= rules.pairs.forbidden(now.tokens[..., position])
-        if rules.names is not None:
-            found |= rules.names & ~_among(known, len(ids))
+        if rules.names:
+            found |= rules.names.forbidden(now.tokens[..., position]) & ~_among(known, len(ids))
         if rules.prefix is not None:
             found |= (position == given) & rules.joins_word
             found = jnp.where(position < given, ids != jnp.asarray(rules.prefix)[position], found)

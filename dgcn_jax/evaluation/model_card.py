@@ -67,7 +67,7 @@ def _use_with_peft(model: TrainedModel) -> list[str]:
     return [
         "The folder is also a PEFT adapter. This needs `transformers` 5, `peft` and Pillow. Keep "
         "its prompt and its single tile, which are what the model learned from. It has none of "
-        f"dgcn_jax's rules and checks.{facts * (model.capitals is not None)}",
+        f"dgcn_jax's rules and checks.{facts * bool(model.fact_kinds)}",
         f"```python\n{adapter.script}\n```",
     ]
 
@@ -219,7 +219,10 @@ def _holds(model: TrainedModel) -> list[str]:
         "any sentences, as tokens that anyone can read back.": quotes,
         f"`vocabulary.json`: {kind} of the training text, names included.": has_vocabulary,
         f"`frequencies.safetensors`: how rare each word {'and phrase ' * quotes}is.": True,
-        "The weights, from which the model may repeat a training caption word for word.": True,
+        "`capitals.safetensors`: the capitalised words that it may write with no fact, as hashes "
+        "and first tokens. Among them may be names that no fact explained.": model.grounding,
+        "The weights, from which the model may repeat a training caption word for word, with any "
+        "names in it.": True,
     }
     text = "" if quotes else " No caption or sentence."
     return [f"No photos, and none of their names.{text}", _bullets(items)]

@@ -34,7 +34,6 @@ from dgcn_jax.saved.training_record import LearnedVal, TrainingRecord, split_dig
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
-from dgcn_jax.text.facts import plain_capitals
 from dgcn_jax.training.checks import check_against_data
 from dgcn_jax.training.data import TrainingData
 from dgcn_jax.training.loop import Outcome, Phase, run_phase
@@ -94,7 +93,8 @@ def _tell_of_facts(dataset: Dataset, model: Model) -> None:
     if with_facts := sum(bool(one.facts) for one in dataset.examples):
         use = "They go unused, since only a pretrained decoder reads them."
         if model.takes_prompt:
-            use = f"The model learns to write them.{upgrade.about_facts(dataset.format_version)}"
+            older = upgrade.about_facts(dataset.format_version)
+            use = f"The model learns to write those that its captions use.{older}"
         log.info(f"The data set holds facts of {with_facts:,} photos. {use}")
 
 
@@ -239,9 +239,6 @@ class _Phases:
         self._setup, self._workdir, self._callback = setup, workdir, callback
         self._stops, self._spans = stops or {}, dict[str, int]()
         self._record = setup.data.record
-        examples = (setup.data.dataset.examples[index] for index in setup.data.images)
-        photos = [(one.captions, one.facts) for one in examples if setup.data.model.takes_prompt]
-        self._capitals = plain_capitals(setup.data.tokenizer, photos)
         self.done: list[Result] = []
         self.saved: list[tuple[Path, Result]] = []
 
@@ -312,7 +309,7 @@ class _Phases:
             record=self._record,
             learned_val=None if kind == "sentences" else _learned_val(setup.data.dataset),
             precision="float32" if config.devices.precision == "float32" else "auto",
-            capitals=self._capitals,
+            grounding=setup.grounding,
             frequencies=counts if config.model.word_neighbours_used else counts.of_words(),
         )
         progress = outcome.progress

@@ -16,7 +16,7 @@ from dgcn_jax.runtime.workdir import header_of
 from dgcn_jax.saved.export import TrainedModel
 from dgcn_jax.saved.model_folder import model_location
 from dgcn_jax.storage.cloud import local_copy
-from dgcn_jax.text.facts import uses_names
+from dgcn_jax.text.facts import Usage
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.training.checks import unfit_for_pretrained
 from dgcn_jax.training.setup import MIN_VALIDATION_IMAGES, Setup
@@ -31,7 +31,7 @@ SHARED_FIELDS = ("seed", "data.dir", "devices.", "input.", "log.")
 FEW_IMAGES = 50
 """On fewer, the fine-tuned model is more often the best than CIDEr can show."""
 NAMED = 0.1
-"""If this share of photos has a known name in a caption, a model from scratch would guess names."""
+"""If this share of the captions has a name or a year, a model from scratch would make them up."""
 
 
 def neighbour_cider(dataset: Dataset) -> float:
@@ -100,7 +100,7 @@ def candidates(
         yield Result(TrainedModel.zero_shot(data.model), step=0, steps=0, validation=0)
         shared = {name: x for name, x in flat(config).items() if name.startswith(SHARED_FIELDS)}
         examples = (data.dataset.examples[index] for index in data.images)
-        if sum(uses_names(one.captions, one.facts) for one in examples) < NAMED * len(data.images):
+        if Usage([(one.captions, one.facts) for one in examples]).share(with_dates=True) < NAMED:
             yield trained(Settings.of(FROM_SCRATCH, shared), "from-scratch")
     if data.new_sentences:
         yield trained(settings.overriding({"sentences.epochs": 0}), "without-sentences")

@@ -11,10 +11,14 @@ from tqdm import tqdm
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.facts import FactsSource
 from dgcn_jax.readers.matching import name_of
+from dgcn_jax.text.facts import Usage, used_kinds
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts
 
 log = logging.getLogger(__name__)
+
+MOST_READ = 5000
+"""Images whose captions are searched for names."""
 
 
 class FactSources:
@@ -70,3 +74,28 @@ class FactSources:
                 "Only a pretrained decoder reads them."
             )
         return images
+
+
+def notes_on_names(images: Sequence[CaptionedImage]) -> list[str]:
+    """What the training captions have and the facts lack, and the other way round."""
+    photos = [(image.captions, image.facts) for image in images if image.split == "train"]
+    read = " that were read" * (len(photos) >= MOST_READ)
+    photos, notes = photos[:: len(photos) // MOST_READ + 1], []
+    for kind, found in Usage(photos).unexplained().items():
+        if found:
+            common = (f"{text!r:.60}" for text, _ in collections.Counter(found).most_common(3))
+            notes.append(
+                f"The captions of {len(found):,} of {len(photos):,} training images{read} have a "
+                f"{kind} that no fact explains, such as {', '.join(common)}."
+            )
+    if notes:
+        notes.append(
+            "A fine-tuned model writes a name or a year only if the photo's facts have it. To "
+            "teach it those, add the columns people, place and date beside the captions, or give "
+            "`facts` a table with them. Then give `facts` when you caption too."
+        )
+    known = {label for _, facts in photos for label, _ in facts.lines()}
+    if unused := sorted(known - {*used_kinds(photos)}):
+        kinds = ", ".join(unused).lower()
+        notes.append(f"No model is given these facts, since the captions hardly use them: {kinds}.")
+    return notes

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dgcn_jax.data.source import Source
+from dgcn_jax.preparation.facts import notes_on_names
 from dgcn_jax.readers.matching import name_of
 from dgcn_jax.runtime.messages import one_field
 from dgcn_jax.text.tokenizer import tokenize
@@ -35,7 +36,7 @@ class Summary:
         lines += self._text()
         for image in self.images[:1]:
             lines.append(f"For example, {name_of(image)} is captioned {image.captions[0]!r:.200}")
-        lines += self.notes
+        lines += [*self.notes, *notes_on_names(self.images)]
         if self.skipped:
             lines.append(f"Skipped, and listed in {self.folder}/{SKIPPED_FILE}:")
             reasons = collections.Counter(entry.reason for entry in self.skipped)

@@ -223,10 +223,11 @@ def _is_cut(row: Row, whole: str) -> bool:
 
 @contextlib.contextmanager
 def result_file(
-    path: Path, count: int, photos: Sequence[Photo], overwrite: bool
+    path: Path, count: int, photos: Sequence[Photo], overwrite: bool, has_facts: bool = False
 ) -> Iterator[ResultFile]:
     """`count` is of each image's captions. Nothing changes until an image is done."""
     columns = [*(f"alternative_{n}" for n in range(1, count)), MARK_FIELD, "doubtful"]
+    columns += ["omitted"] * has_facts
     if not (layout := layout_of(path, columns + [ORIGIN_FIELD] * bool(photos))):
         raise DgcnError(f"`output` must end in .csv, .jsonl or .json, and {path} does not.")
     lock = path.resolve().with_name(f".{path.resolve().name}.lock")

@@ -26,6 +26,7 @@ from dgcn_jax.storage.arrays import read_arrays, write_arrays
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.digests import digest
 from dgcn_jax.storage.files import read_json, write_json
+from dgcn_jax.text.facts import Grounding
 from dgcn_jax.text.lengths import Limit
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.text.subwords import Subwords
@@ -51,8 +52,8 @@ class TrainedModel:
     """None for a model that has left its run."""
     learned_val: LearnedVal | None = None
     precision: str = "auto"
-    capitals: list[int] | None = None
-    """For a model that was trained with facts: the `plain_capitals` of its captions."""
+    grounding: Grounding | None = None
+    """For a fine-tuned model."""
 
     @classmethod
     def zero_shot(cls, model: PretrainedModel) -> "TrainedModel":
@@ -79,6 +80,11 @@ class TrainedModel:
     @property
     def source(self) -> Source:
         return self.definition.source
+
+    @property
+    def fact_kinds(self) -> tuple[str, ...]:
+        """Those that it reads."""
+        return self.grounding.kinds if self.grounding else ()
 
     @property
     def feature_width(self) -> int:
@@ -146,7 +152,7 @@ class TrainedModel:
             "learned_val": self.learned_val and self.learned_val._asdict(),
             "precision": self.precision,
             **self.definition.save(scratch),
-            "capitals": self.capitals,
+            "facts": self.grounding and _write_grounding(scratch, self.grounding),
             "record": self.record and self.record.checksum,
         }
 
@@ -177,8 +183,23 @@ class TrainedModel:
             record=record,
             learned_val=LearnedVal(**val) if (val := header.get("learned_val")) else None,
             precision=header["precision"],
-            capitals=header.get("capitals"),
+            grounding=_read_grounding(folder, header),
         )
+
+
+def _write_grounding(folder: Path, grounding: Grounding) -> dict[str, Any]:
+    """Gives its part of the header, which has nothing of the captions' words."""
+    tokens = {} if grounding.tokens is None else {"tokens": grounding.tokens}
+    write_arrays(folder / "capitals.safetensors", {"words": grounding.words, **tokens})
+    return {"kinds": grounding.kinds, "checked": grounding.checked}
+
+
+def _read_grounding(folder: Path, header: dict[str, Any]) -> Grounding | None:
+    if not (facts := header.get("facts")):
+        return None
+    arrays = upgrade.model_capitals(folder, header)
+    kinds, checked = tuple(facts["kinds"]), tuple(facts["checked"])
+    return Grounding(kinds, checked, arrays["words"], arrays.get("tokens"))
 
 
 def _read_definition(

@@ -173,6 +173,9 @@ def model_header(header: dict[str, Any]) -> dict[str, Any]:
     """Format 1 listed no files, so theirs have None for a checksum."""
     if header.get("base"):
         model, base = _renamed(header["model"], "decoder"), _renamed(header["base"], "name")
+        if header.get("capitals") is not None:  # It was given every fact that format 3 had.
+            kinds = ["People", "Place", "Title", "Keywords"]
+            header = header | {"facts": {"kinds": kinds, "checked": []}}
         return header | {"model": model, "base": base}
     if header["format_version"] > 2 or "model" not in header:
         return header
@@ -184,9 +187,15 @@ def model_header(header: dict[str, Any]) -> dict[str, Any]:
         "sentences": 0,
         "record": None,
         "base": None,
-        "capitals": None,
         **header,
     }
+
+
+def model_capitals(folder: Path, header: Header) -> Arrays:
+    """Format 3 had only their first tokens, in the header."""
+    if header.get("capitals") is None:
+        return read_arrays(folder / "capitals.safetensors")
+    return {"words": np.zeros(0, np.int32), "tokens": np.array(header["capitals"], np.int32)}
 
 
 def model_frequencies(folder: Path) -> Arrays:

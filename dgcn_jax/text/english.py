@@ -72,18 +72,23 @@ def is_verb(word: str) -> bool:
     return is_participle or _is_finite(word)
 
 
+def is_modifier(word: str) -> bool:
+    """Whether it may be an adjective, or a noun that is no plural."""
+    return word.islower() and not (is_small(word) or is_verb(word) or has_final_s(bare(word)))
+
+
 def main_verbs(words: Sequence[str]) -> list[bool]:
     """For each word, whether it may be the verb that its sentence cannot do without."""
     read = is_read(words)
     after_things = {thing.stop for thing in things(words) if words[thing.stop - 1][-1].isalnum()}
     return [
         not (read[n] or words[n - 1] in ("that", "which", "who"))
-        and (_is_finite(word) or (n in after_things and _has_final_s(word)))
+        and (_is_finite(word) or (n in after_things and has_final_s(word)))
         for n, word in enumerate(words)
     ]
 
 
-def _has_final_s(word: str) -> bool:
+def has_final_s(word: str) -> bool:
     """As a plural or a verb has it."""
     return bool(regex.fullmatch(r"\p{Ll}{2,}[^su'’]s", word)) and word not in _SMALL | {"tennis"}
 
@@ -175,7 +180,7 @@ def things(words: Sequence[str]) -> list[range]:
         if begins(start):
             while words[end - 1][-1:].isalnum() and goes_on(end):
                 is_single = plain[start] in ("a", "an") and "of" not in plain[start:end]
-                if is_single and end > start + 1 and _has_final_s(plain[end]):
+                if is_single and end > start + 1 and has_final_s(plain[end]):
                     break  # At a verb.
                 end += 1
             if plain[end - 1] not in _NO_THINGS | _SMALL:

@@ -21,7 +21,7 @@ from dgcn_jax.models.model import WORD_BIAS, Architecture
 from dgcn_jax.retrieval.bank import Bank, SentenceBank, caption_table
 from dgcn_jax.runtime import hosts
 from dgcn_jax.runtime.mesh import Mesh, compiler_options, compute_type, computing_in
-from dgcn_jax.text.facts import fact_room
+from dgcn_jax.text.facts import Grounding, fact_room
 from dgcn_jax.text.lengths import unusual_repeat
 from dgcn_jax.training import warm_start
 from dgcn_jax.training.cross_entropy import token_loss
@@ -127,9 +127,13 @@ class Setup:
             caption_table(data.tokens) if model.word_neighbours_used else None,
             sentences,
         )
-        facts = (one.facts for one in data.dataset.examples if data.model.takes_prompt)
-        room = fact_room(data.tokenizer, facts)
-        self._lookup = Lookup(model, self.bank, data.tokenizer, room)
+        examples, self.grounding = data.dataset.examples, None
+        if data.model.takes_prompt:
+            photos = [(examples[index].captions, examples[index].facts) for index in data.images]
+            self.grounding = Grounding.learn(data.tokenizer, photos)
+        kinds = self.grounding.kinds if self.grounding else ()
+        room = fact_room(data.tokenizer, (one.facts for one in examples), kinds)
+        self._lookup = Lookup(model, self.bank, data.tokenizer, room, kinds)
         self._nodes, self._nearest = nodes, np.searchsorted(data.images, nearest)
 
     def stored(self, fold: Int[np.ndarray, " images"] | None = None) -> StoredImages:

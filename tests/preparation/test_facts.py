@@ -1,8 +1,11 @@
 """Facts from `prepare` through training to captions. None of them may be in an exported model."""
 
+import csv
 import json
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -10,11 +13,16 @@ import dgcn_jax
 from dgcn_jax import DgcnError
 from dgcn_jax.data import store
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.decoding.generator import Candidate
+from dgcn_jax.decoding.reranking import Reranker
 from dgcn_jax.experiment import pipeline
 from dgcn_jax.features.images import ImageFeatures
+from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.storage.checksums import with_checksum
+from dgcn_jax.storage.files import write_json
 from dgcn_jax.values import Facts
 from tests.exiftool import needs_exiftool, packet
-from tests.smolvlm_fixtures import SENTENCES
+from tests.smolvlm_fixtures import SENTENCES, save_smolvlm
 from tests.tiny import SEED
 
 
@@ -98,13 +106,16 @@ def test_no_fact_is_in_the_model_or_the_runs_files(
     (photos := tmp_path / "photos").mkdir()
     for n in range(12):
         picture(90, 60, n).save(photos / f"{n}.jpg")
+        text, keyword = SENTENCES[n % 2], ["grass", "snow"][n % 2]
         sidecar(
-            photos / f"{n}.xmp", description=SENTENCES[n % 2], title="Zanzibar", subject="Quokka"
+            photos / f"{n}.xmp", description=text, title="Zanzibar", subject=f"Quokka {keyword}"
         )
     data, run = tmp_path / "data", tmp_path / "run"
     how = {"weights": tiny["siglip"], "input_size": 60, "val_fraction": 0.25, "test_fraction": 0}
     dgcn_jax.prepare(photos, data, facts=photos, **how)
-    assert set(stored(data).values()) == {Facts("Zanzibar", keywords="Quokka")}
+    assert set(stored(data).values()) == {
+        Facts("Zanzibar", keywords=f"Quokka {word}") for word in ("grass", "snow")
+    }
     fields = {"seed": SEED, "log.meteor": False, "train.shapes": 1, "model.width": 16}
     dgcn_jax.train(
         data=data, workdir=run, overrides=fields | {"base": tiny_smolvlm, "train.epochs": 1}
@@ -121,3 +132,63 @@ def test_no_fact_is_in_the_model_or_the_runs_files(
     assert told["confidence"] != plain["confidence"]
     told, plain = json.loads(dgcn(*both, f"--base={tiny_smolvlm}").out)
     assert told["confidence"] == pytest.approx(plain["confidence"])
+
+
+def test_prepare_tells_of_names_and_years_that_no_fact_explains(dgcn, sample, tmp_path):
+    def said(header, cells):
+        rows = (f"{n}.jpg,A boat lies in Bergen in 19{n - 50}.{cells(n)}" for n in range(101, 113))
+        (tmp_path / "c.csv").write_text("\n".join([header, *rows]))
+        given = "--features", sample.tsv, "--captions", tmp_path / "c.csv"
+        return dgcn("prepare", *given, "--out", tmp_path / "data").out
+
+    without = said("image,caption", lambda _: "")
+    assert "a date that no fact explains" in without and "such as 'Bergen'" in without
+    assert "--facts a table" in without
+    given = said("image,caption,place,date,keywords", lambda n: f",Bergen,19{n - 50},scanned")
+    assert "no fact explains" not in given and "hardly use them: keywords." in given
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_facts", [True, False])
+def test_an_archives_model_invents_no_place_and_no_year(
+    dgcn, tiny, picture, tmp_path, monkeypatch, has_facts
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    caption = "A boat lies in Bergen in 1987."
+    base = save_smolvlm(tmp_path / "base", [caption, "People: Place: Date:"])
+    (tmp_path / "photos").mkdir()
+    for n in range(22):
+        picture(90, 60, n).save(f"photos/{n}.jpg")
+    rows = (f"{n}.jpg,{caption},Bergen,1987,scanned" for n in range(22))
+    Path("c.csv").write_text("\n".join(["image,caption,place,date,keywords", *rows]))
+    how = {"weights": tiny["siglip"], "input_size": 60, "val_fraction": 0, "test_fraction": 0}
+    dgcn_jax.prepare("c.csv", "data", images="photos", facts=has_facts, **how)
+    fields = {"seed": SEED, "log.meteor": False, "log.report": False, "train.shapes": 1}
+    fields |= {"base": base, "train.epochs": 1, "model.width": 16}
+    dgcn_jax.train("dual_gcn:pretrained", data="data", workdir="run", overrides=fields)
+    header = json.loads(Path("run/model/model.json").read_text())
+    assert header["facts"]["kinds"] == ["Place", "Date"] * has_facts and "capitals" not in header
+
+    def remembering(self, inputs, count):
+        """The tiny model learns too little, so this is what a real one would write."""
+        tokens = self._tokenizer.encode(caption)
+        return [[Candidate(tokens, np.zeros(len(tokens)))] for _ in search(self, inputs, count)]
+
+    search = Reranker._beams
+    monkeypatch.setattr(Reranker, "_beams", remembering)
+    Path("f.csv").write_text("image,place,date,people\n0.jpg,Bergen,1987,Ada\n1.jpg,Bergen,,\n")
+    photos = [f"photos/{n}.jpg" for n in range(3)]
+    dgcn("caption", *photos, "--model=run", "--facts=f.csv", "--output=out.csv")
+    found = list(csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines()))
+    wanted = [caption, "A boat lies in Bergen.", "A boat lies."]
+    if not has_facts:
+        wanted[:2] = "A boat lies. Ada, Bergen, 1987.", "A boat lies. Bergen."
+    assert [row["caption"] for row in found] == wanted
+    assert [row["omitted"] for row in found] == ["Ada" * has_facts, "", ""]
+
+    # Format 3 had the first tokens in its header, and was given no date.
+    del header["facts"], header["files"]["capitals.safetensors"]
+    write_json(Path("run/model/model.json"), with_checksum(header | {"capitals": [7]}, ["decode"]))
+    old = TrainedModel.load("run/model").grounding
+    assert old.tokens.tolist() == [7] and "Date" not in old.kinds and not old.checked

@@ -52,7 +52,7 @@ def test_the_page_runs(dgcn, tiny, tiny_smolvlm, picture, tmp_path, monkeypatch)
         photo.parent.mkdir(parents=True, exist_ok=True)
         Image.blend(Image.new("RGB", (90, 60), "green"), picture(90, 60, n), 0.5).save(photo)
     originals = {photo: photo.read_bytes() for photo in photos.values()}
-    Path("facts.csv").write_text(block("csv") + "".join(f"{n},{MORE[n]},\n" for n in MORE))
+    Path("facts.csv").write_text(block("csv") + "".join(f"{n},{MORE[n]},,\n" for n in MORE))
     commands = (shlex.split(line.removeprefix("dgcn ")) for line in block("sh").splitlines())
     draft, review, prepare, train, finish = commands
     base = f"--base={tiny_smolvlm}"

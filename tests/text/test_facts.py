@@ -1,11 +1,14 @@
 import jax
 import numpy as np
+import pytest
 
+from dgcn_jax.config.schema import DecodeConfig
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.rules import Rules, with_rules
 from dgcn_jax.decoding.search import sample
 from dgcn_jax.pretrained.smolvlm.family import LIMIT, SEARCH
-from dgcn_jax.text.facts import MOST_TOKENS, fact_room, fact_tokens, plain_capitals, uses_names
+from dgcn_jax.text.facts import MOST_TOKENS, Grounding, Usage, fact_room, fact_tokens, used_kinds
+from dgcn_jax.text.names import omitted
 from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.types import SearchState
 from dgcn_jax.values import NO_FACTS, Facts
@@ -20,26 +23,60 @@ PHOTOS = [
 TOKENIZER = Subwords.learn([*(captions[0] for captions, _ in PHOTOS), "A man"], min_count=1)
 
 
-def written(wanted, facts, plain):
+def written(wanted, facts, grounding, room=0):
     """By a model that would write `wanted`, and else "A"."""
-    rules, length = Rules.of(SearchOptions.of(SEARCH, no_repeat=0), TOKENIZER, LIMIT, plain)
+    rules, length = Rules.of(SearchOptions.of(SEARCH, no_repeat=0), TOKENIZER, LIMIT, grounding)
     logits = 9 * jax.nn.one_hot(TOKENIZER.encode(wanted), len(TOKENIZER))
     logits = logits.at[:, TOKENIZER.encode("A")[0]].add(1)
 
     def step(state, tokens, position):
         return logits[position][None, None].repeat(len(facts), axis=0), state
 
-    table = fact_tokens(TOKENIZER, facts, len(facts), fact_room(TOKENIZER, facts))
+    table = fact_tokens(TOKENIZER, facts, len(facts), room or fact_room(TOKENIZER, facts))
     start = with_rules(step, SearchState(np.zeros((len(facts), 1))), rules, length, table)
     return [TOKENIZER.text(row) for row in np.array(sample(*start, length)[0][:, 0])]
 
 
-def test_a_name_comes_only_from_the_photos_own_facts():
-    plain = plain_capitals(TOKENIZER, PHOTOS)
-    assert written("Jane sits.", [JANE, NO_FACTS, IVES], plain) == ["Jane sits.", *["A sits."] * 2]
-    assert TOKENIZER.encode("Boats")[0] in plain  # A title holds no names.
-    assert plain_capitals(TOKENIZER, [(["Jane sits."], NO_FACTS)]) is None
-    assert [uses_names(*photo) for photo in PHOTOS] == [True, True, False, True]
+@pytest.mark.parametrize("more", [[], [(["A man sits on a wall."] * 9, NO_FACTS)]])
+def test_a_subject_comes_only_from_the_photos_own_facts(more):
+    grounding = Grounding.learn(TOKENIZER, PHOTOS + more)
+    assert bool(grounding.checked) == bool(more)
+    found = written("Jane sits.", [JANE, NO_FACTS, IVES], grounding)
+    assert found == ["Jane sits.", "A sits.", "A sits."]
+    assert TOKENIZER.encode("Boats")[0] in grounding.tokens  # A title holds no names.
+    # In prose it is taken out afterwards, with the words that lead up to it.
+    assert written("A man Jane", [NO_FACTS], grounding, 16)[0].endswith("Jane") == bool(more)
+
+
+def test_captions_with_no_names_need_no_rule_and_no_room():
+    plain = Grounding.learn(TOKENIZER, [(["A man on a BMX bike."], NO_FACTS)])
+    options = SearchOptions.of(DecodeConfig(), no_repeat=0)
+    assert Rules.of(options, TOKENIZER, LIMIT, plain) == (None, LIMIT.tokens + 1)
+    named = Grounding.learn(TOKENIZER, PHOTOS)
+    assert Rules.of(options, TOKENIZER, LIMIT, named)[1] > LIMIT.tokens + 50
+
+
+def test_only_the_kinds_that_captions_use_are_given():
+    facts = Facts("Roll 7, frame 2", "Oslo, Norway", "Ada Obi", "scanned", "1987-06-02")
+    kinds = used_kinds([(["A boat in Oslo in June 1987."], facts)])
+    assert kinds == ("Place", "Date")
+    room = fact_room(TOKENIZER, [facts], kinds)
+    text = TOKENIZER.text(fact_tokens(TOKENIZER, [facts], 1, room, kinds)[0])
+    assert text == "Place: Oslo, Norway; Date: 1987-06-02;"
+    assert used_kinds([(["A boat in 1990."], facts)]) == ()
+
+
+def test_names_and_years_that_no_fact_explains_are_found():
+    caption = ["Ada Obi rides a BMX bike in Oslo in 1987."]
+    usage = Usage([(caption, Facts(people="Obi, Ada")), (["A dog runs on grass."], NO_FACTS)])
+    assert usage.unexplained() == {"date": ["1987"], "name": ["Oslo"]}
+    assert usage.share() == 0.5
+
+
+def test_a_known_name_that_is_left_out_is_told():
+    facts = Facts(people=["Obi, Ada", "Tom Obi"], place="Oslo, Norway")
+    assert omitted("Ada Obi rows in Oslo.", facts) == ("Tom Obi",)
+    assert omitted("Tom Obi and Ada Obi row.", facts) == ("Oslo, Norway",)
 
 
 def test_too_many_facts_are_cut_between_words_and_names_come_first():

@@ -194,9 +194,9 @@ class Csv:
         if (others := changes.pop("alternatives", None)) is not None:
             changes |= dict.fromkeys((x for x in self._columns if x.startswith("alternative_")), "")
             changes |= {f"alternative_{n}": text for n, text in enumerate(others, 1)}
-        for name, joint in (("doubtful", " "), ("omitted", "; ")):
-            if name in changes:
-                changes[name] = joint.join(changes[name])
+        for field, joint in (("doubtful", " "), ("omitted", "; ")):
+            if field in changes:
+                changes[field] = joint.join(changes[field])
         cells = self._padded(old.raw if old else "")
         places = {name: place for place, name in enumerate(self._columns)}
         places |= {name: n for n, cell in enumerate(cells) if (name := _field_of(cell))}

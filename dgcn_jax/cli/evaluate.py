@@ -32,10 +32,11 @@ def describe(split: str, found: Evaluation) -> str:
     """The scores, under a line that says how they were obtained."""
     from dgcn_jax.captioning.variety import format_shares
 
+    intervals = {} if found.scores.are_few else found.scores.intervals()
     lines = [
         f"Split {split}, {len(found.examples):,} images; {found.how}",
         *found.notes,
-        format_scores(found.scores.corpus, found.scores.intervals(), found.checks),
+        format_scores(found.scores.corpus, intervals, found.checks),
         format_shares(found.checks),
     ]
     if found.baselines:

@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from dgcn_jax.evaluation import per_image, scoring
+    from dgcn_jax.metrics.scores import TOO_FEW
 
     if not (args.references or args.images):
         raise DgcnError("Give --references, --images or both, to score the results against.")
@@ -82,9 +83,12 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(flat_scores(scores.corpus, intervals, differences), indent=2))
         return
-    print(format_scores(scores.corpus, intervals, {}))
+    print(format_scores(scores.corpus, {} if scores.are_few else intervals, {}))
     if other:
-        print(f"\n{args.results} minus {args.compare}:\n{_format_differences(differences)}")
+        lines = _format_differences(differences, scores.are_few)
+        print(f"\n{args.results} minus {args.compare}:\n{lines}")
+    if scores.are_few and (intervals or other):
+        print(TOO_FEW)
 
 
 def format_scores(
@@ -102,10 +106,10 @@ def format_scores(
     return "\n".join(lines)
 
 
-def _format_differences(differences: Mapping[str, Estimate]) -> str:
+def _format_differences(differences: Mapping[str, Estimate], are_few: bool) -> str:
+    test = "" if are_few else "   95% interval {:+.2f} to {:+.2f}   p = {:.3f}"
     return "\n".join(
-        f"{name:<12}{one.value:+7.2f}   95% interval {one.interval[0]:+.2f} to "
-        f"{one.interval[1]:+.2f}   p = {one.p_value:.3f}"
+        f"{name:<12}{one.value:+7.2f}{test.format(*one.interval, one.p_value)}"
         for name, one in differences.items()
     )
 

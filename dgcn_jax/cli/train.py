@@ -1,17 +1,23 @@
 """`dgcn train`."""
 
+from __future__ import annotations
+
 import argparse
 import logging
 import sys
+from typing import TYPE_CHECKING
 
 from dgcn_jax.cli.config_flags import add_config_flag, read_config
 from dgcn_jax.cli.evaluate import describe
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.runtime.messages import one_field
 
+if TYPE_CHECKING:
+    from dgcn_jax.experiment.results import Run
+
 log = logging.getLogger(__name__)
 
-CAPTIONS_SHOWN = 4
+CAPTIONS_SHOWN = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +51,23 @@ def _join_other_hosts(args: argparse.Namespace) -> None:
         logging.getLogger("dgcn_jax").setLevel(logging.WARNING)
 
 
+def _print_captions(finished: Run) -> None:
+    """Before and after, if the run has the pretrained model to compare with."""
+    if compared := finished.summary.get("before_after"):
+        print(f"\n{compared['verdict']}")
+        labels = {"reference": "yours:", "before": "pretrained:", "after": f"{compared['model']}:"}
+        for example in compared["examples"][:CAPTIONS_SHOWN]:
+            print(f"  {one_field(example['image_id'])}")
+            for key, label in labels.items():
+                print(f"    {label:<14}{one_field(example[key])}")
+        return
+    for split, found in list(finished.chosen.splits.items())[:1]:
+        print(f"\nSome {split} captions:")
+        for one, caption in zip(found.examples[:CAPTIONS_SHOWN], found.captions, strict=False):
+            name, ours, theirs = map(one_field, (one.id, caption, one.captions[0]))
+            print(f"  {name}\n    model:     {ours}\n    reference: {theirs}")
+
+
 def run(args: argparse.Namespace) -> None:
     is_free, args.config = not args.config, args.config or "dual_gcn"
     settings = read_config(args)
@@ -67,16 +90,12 @@ def run(args: argparse.Namespace) -> None:
     for result in finished.phases:
         for split, found in result.splits.items():
             print(describe(split, found), end="\n\n")
-    for split, found in list(finished.chosen.splits.items())[:1]:
-        print(f"Some {split} captions:")
-        for example, caption in zip(found.examples[:CAPTIONS_SHOWN], found.captions, strict=False):
-            name, ours, theirs = map(one_field, (example.id, caption, example.captions[0]))
-            print(f"  {name}\n    model:     {ours}\n    reference: {theirs}")
     how = finished.summary["how"]
     print(
-        f"\n{how['captions_cut']:,} of the {how['training_captions']:,} training captions were cut "
+        f"{how['captions_cut']:,} of the {how['training_captions']:,} training captions were cut "
         f"at {how['max_words']} words (config.data.max_words)."
     )
+    _print_captions(finished)
     learned = ", on train and val" * bool(how["val_images_learned"])
     print(f"\nModel:  {workdir}/model ({how['stage']}{learned})")
     for split, folder in how["scores_of"].items():

@@ -10,6 +10,7 @@ from dgcn_jax.captioning.variety import format_shares
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.evaluation.split import Evaluation
+from dgcn_jax.metrics.scores import Scores
 from dgcn_jax.retrieval.bank import MOST_CAPTIONS
 from dgcn_jax.runtime.messages import one_field
 from dgcn_jax.saved.export import TrainedModel
@@ -189,20 +190,26 @@ def _data(model: TrainedModel, dataset: Dataset) -> list[str]:
     return [*parts, f"The data set's fingerprint is `{dataset.fingerprint}`."]
 
 
+def _cells(scores: Scores) -> dict[str, str]:
+    cell, intervals = (
+        "{:.1f}" if scores.are_few else "{:.1f} ({:.1f} to {:.1f})",
+        scores.intervals(),
+    )
+    return {name: cell.format(value, *intervals[name]) for name, value in scores.corpus.items()}
+
+
 def _scores(model: TrainedModel, scores: Mapping[str, Evaluation]) -> list[str]:
     if not scores:
         return ["No images were held out, so nothing has checked this model."]
-    columns = [(found.scores.corpus, found.scores.intervals()) for found in scores.values()]
-    rows = [
-        [name, *("{:.1f} ({:.1f} to {:.1f})".format(at[name], *span[name]) for at, span in columns)]
-        for name in columns[0][0]
-        if all(name in span for _, span in columns)
-    ]
+    columns = [_cells(found.scores) for found in scores.values()]
+    names = (name for name in columns[0] if all(name in column for column in columns))
+    rows = [[name, *(column[name] for column in columns)] for name in names]
+    intervals = ", with 95% intervals" * (not all(x.scores.are_few for x in scores.values()))
     chosen = " Training makes its choices by val, so test is the fairer." * (len(scores) > 1)
     return [
-        f"Times 100, with 95% intervals, by {model.decode}.{chosen} "
+        f"Times 100{intervals}, by {model.decode}.{chosen} "
         "Scores on other data cannot be compared with these.",
-        *(note for found in scores.values() for note in found.notes),
+        *dict.fromkeys(note for found in scores.values() for note in found.notes),
         _table(["Score", *scores], rows),
         "\n".join(f"- On {split}. {format_shares(one.checks)}" for split, one in scores.items()),
     ]

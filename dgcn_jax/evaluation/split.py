@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from dgcn_jax.captioning.description import Description
@@ -14,7 +15,7 @@ from dgcn_jax.data.scenes import states_true_relation
 from dgcn_jax.data.store import Dataset, Example
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.features.images import ImageFeatures
-from dgcn_jax.metrics.scores import Scorer, Scores
+from dgcn_jax.metrics.scores import TOO_FEW, Scorer, Scores
 from dgcn_jax.records.record import MARK_FIELD, Mark
 from dgcn_jax.runtime import hosts
 from dgcn_jax.saved.training_record import overlap_warnings
@@ -48,6 +49,16 @@ def coco_results(examples: Sequence[Example], captions: Sequence[str]) -> list[d
     ]
 
 
+def describe_images(
+    captioner: AnyCaptioner, dataset: Dataset, indices: np.ndarray, name: str
+) -> list[Description]:
+    """Each host takes its share."""
+    own = hosts.share(indices)
+    stream = captioner.describe(ImageFeatures(dataset, captioner.features).stream(own))
+    bar = tqdm(stream, f"Captioning {name}", len(own), unit="image", delay=5, leave=False)
+    return [Description(**x) for x in hosts.collect([vars(one) | {"ranked": ()} for _, one in bar])]
+
+
 def evaluate(
     captioner: AnyCaptioner,
     dataset: Dataset,
@@ -71,13 +82,10 @@ def evaluate(
     warnings = []
     if split != "train":
         warnings += overlap_warnings(captioner.records, captioner.sources[0], dataset, split)
-    own = hosts.share(indices)
-    stream = captioner.describe(ImageFeatures(dataset, captioner.features).stream(own))
-    bar = tqdm(stream, f"Captioning {split}", len(own), unit="image", delay=5, leave=False)
-    described = hosts.collect([vars(one) | {"ranked": ()} for _, one in bar])
-    captions, variety = [one["caption"] for one in described], Variety()
+    described, variety = describe_images(captioner, dataset, indices, split), Variety()
+    captions = [one.caption for one in described]
     for one in described:
-        variety.add(Description(**one))
+        variety.add(one)
     if results:
         write_json(results, coco_results(examples, captions))
 
@@ -102,8 +110,9 @@ def evaluate(
             f"{copies.sum():,} of the {len(copies):,} {split} images are copies of images in the "
             f"train split, and the scores count them. {effect}"
         )
-    warnings += variety.warnings(advice)
-    return Evaluation(examples, captions, scores, checks, warnings, captioner.how)
+    warnings += [] if scores.are_few else variety.warnings(advice)
+    notes = [TOO_FEW] * scores.are_few
+    return Evaluation(examples, captions, scores, checks, warnings, captioner.how, notes=notes)
 
 
 def explain_absent_scores(evaluations: Iterable[Evaluation]) -> None:

@@ -19,7 +19,7 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.experiment.tables import Comparison, Grid
 from dgcn_jax.metrics.measure import PerImage, difference, score_interval
-from dgcn_jax.metrics.scores import Scorer
+from dgcn_jax.metrics.scores import LEAST_FOR_INTERVALS, TOO_FEW, Scorer
 from dgcn_jax.options import CompareOptions
 from dgcn_jax.saved.finished_run import FinishedRun, References
 from dgcn_jax.storage.cloud import is_remote, local_copy
@@ -179,6 +179,7 @@ class Scored:
                 "data, or score their models on one data set with `dgcn evaluate`."
             )
         self._scorer, self._scored_anew = Scorer(list(self._references.values())), False
+        self._are_few = len(self._references) < LEAST_FOR_INTERVALS
         self._rows = {name: self._row(runs) for name, runs in groups.items()}
         if self._scored_anew:
             log.warning(
@@ -232,10 +233,12 @@ class Scored:
         for name in (name for name in dict.fromkeys((*SHOWN, metric)) if name in record):
             std = record[f"{name} sd"]
             cells[name] = f"{record[name]:.1f}" + ("" if std is None else f" ± {std:.1f}")
-        cells[metric] += f" ({record[f'{metric} low']:.1f} to {record[f'{metric} high']:.1f})"
+        if not self._are_few:
+            cells[metric] += f" ({record[f'{metric} low']:.1f} to {record[f'{metric} high']:.1f})"
         gain = "baseline"
         if record["gain"] is not None:
-            gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*map(record.get, _GAIN))
+            gain = "{:+.1f}" if self._are_few else "{:+.1f} ({:+.1f} to {:+.1f})"
+            gain = gain.format(*map(record.get, _GAIN))
             gain += ", within noise" * record["within noise"]
         return cells | {f"{metric} against {baseline}": gain}
 
@@ -253,10 +256,11 @@ class Scored:
         elif 1 in seeds:
             noise += ", but not the luck of a row's only seed"
         shared = " that all runs held out" * self._scored_anew
-        notes = dict.fromkeys(x for how in hows for x in how["notes"].get(self._split, ()))
+        notes = [TOO_FEW if self._are_few else f"{noise}."]
+        notes += [note for how in hows for note in how["notes"].get(self._split, ())]
         return (
             f"Data: {data}, {self._split} split, {len(self._references):,} images{shared}; "
-            f"features from {features}; {stage} stage; {search}. {' '.join([f'{noise}.', *notes])}"
+            f"features from {features}; {stage} stage; {search}. {' '.join(dict.fromkeys(notes))}"
         )
 
     def comparison(

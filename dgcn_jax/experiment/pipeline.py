@@ -20,6 +20,7 @@ from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import trained_card
+from dgcn_jax.experiment.before_after import before_and_after
 from dgcn_jax.experiment.parts import device_limits, learns_from_val, used_part, with_val_in_train
 from dgcn_jax.experiment.results import RETRAINED, Recipe, Result, Run, score, write_results
 from dgcn_jax.experiment.selection import candidates, neighbour_cider, winner
@@ -45,6 +46,7 @@ from dgcn_jax.training.phases.sentences import sentence_phase
 from dgcn_jax.training.phases.supervised import supervised_phase
 from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.warm_start import refuse_misfit, warn_of_overlap
+from dgcn_jax.values import PRETRAINED
 
 log = logging.getLogger(__name__)
 
@@ -184,7 +186,10 @@ def finish(
             (result.model.record or TrainingRecord()).save(workdir.path, folder.name)
         export.model.save(workdir.path / "model")
         (export.model.record or TrainingRecord()).save(workdir.path)
-    run = write_results(setup, results, chosen, export, workdir.path)
+    base, compared = next((one for one in others if one.name == PRETRAINED), None), None
+    if base:
+        compared = before_and_after(setup, base, phases.chosen if chosen is base else chosen)
+    run = write_results(setup, results, chosen, export, compared, workdir.path)
     write_card(workdir.path / "model", trained_card(export.model, dataset.whole, run.scores))
     for folder, result in siblings.items():
         write_card(folder, trained_card(result.model, dataset.whole, result.splits))

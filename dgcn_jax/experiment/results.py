@@ -59,9 +59,8 @@ class Baselines:
         scorer = Scorer([example.captions for example in found.examples])
         scores = {name: scorer.cider(texts) for name, texts in captions.items() if texts}
         own, warnings = found.scores.corpus["CIDEr"], list(found.warnings)
-        if better := [
-            f"the {name} ({cider:.1f})" for name, cider in scores.items() if cider >= own
-        ]:
+        better = [f"the {name} ({cider:.1f})" for name, cider in scores.items() if cider >= own]
+        if better and not found.scores.are_few:
             low, high = found.scores.intervals()["CIDEr"]
             noise = f", 95% interval {low:.1f} to {high:.1f}" * (len(indices) < FEW_IMAGES)
             warnings.append(
@@ -127,13 +126,13 @@ def score(setup: Setup, results: Sequence[Result]) -> None:
                 captioner = captioner or RegionCaptioner([result.model], setup.generator)
                 found = evaluate(captioner, dataset, split, meteor, advice=IN_TRAINING)
                 found = baselines.compared(found, split)
-            notes = []
+            notes = list(found.notes)
             if len(examples) == setup.config.data.scored_images < len(used.whole.split(split)):
                 notes.append(
                     f"These are {len(examples):,} of the {len(used.whole.split(split)):,} {split} "
                     "images, evenly spread. dgcn evaluate scores them all."
                 )
-            result.splits[split] = dataclasses.replace(found, notes=notes)
+            result.splits[split] = dataclasses.replace(found, notes=[*dict.fromkeys(notes)])
 
 
 def _run_scores(chosen: Result, export: Result) -> dict[str, Evaluation]:
@@ -148,7 +147,12 @@ def _run_scores(chosen: Result, export: Result) -> dict[str, Evaluation]:
 
 
 def write_results(
-    setup: Setup, results: Sequence[Result], chosen: Result, export: Result, workdir: Path
+    setup: Setup,
+    results: Sequence[Result],
+    chosen: Result,
+    export: Result,
+    before_after: dict[str, Any] | None,
+    workdir: Path,
 ) -> Run:
     dataset, scores = setup.data.dataset, _run_scores(chosen, export)
     scored = {split: export if split in export.splits else chosen for split in scores}
@@ -188,6 +192,7 @@ def write_results(
     }
     stages = {result.name: _details(result) for result in results}
     summary = {**_scores(scores), "how": how, "stages": stages}
+    summary |= {"before_after": before_after} if before_after else {}
     write_json(workdir / "results.json", summary)
     return Run(config, results, chosen, scores, summary)
 

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 from dgcn_jax.config.schema import flat
 from dgcn_jax.config.settings import Settings
@@ -88,6 +89,10 @@ def candidates(
 ) -> Iterator[Result]:
     """`settings` are as the command gave them. `train` takes a folder's name within the run."""
     config, data = setup.config, setup.data
+    competes = config.rivals and isinstance(data.model, PretrainedModel)
+    if competes:  # Where it cannot be chosen, it still shows what training changed.
+        base = TrainedModel.zero_shot(cast(PretrainedModel, data.model))
+        yield Result(base, step=0, steps=0, validation=0)
     if len(data.dataset.split("val")) < MIN_VALIDATION_IMAGES or not len(data.images):
         return
 
@@ -96,8 +101,7 @@ def candidates(
         best = train(own.overriding({"log.report": False, "retrain": False}), name).chosen
         return dataclasses.replace(best, model=dataclasses.replace(best.model, phase=name))
 
-    if config.rivals and isinstance(data.model, PretrainedModel):
-        yield Result(TrainedModel.zero_shot(data.model), step=0, steps=0, validation=0)
+    if competes:
         shared = {name: x for name, x in flat(config).items() if name.startswith(SHARED_FIELDS)}
         examples = (data.dataset.examples[index] for index in data.images)
         if Usage([(one.captions, one.facts) for one in examples]).share(with_dates=True) < NAMED:
@@ -108,6 +112,8 @@ def candidates(
 
 def winner(own: Result, others: Sequence[Result]) -> Result:
     """On few images, a candidate must lead the fine-tuned model by about a standard error."""
+    if "val" not in own.splits or len(own.splits["val"].examples) < MIN_VALIDATION_IMAGES:
+        return own
 
     def lead(other: Result) -> float:
         ours, theirs = own.splits["val"], other.splits["val"]

@@ -15,6 +15,11 @@ from dgcn_jax.metrics.ngrams import ORDERS, Counts, Words, count_ngrams
 from dgcn_jax.metrics.rouge import rouge_l
 from dgcn_jax.text.tokenizer import tokenize
 
+LEAST_FOR_INTERVALS = 20
+"""Images. On fewer, people are shown no interval, and no warning that rests on a score."""
+TOO_FEW = (
+    f"On fewer than {LEAST_FOR_INTERVALS} images scores are mostly noise, and show no interval."
+)
 _METEORS = {"none": (), "nltk": ("METEOR-nltk",), "both": ("METEOR", "METEOR-nltk")}
 
 
@@ -23,6 +28,14 @@ class Scores:
     measures: dict[str, Measure]
     absent: dict[str, str] = dataclasses.field(default_factory=dict)
     """Why each metric that was asked for and is not in `corpus` could not be computed."""
+
+    @property
+    def images(self) -> int:
+        return len(next(iter(self.measures.values())).statistics)
+
+    @property
+    def are_few(self) -> bool:
+        return self.images < LEAST_FOR_INTERVALS
 
     @functools.cached_property
     def corpus(self) -> dict[str, float]:

@@ -16,8 +16,9 @@ from dgcn_jax.config.schema import Config, flat
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.metrics.scores import LEAST_FOR_INTERVALS
 from dgcn_jax.report import charts
-from dgcn_jax.report.gallery import THUMBNAIL_PIXELS, Pictures, entries, gallery, rank
+from dgcn_jax.report.gallery import PHOTO_PIXELS, THUMBNAIL_PIXELS, Pictures, entries, gallery, rank
 from dgcn_jax.runtime.workdir import holding
 from dgcn_jax.saved.finished_run import FinishedRun
 from dgcn_jax.saved.model_folder import read_model_header
@@ -134,6 +135,8 @@ def write_report(
         data_changed=dataset.fingerprint != run.fingerprint,
         results=results,
         scored_stage=run.scored_stage,
+        least_for_intervals=LEAST_FOR_INTERVALS,
+        photo_of=lambda image_id: pictures.url(image_id, PHOTO_PIXELS),
         in_order=_in_order,
         format_shares=format_shares,
         model=read_model_header(workdir / "model", check_files=False)["model"],

@@ -251,13 +251,14 @@ class Scored:
         seeds = {len(runs) for runs in self._groups.values()}
         noise = "Mean ± standard deviation of {} seeds; 95% intervals cover images and seeds"
         noise = noise.format(" or ".join(map(str, sorted(seeds - {1}))))
-        if seeds == {1}:
+        if self._are_few:
+            noise = TOO_FEW.removesuffix(".")
+        elif seeds == {1}:
             noise = "One seed, so 95% intervals cover the choice of images only"
         elif 1 in seeds:
             noise += ", but not the luck of a row's only seed"
         shared = " that all runs held out" * self._scored_anew
-        notes = [TOO_FEW if self._are_few else f"{noise}."]
-        notes += [note for how in hows for note in how["notes"].get(self._split, ())]
+        notes = [f"{noise}.", *(x for how in hows for x in how["notes"].get(self._split, ()))]
         return (
             f"Data: {data}, {self._split} split, {len(self._references):,} images{shared}; "
             f"features from {features}; {stage} stage; {search}. {' '.join(dict.fromkeys(notes))}"

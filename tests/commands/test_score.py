@@ -144,14 +144,17 @@ def test_a_single_image_warns_unless_frequencies_are_given(run):
     assert "degenerate" not in err
 
 
-def test_intervals_and_comparison(run, tmp_path):
+def test_intervals_and_comparison(run, tmp_path, monkeypatch):
     worse = dict.fromkeys(CAPTIONS, "nothing")
     (tmp_path / "worse.json").write_text(json.dumps(results(captions=worse)[::-1]))
     flags = ["--intervals", "--compare", "worse.json"]
 
     flat = json.loads(run(results(), "--json", *flags).out)
+    few = run(results(), *flags).out
+    monkeypatch.setattr("dgcn_jax.metrics.scores.LEAST_FOR_INTERVALS", len(CAPTIONS))
     text = run(results(), *flags).out
 
+    assert "95%" not in few and "p =" not in few and "mostly noise" in few
     assert flat["CIDEr-low"] < flat["CIDEr"] < flat["CIDEr-high"]
     assert flat["CIDEr-difference"] == pytest.approx(flat["CIDEr"])
     assert flat["CIDEr-difference-low"] > 0 and flat["CIDEr-p"] < 0.05

@@ -109,6 +109,13 @@ def test_one_seed_gets_the_intervals_that_scoring_gives():
     assert (row["BLEU-4 low"], row["BLEU-4 high"]) == pytest.approx(ours.intervals()["BLEU-4"])
 
 
+@pytest.mark.parametrize("images", [19, 20])
+def test_under_twenty_images_the_table_has_no_intervals(images):
+    finished("a", images=images), finished("b", right=5, images=images, width=64)
+    table = dgcn_jax.compare(["a", "b"]).table("latex")
+    assert (" to " in table) == (r"95\% intervals" in table) == (images == 20)
+
+
 def test_runs_before_and_after_the_data_grew_are_scored_on_the_images_that_they_share(dgcn):
     before = finished("before")
     finished("after", images=60)

@@ -1,5 +1,6 @@
 """In a small collection, every caption teaches, and no score is of photos that taught."""
 
+import dataclasses
 import json
 import shutil
 
@@ -13,6 +14,7 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.experiment.parts import learns_from_val, used_part, with_val_in_train
 from dgcn_jax.experiment.study.runs import Runs
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.training_record import LearnedVal, split_digest
 from tests.release.archives import STORED, enter
 from tests.release.test_stopped_runs import stop_half_way
 from tests.tiny import TINY_FLAGS, random_boxes, tsv_row
@@ -87,6 +89,15 @@ def test_a_view_has_the_neighbours_of_a_data_set_with_its_splits(tmp_path):
     stored = prepare(tmp_path / "b", 30, val_fraction=0)
     np.testing.assert_array_equal(view.nodes(False)[1], stored.nodes(False)[1])
     assert sizes(view.whole) == [27, 3, 0]
+
+
+def test_a_model_that_has_left_its_run_still_knows_the_val_split_that_taught_it(
+    dgcn, photo_run, tmp_path
+):
+    learned = LearnedVal(6, split_digest(Dataset(photo_run / "data"), "val"), "model-x")
+    model = dataclasses.replace(TrainedModel.load(photo_run / "run/model"), learned_val=learned)
+    model.save(tmp_path / "model")
+    assert "--model RUN/model-x" in evaluate(dgcn, tmp_path / "model", photo_run, fails=True).err
 
 
 @pytest.mark.slow

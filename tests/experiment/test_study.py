@@ -23,10 +23,10 @@ def test_a_study_shares_its_work_resumes_and_writes_three_formats(dgcn, tmp_path
     printed = dgcn(*flags, "--table=3", "--rows", "dual-gcn+cl,", "Dual-GCN").out
     assert printed == (tmp_path / "table-3.md").read_text()
     assert all(
-        part in printed for part in ("test split, 7 images", "beam 1", "2 seeds", "39.7 / 129.2")
+        part in printed
+        for part in ("test split, 7 images", "beam 1", "mostly noise", "39.7 / 129.2")
     )
     assert r"\pm" in (tmp_path / "table-3.tex").read_text()
-    assert r"95\% intervals" in (tmp_path / "table-3.tex").read_text()
 
     with (tmp_path / "table-3.csv").open() as file:
         plain, ordered = csv.DictReader(file)

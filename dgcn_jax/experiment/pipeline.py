@@ -210,7 +210,7 @@ def _retrained(setup: Setup, workdir: Workdir, chosen: Result) -> Result:
     folder = workdir.path / RETRAINED / f"{chosen.name}-{chosen.step}"
     for void in set(folder.parent.glob("*/config.json")) - {folder / "config.json"}:
         shutil.rmtree(void.parent)  # More epochs have since led to another choice.
-    log.info(f"Training the {chosen.name} model again, so that the val captions teach it too.")
+    log.info("Training the chosen model again, up to its best epoch, on train and val together.")
     config, model = recipe.config, chosen.model.definition
     opened = model if isinstance(model, PretrainedModel) else None
     data = TrainingData(with_val_in_train(dataset), config, load_start(config), opened=opened)

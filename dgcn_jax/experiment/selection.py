@@ -99,7 +99,12 @@ def candidates(
     def trained(own: Settings, name: str) -> Result:
         log.info(f"Training {name.replace('-', ' ')}, to compare.")
         best = train(own.overriding({"log.report": False, "retrain": False}), name).chosen
-        return dataclasses.replace(best, model=dataclasses.replace(best.model, phase=name))
+        model = dataclasses.replace(best.model, phase=name)
+        splits = {
+            split: dataclasses.replace(found, how=found.how.replace(best.model.label, model.label))
+            for split, found in best.splits.items()
+        }
+        return dataclasses.replace(best, model=model, splits=splits)
 
     if competes:
         shared = {name: x for name, x in flat(config).items() if name.startswith(SHARED_FIELDS)}

@@ -83,7 +83,7 @@ def assert_exported(chosen, run, done, results):
     for key, suffix in zip(("before", "after"), files, strict=True):
         captions = json.loads((run / f"captions-val{suffix}.json").read_text())
         assert [x[key] for x in compared["examples"]] == [x["caption"] for x in captions]
-    assert compared["verdict"] in done.out
+    assert compared["verdict"] in done.out and f"; {chosen} stage; " in done.out
     assert page.index(compared["verdict"]) < page.index("<figure>") < page.index("<h2>Scores")
     for text in (done.out, done.err, page, (run / "model/README.md").read_text()):
         assert "95% interval" not in text and "does not beat" not in text

@@ -94,7 +94,7 @@ def test_whichever_model_is_chosen_it_is_retrained_and_compared(train, tmp_path)
     for chosen in ("cross-entropy", "from-scratch", "pretrained"):  # Each rerun keeps its work.
 
         def winner(own, others, name=chosen):
-            return next(one for one in [own, *others] if one.name == name)
+            return next((one for one in others if one.name == name), own)
 
         with mock.patch.object(pipeline, "winner", winner):
             assert_exported(chosen, tmp_path / "run", *train(50))

@@ -86,7 +86,7 @@ PRETRAINED = {
     "rivals": True,
     "retrain": True,
     "data": {"max_words": 0, "train_images": 20_000, "scored_images": 5000},
-    "model": {"decoder": "pretrained", "width": 256, "residual_graphs": True},
+    "model": {"decoder": "pretrained", "tower": "int8", "width": 256, "residual_graphs": True},
     "train": {
         "batch_images": 4,
         "epochs": 5,

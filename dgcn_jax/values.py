@@ -172,7 +172,7 @@ class ExtractorSpec:
     form: str | None = None
     """SigLIP's products: "bfloat16" or "8bit". Stored data may also have "float32", which gives
     no embedding, and "global", which appends the pooled feature to each region. A pretrained
-    model's tower has the forms of its family."""
+    model's tower is "int8", or has none and is exact."""
 
     def with_weights(self, weights: object) -> ExtractorSpec:
         """With other weights, if any are given."""

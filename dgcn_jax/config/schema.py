@@ -24,7 +24,7 @@ from dgcn_jax.values import PRETRAINED
 STORED_NEIGHBOURS = 16
 MOST_BEAMS = 100
 """A transformer's beams share a cache, so their attention grows with the square of their number."""
-FREE_OF_WEIGHTS = ("dropout", "neighbours", "word_neighbours", "graph_form")
+FREE_OF_WEIGHTS = ("dropout", "neighbours", "word_neighbours", "graph_form", "tower")
 """The fields of the model that may differ from those of a model that it starts from."""
 
 
@@ -80,6 +80,7 @@ class ModelConfig:
     word_neighbours: int = _number(0, 0, STORED_NEIGHBOURS + 1)
     tied_embeddings: bool = False
     adapter_rank: int = _number(8, 0, 257)
+    tower: str = _choice("exact", "int8")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "decoder", DECODER_ALIASES.get(self.decoder, self.decoder))

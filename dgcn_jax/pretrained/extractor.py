@@ -135,7 +135,7 @@ def _load(spec: ExtractorSpec) -> Loaded:
         return load_network(spec)
     checkpoint = checkpoint_of(spec)
     with checkpoint.reading_settings():
-        return family_of(checkpoint).vision_tower(spec.form)
+        return family_of(checkpoint).vision_tower(spec.form == "int8")
 
 
 class _Decoded(NamedTuple):

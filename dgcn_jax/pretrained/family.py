@@ -46,15 +46,11 @@ class Family(Protocol):
     def tokenizer(self) -> Tokenizer: ...
 
     @property
-    def fast_form(self) -> str | None:
-        """A faster, approximate form of the tower, if one is known to do no harm here."""
-
-    @property
     def checks_captions(self) -> bool:
         """Whether its unlikely words are known to be false often enough to be left out."""
 
-    def vision_tower(self, form: str | None) -> Loaded:
-        """From photos to visual tokens. With no `form`, they are exact."""
+    def vision_tower(self, int8: bool) -> Loaded:
+        """From photos to visual tokens: exact, or with int8 products on a CPU."""
 
     def decoder(self, lora_rank: int, rngs: nnx.Rngs) -> Decoder:
         """Its memory is a `Prompted`. All of its arrays but LoRA's are `Frozen` blanks."""

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from dgcn_jax.config.schema import DecodeConfig, ModelConfig
 from dgcn_jax.data.source import Source
 from dgcn_jax.models.model import FeatureScale, Sizes
+from dgcn_jax.pretrained import siglip_8bit
 from dgcn_jax.pretrained.families import DEFAULT_NAME, DEFAULT_REVISION, family_of
 from dgcn_jax.pretrained.family import Family, PeftAdapter
 from dgcn_jax.pretrained.graphs import PretrainedNetwork
@@ -22,7 +23,7 @@ from dgcn_jax.types import Params
 from dgcn_jax.values import PRETRAINED, ExtractorSpec
 
 ZERO_SHOT = ModelConfig(
-    decoder=PRETRAINED, object_input="features", image_input="none", adapter_rank=0
+    decoder=PRETRAINED, object_input="features", image_input="none", adapter_rank=0, tower="int8"
 )
 """It has no weights to train."""
 
@@ -60,14 +61,16 @@ class PretrainedModel:
         family = family_of(checkpoint)
         base = dataclasses.replace(base, input_size=family.input_size, grid=family.grid, form=None)
         with checkpoint.reading_settings():
-            return cls(family, family.tokenizer, base)
+            return cls(family, family.tokenizer, base).with_config(ZERO_SHOT)
 
     @classmethod
     def named(cls, name: str | Path | None = None) -> Self:
         return cls.open(find_base(name))
 
     def with_config(self, config: ModelConfig) -> Self:
-        return dataclasses.replace(self, config=config)
+        """Where int8 cannot run, its tower is exact, and a model that is saved there says so."""
+        tower = config.tower if siglip_8bit.can_run() else "exact"
+        return dataclasses.replace(self, config=dataclasses.replace(config, tower=tower))
 
     def with_embedder(self, embedder: Source, width: int) -> Self:
         return dataclasses.replace(self, embedder=embedder, embedding_width=width)
@@ -84,8 +87,7 @@ class PretrainedModel:
 
     @property
     def features(self) -> dict[str, Source]:
-        # LoRA learns better from exact tokens, and then goes on with those.
-        form = self.family.fast_form if self.config == ZERO_SHOT else None
+        form = "int8" if self.config.tower == "int8" else None
         features = {"visual_tokens": Source("photos", dataclasses.replace(self.base, form=form))}
         if self.embedder and self.config.image_embedding:
             features["embedding"] = self.embedder

@@ -148,7 +148,6 @@ class Siglip(nnx.Module):
     """Normalised pixels to a map of patch features, each followed by the photo's if `pooled`.
 
     If it `embeds`, it has `embed` for that map. If it `rounds`, its layers multiply in bfloat16.
-    In `eight_bit`, it may also merge like patches.
     """
 
     def __init__(
@@ -159,7 +158,6 @@ class Siglip(nnx.Module):
         embeds: bool = False,
         rounds: bool = False,
         eight_bit: bool = False,
-        merges: bool = False,
         usual_heads: int = 12,
     ) -> None:
         # The published config leaves out what equals the base model's defaults.
@@ -177,7 +175,7 @@ class Siglip(nnx.Module):
         self.kernel, self.offsets = map(nnx.Param, jax.device_put((kernel, offsets)))
         names = [f"{prefix}encoder.layers.{i}" for i in range(config.get("num_hidden_layers", 12))]
         self.layers = (
-            eight_bit_layers(checkpoint, names, heads, epsilon, merges)
+            eight_bit_layers(checkpoint, names, heads, epsilon)
             if eight_bit
             else _Layers(checkpoint, names, heads, epsilon, rounds)
         )

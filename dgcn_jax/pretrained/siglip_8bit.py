@@ -15,11 +15,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from dgcn_jax.pretrained.merging import Patches, through_merging
 from dgcn_jax.pretrained.weights import Checkpoint
 
+Patches = Float[np.ndarray, "tokens width"]
 MIXED_CHANNELS = 32
 CACHED_PATCHES = 256
 """So many go through an MLP at a time, which keeps its hidden values in the CPU's cache."""
@@ -139,7 +139,7 @@ def _layer(
 
 
 def eight_bit_layers(
-    checkpoint: Checkpoint, names: Sequence[str], heads: int, epsilon: float, merges: bool = False
+    checkpoint: Checkpoint, names: Sequence[str], heads: int, epsilon: float
 ) -> Callable[[Array], np.ndarray]:
     """From and to [photos, patches, width]. It takes one core, so give each a photo."""
     if checkpoint.folder not in _LOADED:
@@ -150,8 +150,6 @@ def eight_bit_layers(
     layers = _LOADED[checkpoint.folder]
 
     def run(x: Patches) -> Patches:
-        if merges:
-            return through_merging(layers, x)
         return functools.reduce(lambda x, layer: layer(x), layers, x)
 
     return lambda photos: np.stack(list(map(run, np.asarray(photos))))

@@ -68,13 +68,13 @@ class Decoder(nnx.Module):
 
 
 class Bigram:
-    input_size, grid, width, fast_form, checks_captions = 8, 2, WIDTH, None, False
+    input_size, grid, width, checks_captions = 8, 2, WIDTH, False
     search, limit = DecodeConfig(beam=2, batch_images=4), Limit(words=6, tokens=8)
 
     def __init__(self, checkpoint):
         self.checkpoint, self.tokenizer = checkpoint, Tokenizer(checkpoint.config["entries"])
 
-    def vision_tower(self, form):
+    def vision_tower(self, int8):
         network = GridNetwork(self.checkpoint, Tower(self.checkpoint), self.grid)
         view = functools.partial(views.squeezed, side=8, resample=Image.Resampling.BILINEAR)
         return Loaded(network, view)

@@ -14,7 +14,7 @@ from jaxtyping import Array
 
 from dgcn_jax.config.schema import DecodeConfig
 from dgcn_jax.models.layers import Frozen
-from dgcn_jax.pretrained import siglip_8bit, views
+from dgcn_jax.pretrained import views
 from dgcn_jax.pretrained.family import PeftAdapter
 from dgcn_jax.pretrained.networks import GridNetwork, Loaded
 from dgcn_jax.pretrained.smolvlm.decoder import SmolDecoder
@@ -41,10 +41,6 @@ SEARCHES = {
 }
 """The first SmolVLM is terser, and would begin most captions with "In this image we can see"."""
 LIMIT = Limit(words=42, tokens=63)
-INT8, INT8_MERGED = "int8", "int8-merged"
-"""The tower's forms with int8 products, and with token merging too."""
-FAST_FORMS = {REVISION: INT8, "d039ab0d4b9311b617e8ffec1d06c8464364aeb3": INT8_MERGED}
-"""For the checkpoints on which one was measured. The second is SmolVLM-256M."""
 _TEXT = "model.text_model"
 _PROMPT_STEP = 64
 """Tokens. A user's prompt is padded, since each length is compiled anew."""
@@ -68,27 +64,19 @@ class SmolVlm:
     def tokenizer(self) -> SmolTokenizer:
         return SmolTokenizer(self._checkpoint.file("tokenizer.json").read_bytes())
 
-    @property
-    def fast_form(self) -> str | None:
-        return FAST_FORMS.get(self._revision) if siglip_8bit.can_run() else None
-
-    @property
-    def checks_captions(self) -> bool:
-        return self._revision == REVISION
-
     @functools.cached_property
-    def _revision(self) -> str:
+    def checks_captions(self) -> bool:
         """A folder that is a copy of the default counts as that."""
-        checkpoint = self._checkpoint
-        return checkpoint.revision or (REVISION if checkpoint.digest == DIGEST else "")
+        revision = self._checkpoint.revision
+        return revision == REVISION if revision else self._checkpoint.digest == DIGEST
 
-    def vision_tower(self, form: str | None) -> Loaded:
-        checkpoint, is_fast = self._checkpoint, form in (INT8, INT8_MERGED)
-        tower = VisualTokens(checkpoint, bfloat16.on_device(), is_fast, merges=form == INT8_MERGED)
+    def vision_tower(self, int8: bool) -> Loaded:
+        checkpoint = self._checkpoint
+        tower = VisualTokens(checkpoint, bfloat16.on_device(), int8)
         # The processor first enlarges a photo to 2,048 pixels, which is slow and changes little.
         resample = checkpoint.preprocessing["resample"]
         view = functools.partial(views.squeezed, side=self.input_size, resample=resample)
-        return Loaded(GridNetwork(checkpoint, tower, self.grid), view, compiles=not is_fast)
+        return Loaded(GridNetwork(checkpoint, tower, self.grid), view, compiles=not int8)
 
     def decoder(self, lora_rank: int, rngs: nnx.Rngs) -> SmolDecoder:
         return SmolDecoder(len(self.tokenizer), self._llama, lora_rank, rngs)

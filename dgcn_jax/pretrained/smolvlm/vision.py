@@ -19,12 +19,8 @@ class VisualTokens(nnx.Module):
     tower is SigLIP's as it is.
     """
 
-    def __init__(
-        self, checkpoint: Checkpoint, rounds: bool, int8: bool = False, merges: bool = False
-    ) -> None:
-        self.tower = Siglip(
-            checkpoint, rounds=rounds, eight_bit=int8, merges=merges, usual_heads=_USUAL_HEADS
-        )
+    def __init__(self, checkpoint: Checkpoint, rounds: bool, int8: bool = False) -> None:
+        self.tower = Siglip(checkpoint, rounds=rounds, eight_bit=int8, usual_heads=_USUAL_HEADS)
         self.input_size, self.merged = self.tower.input_size, checkpoint.config["scale_factor"]
         self.grid = self.input_size // self.tower.patch // self.merged
         kernel = checkpoint["model.connector.modality_projection.proj.weight"]

@@ -18,7 +18,7 @@ from dgcn_jax.pretrained import siglip
 from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.pretrained.networks import GridNetwork
-from dgcn_jax.pretrained.smolvlm.family import INT8, INT8_MERGED, NAME, REVISION, SmolVlm
+from dgcn_jax.pretrained.smolvlm.family import NAME, REVISION, SmolVlm
 from dgcn_jax.pretrained.smolvlm.vision import VisualTokens
 from dgcn_jax.pretrained.weights import Checkpoint
 from dgcn_jax.types import END, PAD, START, UNKNOWN, Memory, PackedCaptions
@@ -28,7 +28,7 @@ REQUEST, LENGTH = "Describe it in 12 words.", 12
 
 
 def tile(checkpoint, photo):
-    return SmolVlm(checkpoint).vision_tower(None).view(photo)
+    return SmolVlm(checkpoint).vision_tower(int8=False).view(photo)
 
 
 def visual_tokens(checkpoint, photo, rounds=False):
@@ -173,26 +173,27 @@ def test_the_bfloat16_form_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
     assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.03
 
 
-def test_only_the_default_takes_the_fast_tower_and_only_without_fine_tuning(tiny_smolvlm):
-    def form(model):
-        return model.features["visual_tokens"].extractor.form
+def test_a_model_keeps_its_tower_and_takes_the_exact_one_where_int8_cannot_run(
+    tiny_smolvlm, monkeypatch
+):
+    published = PretrainedModel.named(tiny_smolvlm)
 
-    other = PretrainedModel.named(tiny_smolvlm)
-    default = dataclasses.replace(other, family=SmolVlm(Checkpoint(str(tiny_smolvlm), REVISION)))
-    with_lora = default.with_config(dataclasses.replace(default.config, adapter_rank=2))
-    assert [form(model) for model in (other, default, with_lora)] == [None, INT8, None]
+    def form(**changes):
+        model = published.with_config(dataclasses.replace(published.config, **changes))
+        return model.config.tower, model.features["visual_tokens"].extractor.form
+
+    assert form() == form(adapter_rank=2) == ("int8", "int8")
+    assert form(tower="exact") == ("exact", None)
+    monkeypatch.setattr("dgcn_jax.pretrained.siglip_8bit.can_run", lambda: False)
+    assert form() == ("exact", None)
 
 
-def test_int8_and_token_merging_give_nearly_the_same_tokens(tiny_smolvlm, picture, monkeypatch):
+def test_int8_gives_nearly_the_same_tokens(tiny_smolvlm, picture):
     base, photo = PretrainedModel.named(tiny_smolvlm).base, picture(90, 61)
 
-    def tokens(form=INT8_MERGED):
+    def tokens(form):
         extractor = Extractor(dataclasses.replace(base, form=form))
         return next(extractor.extract([("", photo)]))[1].features
 
-    exact, in_8_bits = tokens(None), tokens()
-    monkeypatch.setattr("dgcn_jax.pretrained.merging.WHOLE_LAYERS", 1)
-    monkeypatch.setattr("dgcn_jax.pretrained.merging.LAST_SHARE", 0.9)
-    errors = [np.linalg.norm(x - exact) / np.linalg.norm(exact) for x in (in_8_bits, tokens())]
-    assert 0 < errors[0] < 0.1
-    assert errors[0] < errors[1] < 0.5
+    exact = tokens(None)
+    assert 0 < np.linalg.norm(tokens("int8") - exact) / np.linalg.norm(exact) < 0.1

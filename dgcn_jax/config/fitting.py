@@ -7,8 +7,10 @@ from dgcn_jax.config.schema import ModelConfig
 
 FEW, VERY_FEW, ENOUGH_FOR_FULL_RATE = 1000, 200, 2000
 """Training photos."""
-RECURRING = 250
-"""CIDEr. A hundred aerial photos of 21 kinds have 300, and as many everyday ones 21."""
+LORA_PHOTOS = 2000
+"""The pretrained decoder takes as many epochs as read about so many photos, and at least one."""
+UNVALIDATED_EPOCHS = 2
+"""Of the pretrained decoder. In a third, it learns a few captions by heart."""
 GROUPS = (
     ("train.epochs", "train.decay_epochs"),
     ("self_critical.epochs", "self_critical.decay_epochs", "self_critical.learning_rate"),
@@ -23,21 +25,8 @@ class DataSummary(NamedTuple):
     """For training."""
     knows_sentences: bool = False
     """Whether the model can write before it sees the first photo."""
-    neighbour_cider: float = 0.0
-    """What training photos score with a caption of their nearest one."""
-
-
-def for_lora(photos: int, neighbour_cider: float) -> dict[str, Any]:
-    """The epochs and the graphs' rate, by `neighbour_cider`.
-
-    Where it is high, subjects and wording recur, and are worth learning by heart. Where it is low,
-    more epochs and faster graphs only tell one training photo from another.
-    """
-    recurring = min(neighbour_cider / RECURRING, 1.0)
-    return {
-        "train.epochs": (2 if photos < FEW else 1) + round(3 * recurring),
-        "train.projection_rate": max(round(recurring**2, 2), 0.02),
-    }
+    is_validated: bool = True
+    """Whether enough photos are held out to choose the epoch."""
 
 
 def fitted(preset: Mapping[str, Any], data: DataSummary) -> dict[str, Any]:
@@ -49,13 +38,13 @@ def fitted(preset: Mapping[str, Any], data: DataSummary) -> dict[str, Any]:
         "model.neighbours": max(photos - 1, 1),
         "curriculum.folds": max(photos // 4, 2),
     }
-    if photos < FEW:  # Compiling would take longer than the steps, which would only overfit.
-        most |= {"train.shapes": 1, "self_critical.epochs": 0}
+    if photos < FEW:
+        most |= {"self_critical.epochs": 0}  # It would only overfit.
     if ModelConfig(decoder=preset["model.decoder"]).is_pretrained:
-        # Its steps take far longer than its compiling.
-        most |= for_lora(photos, data.neighbour_cider) | {"train.shapes": 2}
-    elif photos < VERY_FEW:
-        most |= {"train.epochs": 6}
+        epochs = max(round(LORA_PHOTOS / photos), 1)
+        most |= {"train.epochs": epochs if data.is_validated else min(epochs, UNVALIDATED_EPOCHS)}
+    elif photos < FEW:  # Compiling would take longer than the steps.
+        most |= {"train.shapes": 1} | ({"train.epochs": 6} if photos < VERY_FEW else {})
     if data.knows_sentences:  # A few photos are to correct the language, and not to replace it.
         share = max(photos / ENOUGH_FOR_FULL_RATE, 0.02)
         rate = float(f"{preset['train.learning_rate'] * share:.2g}")

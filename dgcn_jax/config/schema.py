@@ -24,7 +24,8 @@ from dgcn_jax.values import PRETRAINED
 STORED_NEIGHBOURS = 16
 MOST_BEAMS = 100
 """A transformer's beams share a cache, so their attention grows with the square of their number."""
-FREE_OF_WEIGHTS = ("dropout", "neighbours", "word_neighbours", "graph_form", "tower")
+FREE_OF_WEIGHTS: tuple[str, ...] = ("dropout", "neighbours", "word_neighbours", "graph_form")
+FREE_OF_WEIGHTS += ("tower", "prompt_gradient")
 """The fields of the model that may differ from those of a model that it starts from."""
 
 
@@ -81,6 +82,7 @@ class ModelConfig:
     tied_embeddings: bool = False
     adapter_rank: int = _number(8, 0, 257)
     tower: str = _choice("exact", "int8")
+    prompt_gradient: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "decoder", DECODER_ALIASES.get(self.decoder, self.decoder))
@@ -125,6 +127,8 @@ class TrainConfig:
     l2: float = _number(0.0, 0)
     clip_norm: float = _number(1.0, 1e-9)
     label_smoothing: float = _number(0.1, 0, 1)
+    average_weights: bool = False
+    chosen_by: str = _choice("cider", "loss")
     validation_beam: int = _number(1, 1)
     validation_images: int = _number(0, 0)
     shapes: int = _number(3, 1, 9)

@@ -23,7 +23,7 @@ from dgcn_jax.evaluation.model_card import trained_card
 from dgcn_jax.experiment.before_after import before_and_after
 from dgcn_jax.experiment.parts import device_limits, learns_from_val, used_part, with_val_in_train
 from dgcn_jax.experiment.results import RETRAINED, Recipe, Result, Run, score, write_results
-from dgcn_jax.experiment.selection import candidates, neighbour_cider, winner
+from dgcn_jax.experiment.selection import candidates, winner
 from dgcn_jax.models.model import Model
 from dgcn_jax.models.scratch import ScratchModel
 from dgcn_jax.pretrained.model import PretrainedModel, find_base
@@ -44,7 +44,7 @@ from dgcn_jax.training.phases.fine_tune import fine_tune_phase, load_resnet, set
 from dgcn_jax.training.phases.self_critical import self_critical_phase
 from dgcn_jax.training.phases.sentences import sentence_phase
 from dgcn_jax.training.phases.supervised import supervised_phase
-from dgcn_jax.training.setup import Setup
+from dgcn_jax.training.setup import MIN_VALIDATION_IMAGES, Setup
 from dgcn_jax.training.warm_start import refuse_misfit, warn_of_overlap
 from dgcn_jax.values import PRETRAINED
 
@@ -75,7 +75,8 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
     learns = dataset.sentences and settings.values["sentences.epochs"]
     knows_sentences = bool(learns or (model or {}).get("sentences"))
     photos = len(dataset.split("train"))
-    summary = DataSummary(photos, knows_sentences, neighbour_cider(dataset))
+    is_validated = len(dataset.split("val")) >= MIN_VALIDATION_IMAGES
+    summary = DataSummary(photos, knows_sentences, is_validated)
     return settings.fitted_to(summary, device_limits(settings.values, dataset))
 
 
@@ -319,6 +320,10 @@ class _Phases:
         )
         progress = outcome.progress
         result = Result(model, progress.best_step, progress.step, progress.best_score or 0)
+        later = config.fine_tune.epochs or config.self_critical.epochs or setup.data.new_sentences
+        if later and kind == "cross-entropy" and config.train.chosen_by == "loss":
+            found = setup.validate(outcome.params)  # Phases are compared by CIDEr.
+            result.validation = found.cider if found else 0
         before = self.chosen.recipe.spans if self.done and self.chosen.recipe else {}
         result.recipe = Recipe(config, {**before, kind: self._spans[kind]})
         result.counts = {
@@ -331,7 +336,6 @@ class _Phases:
         else:
             log.info(f"The {kind} stage lowered validation CIDEr, so model/ is from before it.")
         self.done.append(result)
-        later = config.fine_tune.epochs or config.self_critical.epochs or setup.data.new_sentences
         if later and len(setup.data.images):
             model.save(folder := self._workdir.path / f"model-{kind}")
             self.saved.append((folder, result))

@@ -77,6 +77,8 @@ class Prompted(NamedTuple):
     """Added to the last hidden state: a direct way to the words, which learns faster."""
     facts: Int[Tensor, "images tokens"] | None = None
     """They stand between the image and the request."""
+    takes_gradient: bool = True
+    """If not, LoRA learns only from the captions' tokens, and the prompt is never run backward."""
 
     def sampled(self, share: float, key: PRNGKeyArray) -> Self:
         """One visual token of each run, which stands for the run. The rest then cost nothing."""

@@ -93,6 +93,8 @@ class PretrainedNetwork(nnx.Module):
             if config.image_embedding
             else None
         )
+        # The graphs learn through the prompt.
+        self.prompt_gradient = bool(config.prompt_gradient or self.objects or self.image)
 
     def encode(
         self, images: Images, drop: Dropout = no_dropout, drop_input: Dropout = no_dropout
@@ -101,7 +103,7 @@ class PretrainedNetwork(nnx.Module):
         if self.objects is not None:
             tokens += self.objects(images, drop, drop_input)
         if self.image is None:
-            return Prompted(tokens, mask, facts=images.facts)
+            return Prompted(tokens, mask, facts=images.facts, takes_gradient=self.prompt_gradient)
         token_bias, output_bias = jnp.split(self.image(images, drop, drop_input), 2, axis=-1)
         return Prompted(tokens + token_bias, mask, _OUTPUT_BIAS_SCALE * output_bias, images.facts)
 

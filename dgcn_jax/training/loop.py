@@ -66,6 +66,8 @@ class Phase:
     seed: np.ndarray
     """The data of a random key, or of one for each stacked model."""
     validate: Callable[[Params], Validated | None] = lambda _: None
+    by_loss: bool = False
+    """Whether the best weights are those with the lowest validation loss, whatever their CIDEr."""
     patience: int = sys.maxsize
     frozen: Params = dataclasses.field(default_factory=dict)
     """Weights on the devices that all stacked models share. They are never trained or saved."""
@@ -194,7 +196,10 @@ class _Run:
                     bar.set_postfix_str(self._record(span, writer), refresh=False)
                 self._save_if_due(span, received)
                 if progress.stale >= phase.patience:
-                    log.info(f"Stopping early: no better CIDEr in {progress.stale} epochs.")
+                    score = "loss" if phase.by_loss else "CIDEr"
+                    log.info(
+                        f"Stopping early: no better {score} since step {progress.best_step:,}."
+                    )
                     break
         self.state = phase.mesh.fetch(self.state._replace(optimiser=None))
 
@@ -213,12 +218,15 @@ class _Run:
         status = f"{shown} {values[shown]:.3f}, {values['images_per_second']:.0f} images/s"
         found = None
         if self.progress.step == span.end and self.best:
-            found = self._phase.validate(unstacked(self.state.params))
-            if span.competes and _improves(self.progress, found.cider if found else None):
-                self.best = self._phase.mesh.fetch(self.state.params)
+            found = self._phase.validate(unstacked(self.state.model))
+            score = None
             if found:
+                score = -found.loss if self._phase.by_loss else found.cider
                 values |= {"val_CIDEr": found.cider, "val_loss": found.loss}
-                log.info(f"{span.name}: {status}, validation CIDEr {found.cider:.1f}")
+                shown = f"loss {found.loss:.3f}" if self._phase.by_loss else f"CIDEr {score:.1f}"
+                log.info(f"{span.name}: {status}, validation {shown}")
+            if span.competes and _improves(self.progress, score):
+                self.best = self._phase.mesh.fetch(self.state.model)
         writer.write(span.name, self.progress.step, values, found.samples if found else ())
         self._metrics.restart()
         return status

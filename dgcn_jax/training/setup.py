@@ -192,6 +192,8 @@ class Setup:
 
     def batches_to_decode(self, indices: np.ndarray) -> Iterator[Images]:
         images = min(self.config.decode.batch_images, len(self.data.images) or len(indices))
+        if self.architecture.model.is_large:  # An empty slot costs as much as a photo.
+            images = min(images, max(len(indices), 1))
         return self.stored().batches(indices, self.generator.mesh, images)
 
     def validate(self, params: Params) -> Validated | None:

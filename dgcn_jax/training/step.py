@@ -15,6 +15,8 @@ from dgcn_jax.types import Params
 
 FINAL_RATE = 0.02
 """The share of the peak learning rate that is left after the decay."""
+RECENCY = 3
+"""In the average of the weights, a step counts as about this power of its number."""
 _PROJECTIONS = ("encoder.project.", "embed.project.", "objects.ends.", "image.ends.")
 """Where features enter a model, and where the graphs join a pretrained decoder."""
 
@@ -26,6 +28,11 @@ Loss = Callable[..., tuple[Array, Metrics]]
 class State(NamedTuple):
     params: Params
     optimiser: Any
+
+    @property
+    def model(self) -> Params:
+        """The weights to validate and to keep: their average, if the optimiser has one."""
+        return optax.tree.get(self.optimiser, "average", self.params)
 
 
 class Optimiser(NamedTuple):
@@ -47,13 +54,34 @@ def scaled_rate(prefix: str | tuple[str, ...], factor: float) -> optax.GradientT
     )
 
 
+class _Averaged(NamedTuple):
+    steps: Array
+    average: Params
+
+
+def averaging() -> optax.GradientTransformation:
+    """Keeps a mean of the weights in which late steps count most (Shamir and Zhang, 2013).
+
+    It takes the place of a decay, so that any epoch may be the last.
+    """
+
+    def update(changes: Params, state: _Averaged, params: Params) -> tuple[Params, _Averaged]:
+        share = (RECENCY + 1) / (RECENCY + 1 + state.steps)
+        now = optax.apply_updates(params, changes)
+        average = optax.incremental_update(now, state.average, share)
+        return changes, _Averaged(state.steps + 1, average)
+
+    return optax.GradientTransformation(lambda params: _Averaged(jnp.int32(0), params), update)
+
+
 def make_optimiser(config: TrainConfig, rate: optax.Schedule) -> Optimiser:
     def decayed(params: Params) -> dict[str, bool]:
         return {name: name.endswith(".kernel") for name in params}
 
     adam = optax.adamw(rate, b2=0.98, weight_decay=config.weight_decay, mask=decayed)
     slower = scaled_rate(_PROJECTIONS, config.projection_rate)
-    return Optimiser(rate, optax.chain(optax.clip_by_global_norm(config.clip_norm), adam, slower))
+    parts = optax.clip_by_global_norm(config.clip_norm), adam, slower
+    return Optimiser(rate, optax.chain(*parts, *[averaging()] * config.average_weights))
 
 
 def gradient_of(loss: Loss, micro_batches: int) -> Callable[..., tuple[Params, Metrics]]:

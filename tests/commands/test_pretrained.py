@@ -15,7 +15,7 @@ from PIL import Image
 import dgcn_jax
 from dgcn_jax import Captioner, DgcnError
 from dgcn_jax.captioning.captioner import RegionCaptioner
-from dgcn_jax.config.fitting import for_lora
+from dgcn_jax.config.fitting import DataSummary
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.source import Source
 from dgcn_jax.data.store import Dataset, writing
@@ -177,10 +177,13 @@ def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapte
     )
 
 
-def test_recurring_captions_earn_more_epochs_and_faster_graphs(folder):
-    assert selection.neighbour_cider(Dataset(folder / "data")) > 500
-    assert for_lora(100, 500) == {"train.epochs": 5, "train.projection_rate": 1}
-    assert for_lora(100, 20) == {"train.epochs": 2, "train.projection_rate": 0.02}
+@pytest.mark.parametrize(
+    ("photos", "is_validated", "epochs"), [(100, True, 6), (20, False, 2), (2000, True, 1)]
+)
+def test_epochs_follow_the_count_and_are_few_with_no_validation(photos, is_validated, epochs):
+    settings = Settings.of(selection.PRETRAINED, {"data.dir": "data"})
+    config = settings.fitted_to(DataSummary(photos, is_validated=is_validated)).config()
+    assert (config.train.epochs, config.train.decay_epochs) == (epochs, 0)
 
 
 def test_a_rerun_keeps_its_choice_and_its_work(folder, tiny_smolvlm, results):

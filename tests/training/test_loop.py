@@ -16,7 +16,7 @@ from dgcn_jax.storage.files import Workdir
 from dgcn_jax.training import checkpoints
 from dgcn_jax.training.loop import Phase, Span, run_phase, time_left
 from dgcn_jax.training.setup import Validated
-from dgcn_jax.training.step import Optimiser
+from dgcn_jax.training.step import RECENCY, Optimiser, averaging
 from dgcn_jax.values import PhaseId
 
 
@@ -73,6 +73,26 @@ def saved(workdir):
 def whole(tmp_path_factory):
     folder = tmp_path_factory.mktemp("whole")
     return run(folder)[0].params, logged(folder)
+
+
+def test_the_loss_may_choose_the_epoch_and_stop_the_phase(tmp_path):
+    found = iter([Validated(10, 3.0, []), Validated(5, 2.0, []), Validated(50, 2.5, [])])
+    how = {"validate": lambda _: next(found), "by_loss": True, "patience": 1}
+    progress = run(tmp_path, epochs=5, **how)[0].progress
+    assert (progress.best_step, progress.step) == (6, 9)
+
+
+def test_the_average_of_the_weights_is_validated_and_kept_and_outlasts_a_stop(tmp_path):
+    def climbing(params, *_):
+        return -params["w"], {}
+
+    sgd = optax.chain(optax.sgd(1.0), averaging())  # After step n, the weight is n.
+    how = {"loss": climbing, "optimiser": Optimiser(optax.constant_schedule(1.0), sgd)}
+    run(tmp_path, epochs=1, **how)
+    outcome, seen = run(tmp_path, epochs=2, **how)
+    steps = np.arange(1, 7)
+    counts = np.prod([steps + n for n in range(RECENCY)], axis=0)
+    assert seen == [outcome.params["w"]] == [pytest.approx(np.average(steps, weights=counts))]
 
 
 def test_the_best_model_is_kept_and_patience_counts_only_in_the_last_stage(tmp_path):

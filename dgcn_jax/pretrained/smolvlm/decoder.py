@@ -7,7 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, Shaped
 
 from dgcn_jax.models.layers import Frozen, masked_softmax
-from dgcn_jax.pretrained.smolvlm.llama import Hidden, Layers, LlamaConfig, RmsNorm
+from dgcn_jax.pretrained.smolvlm.llama import Cache, Hidden, Layers, LlamaConfig, RmsNorm
 from dgcn_jax.pretrained.smolvlm.products import as_numbers, frozen_product, stored_like
 from dgcn_jax.types import (
     PAD,
@@ -36,8 +36,8 @@ class SmolDecoder(nnx.Module):
         self.norm = RmsNorm(config)
         self.head = Frozen.blank(vocab_size, config.width)
 
-    def _prompt(self, memory: Memory) -> tuple[Hidden, Shaped[Array, "images tokens"]]:
-        """All but its last token, and their mask."""
+    def _read_prompt(self, memory: Memory) -> tuple[Cache, Shaped[Array, "images tokens"]]:
+        """The keys and values of all but its last token, and their mask."""
         before, after = (
             jnp.tile(ids, (len(memory.mask), 1))
             for ids in (self.before_image[...], self.after_image[...][:-1])
@@ -49,8 +49,12 @@ class SmolDecoder(nnx.Module):
             memory.features.astype(self.norm.weight.dtype),
             self._rows(after),
         )
-        masks = before != PAD, memory.mask, after != PAD
-        return jnp.concatenate(parts, axis=1), jnp.concatenate(masks, axis=1)
+        mask = jnp.concatenate([before != PAD, memory.mask, after != PAD], axis=1)
+        layers, x = self.layers, jnp.concatenate(parts, axis=1)
+        if not getattr(memory, "takes_gradient", True):
+            layers, x = jax.lax.stop_gradient((layers, x))
+        visible = mask[:, None] * jnp.tri(mask.shape[1], dtype=bool)
+        return layers(x, mask.cumsum(axis=1) - 1, visible)[1], mask
 
     def _rows(self, tokens: Int[Tensor, "images tokens"]) -> Hidden:
         return as_numbers(self.embedding[...][tokens]).astype(self.norm.weight.dtype)
@@ -67,27 +71,23 @@ class SmolDecoder(nnx.Module):
 
         The attention is each visual token's share of what they all get. Llama has no dropout.
         """
-        prompt, mask = self._prompt(memory)
-        x = jnp.concatenate([prompt, self._embed(text.inputs, text.position)], axis=1)
-        position = [mask.cumsum(axis=1) - 1, mask.sum(axis=1, keepdims=True) + text.position]
-        caption = jnp.concatenate([jnp.full(mask.shape, -1), text.caption], axis=1)
-        in_prompt = jnp.pad(mask, ((0, 0), (0, text.caption.shape[1])))
-        same_caption = (caption[:, :, None] == caption[:, None]) & (caption[:, None] >= 0)
-        visible = (in_prompt[:, None] + same_caption) * jnp.tri(x.shape[1], dtype=bool)
-        x, _, weights = self.layers(x, jnp.concatenate(position, axis=1), visible)
-        first, length = len(self.before_image[...]), mask.shape[1]
-        weights = weights[:, length:, first : first + memory.mask.shape[1]]
+        (cache, mask), length = self._read_prompt(memory), text.caption.shape[1]
+        own = (text.caption[:, :, None] == text.caption[:, None]) & jnp.tri(length, dtype=bool)
+        visible = jnp.concatenate([mask[:, None].repeat(length, axis=1), own], axis=2)
+        position = mask.sum(axis=1, keepdims=True) + text.position
+        x = self._embed(text.inputs, text.position)
+        x, _, weights = self.layers(x, position, visible, cache)
+        first = len(self.before_image[...])
+        weights = weights[..., first : first + memory.mask.shape[1]]
         shares = masked_softmax(jnp.log(weights), memory.mask[:, None] > 0)
-        return DecoderOutput(self._logits(x[:, length:], memory), shares)
+        return DecoderOutput(self._logits(x, memory), shares)
 
     def start(self, memory: Memory, beams: int, length: int) -> tuple[Step, SearchState]:
         """An image's beams share one cache: the prompt, and then every beam's token of each step.
 
         Each beam keeps a mask of what led to it, so a search reorders masks and copies no keys.
         """
-        prompt, mask = self._prompt(memory)
-        visible = mask[:, None] & jnp.tri(mask.shape[1], dtype=bool)
-        _, cache, _ = self.layers(prompt, mask.cumsum(axis=1) - 1, visible)
+        cache, mask = self._read_prompt(memory)
         first, room = mask.sum(axis=1, keepdims=True), (0, length * beams)
         itself = jnp.tile(jnp.eye(beams, dtype=bool), (len(mask), 1, 1))
 

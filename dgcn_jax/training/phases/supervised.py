@@ -100,6 +100,7 @@ def supervised_phase(
         mesh=mesh,
         seed=setup.seed(CROSS_ENTROPY),
         validate=setup.validate,
+        by_loss=config.train.chosen_by == "loss",
         patience=config.train.patience,
         frozen=setup.frozen(),
     )

@@ -139,6 +139,22 @@ def test_only_adapters_are_trained_and_each_matrix_of_each_layer_has_one(base, d
     assert not nnx.state(base.decoder(0, nnx.Rngs(0)), nnx.Param)
 
 
+def test_a_prompt_that_takes_no_gradient_gives_the_same_logits_and_lora_still_learns(base, decoder):
+    graph, adapters, frozen = nnx.split(decoder, nnx.Param, Frozen)
+    text = packed([[base.tokenizer.encode(SENTENCES[0])]] * 3)
+
+    def loss(adapters, tokens, takes_gradient):
+        memory = Prompted(tokens, MEMORY.mask, takes_gradient=takes_gradient)
+        return nnx.merge(graph, adapters, frozen)(memory, text, no_dropout).logits[..., END].sum()
+
+    run = jax.jit(jax.value_and_grad(loss, (0, 1)), static_argnums=2)
+    tokens = FEATURES.astype(np.float32)
+    (whole, (_, to_tokens)), (short, (to_lora, none)) = (run(adapters, tokens, x) for x in (1, 0))
+    assert short == pytest.approx(whole, rel=1e-5)
+    assert to_tokens.any() and not none.any()
+    assert all(one.any() for one in jax.tree.leaves(to_lora))
+
+
 def test_the_arrays_that_are_read_fit_a_decoder_built_from_shapes(base):
     abstract = nnx.state(nnx.eval_shape(lambda: base.decoder(4, nnx.Rngs(0))), Frozen)
     shapes = {".".join(path): array.shape for path, array in nnx.to_flat_state(abstract)}

@@ -23,7 +23,7 @@ from dgcn_jax.evaluation.model_card import trained_card
 from dgcn_jax.experiment.before_after import before_and_after
 from dgcn_jax.experiment.parts import device_limits, learns_from_val, used_part, with_val_in_train
 from dgcn_jax.experiment.results import RETRAINED, Recipe, Result, Run, score, write_results
-from dgcn_jax.experiment.selection import candidates, winner
+from dgcn_jax.experiment.selection import candidates, neighbour_cider, winner
 from dgcn_jax.models.model import Model
 from dgcn_jax.models.scratch import ScratchModel
 from dgcn_jax.pretrained.model import PretrainedModel, find_base
@@ -76,7 +76,7 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
     knows_sentences = bool(learns or (model or {}).get("sentences"))
     photos = len(dataset.split("train"))
     is_validated = len(dataset.split("val")) >= MIN_VALIDATION_IMAGES
-    summary = DataSummary(photos, knows_sentences, is_validated)
+    summary = DataSummary(photos, knows_sentences, is_validated, neighbour_cider(dataset))
     return settings.fitted_to(summary, device_limits(settings.values, dataset))
 
 

@@ -93,8 +93,8 @@ class PretrainedNetwork(nnx.Module):
             if config.image_embedding
             else None
         )
-        # The graphs learn through the prompt.
-        self.prompt_gradient = bool(config.prompt_gradient or self.objects or self.image)
+        # The object graph can learn only through the prompt. The image graph has the output too.
+        self.prompt_gradient = config.prompt_gradient or self.objects is not None
 
     def encode(
         self, images: Images, drop: Dropout = no_dropout, drop_input: Dropout = no_dropout
@@ -102,10 +102,12 @@ class PretrainedNetwork(nnx.Module):
         tokens, mask = jnp.asarray(images.features, jnp.float32), jnp.asarray(images.mask)
         if self.objects is not None:
             tokens += self.objects(images, drop, drop_input)
+        memory = Prompted(tokens, mask, facts=images.facts, takes_gradient=self.prompt_gradient)
         if self.image is None:
-            return Prompted(tokens, mask, facts=images.facts, takes_gradient=self.prompt_gradient)
+            return memory
         token_bias, output_bias = jnp.split(self.image(images, drop, drop_input), 2, axis=-1)
-        return Prompted(tokens + token_bias, mask, _OUTPUT_BIAS_SCALE * output_bias, images.facts)
+        output_bias *= _OUTPUT_BIAS_SCALE
+        return memory._replace(features=tokens + token_bias, output_bias=output_bias)
 
     def encode_some_regions(
         self, images: Images, rate: float, key: PRNGKeyArray, drop: Dropout, drop_input: Dropout

@@ -58,8 +58,7 @@ class Validation:
         self._scorer = Scorer(references) if len(references) >= MIN_VALIDATION_IMAGES else None
         if self._scorer is None:
             log.info(
-                f"With fewer than {MIN_VALIDATION_IMAGES} validation images, CIDEr cannot choose "
-                "between epochs, so the last model is kept."
+                f"Under {MIN_VALIDATION_IMAGES} images are held out, so the last epoch is kept."
             )
         self._tokens = [
             [self._tokenizer.encode(text)[: self._length] for text in texts[:SLOT_CAPTIONS]]

@@ -36,6 +36,8 @@ from tests.tiny import SEED
 
 COLOURS = {"green": SENTENCES[0], "white": SENTENCES[1]}
 FIELDS = {"seed": SEED, "log.meteor": False, "train.shapes": 1, "model.width": 16}
+GRAPHS = {"model.object_input": "graph", "model.image_input": "graph"}
+LEARNS = GRAPHS | {"train.learning_rate": 0.03, "train.epochs": 8}
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +65,7 @@ def train(folder, base, workdir, config=None, **fields):
 @pytest.fixture(scope="module")
 def results(folder, tiny_smolvlm):
     """Of a run that was given no config."""
-    return train(folder, tiny_smolvlm, folder / "run", train__learning_rate=0.03, train__epochs=8)
+    return train(folder, tiny_smolvlm, folder / "run", **LEARNS)
 
 
 def test_photos_are_captioned_with_no_model(dgcn, folder, tiny_smolvlm):
@@ -160,7 +162,7 @@ def test_an_adapted_model_holds_no_base_and_no_data(dgcn, folder, adapted, tmp_p
 
 def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapted, tmp_path):
     settings = Settings.of(
-        selection.PRETRAINED, FIELDS | {"base": tiny_smolvlm, "data.dir": folder / "data"}
+        selection.PRETRAINED, FIELDS | GRAPHS | {"base": tiny_smolvlm, "data.dir": folder / "data"}
     )
     run = settings.config(), settings.recorded(), tmp_path, Dataset(folder / "data")
     with pipeline.prepared(*run) as (setup, _):
@@ -186,9 +188,21 @@ def test_epochs_follow_the_count_and_are_few_with_no_validation(photos, is_valid
     assert (config.train.epochs, config.train.decay_epochs) == (epochs, 0)
 
 
+def test_only_recurring_captions_bring_the_photos_embedding(folder):
+    def image_input(cider, **fields):
+        settings = Settings.of(selection.PRETRAINED, {"data.dir": "data"} | fields)
+        return (
+            settings.fitted_to(DataSummary(100, neighbour_cider=cider)).config().model.image_input
+        )
+
+    recurring = selection.neighbour_cider(Dataset(folder / "data"))
+    assert (image_input(recurring), image_input(20)) == ("features", "none")
+    assert image_input(recurring, init_from="a/model/of/lora/alone") == "none"
+
+
 def test_a_rerun_keeps_its_choice_and_its_work(folder, tiny_smolvlm, results):
     lines = (folder / "run/metrics.jsonl").read_text()
-    again = train(folder, tiny_smolvlm, folder / "run", train__learning_rate=0.03, train__epochs=8)
+    again = train(folder, tiny_smolvlm, folder / "run", **LEARNS)
     assert again == results and (folder / "run/metrics.jsonl").read_text() == lines
 
 

@@ -150,7 +150,7 @@ def test_a_prompt_that_takes_no_gradient_gives_the_same_logits_and_lora_still_le
     run = jax.jit(jax.value_and_grad(loss, (0, 1)), static_argnums=2)
     tokens = FEATURES.astype(np.float32)
     (whole, (_, to_tokens)), (short, (to_lora, none)) = (run(adapters, tokens, x) for x in (1, 0))
-    assert short == pytest.approx(whole, rel=1e-5)
+    np.testing.assert_allclose(short, whole, rtol=1e-5)
     assert to_tokens.any() and not none.any()
     assert all(one.any() for one in jax.tree.leaves(to_lora))
 

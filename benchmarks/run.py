@@ -1,11 +1,12 @@
 """Our speed beside a PyTorch peer's, on a CPU or a GPU. Ratios above 1 mean that ours is faster."""
 
 import argparse
+import functools
 import json
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 if not __package__:
@@ -29,8 +30,13 @@ def main() -> None:
         help=f"each needs no other (default: {' '.join(USUAL)})",
     )
     parser.add_argument(
-        "--data", type=Path, help="for `pretrained`: 100 training and 100 validation photos"
+        "--data", type=Path, help="for `pretrained`: a data set with about 100 training photos"
     )
+    parser.add_argument(
+        "--photos", type=int, default=48, help="validation photos that it captions (default: 48)"
+    )
+    parser.add_argument("--base", help="another SmolVLM than the default")
+    parser.add_argument("--llama-cpp", type=Path, help="the folder from build_llama_cpp.py")
     parser.add_argument("--batch", type=int, help="images (default: 10 on a CPU, 256 on a GPU)")
     parser.add_argument("--rounds", type=int, default=5, help="timed calls of each (default: 5)")
     parser.add_argument(
@@ -40,6 +46,8 @@ def main() -> None:
         help="also try torch.compile, which needs a C++ compiler (default: yes)",
     )
     args = parser.parse_args()
+    if args.photos < 2:
+        parser.error("--photos must be 2 or more")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room too.
 
     keep_freed_memory()  # As `dgcn train` does. The peer gains by it too.
@@ -67,29 +75,36 @@ def main() -> None:
             print(f"{name:<44}{value}", file=sys.stderr if args.json else sys.stdout, flush=True)
 
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = write_dataset(Path(scratch, "made-up"), batch * max(8, -(-640 // batch)), WORDS)
-        contest = Contest(dataset, batch, 8 if on_gpu else 4, args.rounds, args.compile_peer)
 
-        def pretrained() -> dict[str, float]:
-            photos = Dataset(args.data) if args.data else scenes_as_photos(Path(scratch))
-            both = PretrainedContest(photos, args.compile_peer)
-            return both.captioning() | both.training()
+        @functools.cache
+        def contest() -> Contest:
+            images = batch * max(8, -(-640 // batch))
+            dataset = write_dataset(Path(scratch, "made-up"), images, WORDS)
+            return Contest(dataset, batch, 8 if on_gpu else 4, args.rounds, args.compile_peer)
 
-        measure = {
+        def pretrained() -> dict[str, float | str]:
+            data = Dataset(args.data) if args.data else scenes_as_photos(Path(scratch), args.photos)
+            both = PretrainedContest(data, args.photos, args.compile_peer, args.base)
+            return both.run(Path(scratch, "model"), args.llama_cpp)
+
+        measure: dict[str, Callable[[], Mapping[str, float | str]]] = {
             "pretrained": pretrained,
-            "train": contest.training,
-            "beam": contest.beam,
-            "self-critical": contest.self_critical,
-            "reviewers": lambda: parts.reviewers(dataset, args.rounds),
-            "graphs": lambda: parts.graph_forms(dataset, args.rounds),
-            "input": contest.input_wait,
+            "train": lambda: contest().training(),
+            "beam": lambda: contest().beam(),
+            "self-critical": lambda: contest().self_critical(),
+            "reviewers": lambda: parts.reviewers(contest().dataset, args.rounds),
+            "graphs": lambda: parts.graph_forms(contest().dataset, args.rounds),
+            "input": lambda: contest().input_wait(),
             "siglip": lambda: parts.extractors(["siglip"], args.rounds),
             "extractors": lambda: parts.extractors(["resnet50", "detr"], args.rounds),
         }
         show(figures)
         for part in args.parts:
             print(f"Timing {part}", file=sys.stderr)
-            found = {name: round(value, 3) for name, value in measure[part]().items()}
+            found = {
+                name: value if isinstance(value, str) else round(value, 3)
+                for name, value in measure[part]().items()
+            }
             show(found)
             figures |= found
     if args.json:

@@ -17,11 +17,17 @@ CHANGES: list[dict] = [
     {"prompt": "What is the main colour?"},
     {"prompt": "Say in a few words where this photo may have been taken."},
 ]
-FIRST_CAPTION = "import sys, dgcn_jax; print(dgcn_jax.Captioner.load().caption(sys.argv[1]))"
+OURS = "import dgcn_jax; print(dgcn_jax.Captioner.load(base=base).caption(photo))"
+PLAIN_SCRIPT = (
+    "from benchmarks.plain_script import BASE, caption_all, load; "
+    "print(caption_all(*load(base or BASE), [photo]))"
+)
 
 
-def first_caption_seconds(photo: Path) -> float:
-    command = [sys.executable, "-u", "-c", FIRST_CAPTION, str(photo)]
+def first_caption_seconds(photo: Path, code: str = OURS, base: str | None = None) -> float:
+    given = f"photo, base = {str(photo.resolve())!r}, {base!r}"
+    root = f"import sys; sys.path.insert(0, {str(Path(__file__).resolve().parents[1])!r})"
+    command = [sys.executable, "-u", "-c", f"{root}; {given}; {code}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout
         caption, seconds = timed(process.stdout.readline)

@@ -30,13 +30,6 @@ def timed(task: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
     return task(*arguments), time.perf_counter() - start
 
 
-def around(ours: Task, theirs: Task) -> tuple[tuple[Any, float], tuple[Any, float]]:
-    """For long tasks. Ours runs before and after theirs, and its mean time counts."""
-    (result, before), other, (_, after) = map(timed, (ours, theirs, ours))
-    print(f"  ours: {before:.1f} s and {after:.1f} s, theirs: {other[1]:.1f} s", file=sys.stderr)
-    return (result, (before + after) / 2), other
-
-
 def race(tasks: Mapping[str, Task], rounds: int) -> dict[str, Timing]:
     first = {name: timed(task)[1] for name, task in tasks.items()}
     later = [{name: timed(task)[1] for name, task in tasks.items()} for _ in range(rounds)]

@@ -99,7 +99,9 @@ def fastest(
             print(f"  {form}: too far from float32 to count", file=sys.stderr)
     form, best = winner(field)
     field.clear()
-    for change in [{"attention": "eager"}, *[{"compiled": True}] * can_compile]:
-        other = Form(**form._asdict() | change)
-        form, best = winner({form: best, other: make(other)})
+    eager = form._replace(attention="eager")
+    form, best = winner({form: best, eager: make(eager)})
+    if can_compile:
+        compiled = form._replace(compiled=True)
+        form, best = winner({form: best, compiled: make(compiled)})
     return form, best

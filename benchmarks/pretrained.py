@@ -30,15 +30,8 @@ from dgcn_jax.storage.files import write_csv
 from dgcn_jax.training.phases.supervised import supervised_phase
 
 Figures = dict[str, float | str]
-LORA_ALONE = {
-    "model.object_input": "features",
-    "model.image_input": "none",
-    "train.epochs": 1,
-    "train.decay_epochs": 1.0,
-    "train.shapes": 2,
-    "train.validation_images": 1,
-}
-NO_SHORTCUTS = {"train.region_dropout": 0.0}
+ONE_EPOCH = {"train.epochs": 1, "train.validation_images": 1}
+NO_SHORTCUTS = {"train.region_dropout": 0.0, "model.prompt_gradient": True}
 """With these, our training step computes all that the peer's does."""
 PHOTOS_PER_STEP = 6
 """Training takes a step for so many photos to caption."""
@@ -207,7 +200,7 @@ class PretrainedContest:
 
     def _our_training(self, changes: dict[str, Any]) -> Training:
         """The first steps of an epoch, from cached visual tokens."""
-        fields = LORA_ALONE | changes | {"base": self._name or ""}
+        fields = ONE_EPOCH | changes | {"base": self._name or ""}
         setup = set_up("dual_gcn:pretrained", self._dataset, fields)
         phase = supervised_phase(setup, None)
         steps = range(min(max(len(self._photos) // PHOTOS_PER_STEP, 2), phase.spans[-1].end))
@@ -217,10 +210,10 @@ class PretrainedContest:
             state = phase.mesh.place(phase.first_state())
             for step, batch in enumerate(batches):
                 state, _ = phase.step(state, batch, step)
-            return phase.mesh.fetch(state.params)
+            return phase.mesh.fetch(state.model)
 
         train(list({batch.text.targets.shape: batch for batch in batches}.values()))
-        params, seconds = _clocked(f"Ours, training {changes or 'by default'}", train, batches)
+        params, seconds = _clocked(f"Ours, training{' in full' * bool(changes)}", train, batches)
         model = dataclasses.replace(
             TrainedModel.zero_shot(self._base),
             definition=self._base.with_config(setup.config.model),

@@ -159,7 +159,7 @@ class CaptionJob:
         if request.photos:
             reader.check()
             photos = list_photos(request.photos, self._wanted)
-        files = {photo.key: photo.path for photo in photos if photo.path}
+        files = {photo.key: photo.path for photo in photos if request.facts_path and photo.path}
         facts = FactsSource(request.facts_path, files, request.encoding)
         if self._template:
             self._template.check(facts.columns)

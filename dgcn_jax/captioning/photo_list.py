@@ -27,10 +27,14 @@ def list_photos(
                 )
     if not files:
         raise DgcnError(f"There are no photos in {', '.join(map(str, paths))}.")
+    if wanted is None and len(paths) == 1:
+        return [Photo(key, file, key) for key, file in files.items()]
     if wanted is None:
-        once = {file.absolute(): key for key, file in sorted(files.items(), key=_depth)}
+        once = {str(file.absolute()): key for key, file in sorted(files.items(), key=_depth)}
         return [
-            Photo(key, file, key) for key, file in files.items() if once[file.absolute()] == key
+            Photo(key, file, key)
+            for key, file in files.items()
+            if once[str(file.absolute())] == key
         ]
     matched = match_photos(wanted, files)[0]
     return [Photo(image.id, files[key], key) for key, image in matched.items()]

@@ -19,7 +19,7 @@ def photos_of(
     looks like its own, if that has no row already.
     """
     photos = {key: Photo(key, path, key) for key, path in files.items()}
-    owners = find_owners(claims, list(photos.values()), Places(base))
+    owners = dict(find_owners(claims, list(photos.values()), Places(base)))
     owned, find = set(owners.values()), photo_finder(tuple(files))
     for claim in claims:
         if claim not in owners:

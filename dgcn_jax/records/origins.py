@@ -1,13 +1,13 @@
 """Which photo a record is of: the one that lies where its own did, and shows the same picture."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 import os
 import posixpath
 import re
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,23 +45,34 @@ def find_origin(cells: Iterable[object]) -> Origin | None:
     return Origin(old[0], None, old[1]) if old else None
 
 
-@dataclasses.dataclass(slots=True, eq=False)
 class Photo:
-    """Small, since one is kept for every photo of a collection."""
+    """Small, since one is kept for every photo of a collection. So it holds only text."""
 
-    id: ImageId
-    """Its path below the folder that the user gave, unless they gave it another id."""
-    path: Path | None = None
-    """None if only its features are at hand."""
-    key: str = ""
-    """Its path below that folder, in any case."""
-    _picture: Picture | None = None
+    __slots__ = ("id", "key", "_root", "_rest", "_picture")
+
+    def __init__(
+        self, id: ImageId, path: Path | None = None, key: str = "", picture: Picture | None = None
+    ) -> None:
+        self.id = id
+        """Its path below the folder that the user gave, unless they gave it another id."""
+        self.key = key
+        """Its path below that folder, in any case."""
+        whole = str(path or "")
+        self._rest = key if whole.endswith(key) else ""
+        self._root = sys.intern(whole.removesuffix(key))
+        self._picture = str(picture or "")
+
+    @property
+    def path(self) -> Path | None:
+        """None if only its features are at hand."""
+        return Path(whole) if (whole := self._root + self._rest) else None
 
     @property
     def picture(self) -> Picture:
-        assert self.path
-        self._picture = self._picture or picture_of(self.path)
-        return self._picture
+        if not self._picture:
+            assert self.path
+            self._picture = str(picture_of(self.path))
+        return Picture(*self._picture.split("-"))
 
     def is_same_as(self, origin: Origin | None) -> bool:
         if origin and origin.picture:
@@ -75,7 +86,8 @@ class Photo:
 
 def stored_name(image_id: object) -> str:
     """The same for an id and for what a file gives back of it, guarded against spreadsheets."""
-    return str(image_id).lstrip("'").encode(errors="backslashreplace").decode()
+    name = str(image_id).lstrip("'")
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
 
 
 class Claim(NamedTuple):
@@ -103,8 +115,9 @@ class Places:
         return [(digest, stored_name(name)) for digest in self._folder(folder)[1:]]
 
     def origin(self, photo: Photo) -> Origin:
-        assert photo.path
-        return Origin(self.spots(photo.path)[0][0], photo.picture)
+        path = photo.path
+        assert path
+        return Origin(self._folder(os.path.split(path)[0])[1], photo.picture)
 
     def _names(self, photo: Photo) -> Iterator[str]:
         """Its key, and then the same with more and more of its path."""
@@ -139,9 +152,36 @@ def _spot(claim: Claim, folder: str = "") -> tuple[str, str]:
     return folder, stored_name(posixpath.basename(claim.name))
 
 
-def find_owners(
-    claims: Collection[Claim], photos: Sequence[Photo], places: Places
-) -> dict[Claim, Photo]:
+class Owners:
+    """The photo of each claim. Most claims are what their photos would say now, and are not kept."""
+
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        self.by_name: dict[str, Photo] = {}
+        """Of those claims."""
+        self._others: dict[Claim, Photo] = {}
+
+    def _is_current(self, claim: Claim, photo: Photo) -> bool:
+        origin = claim.origin
+        return bool(origin and origin.picture and origin == self._places.origin(photo))
+
+    def add(self, claim: Claim, photo: Photo) -> None:
+        if self.by_name.get(claim.name, photo) is photo and self._is_current(claim, photo):
+            self.by_name[photo.key if photo.key == claim.name else claim.name] = photo
+        else:
+            self._others[claim] = photo
+
+    def get(self, claim: Claim) -> Photo | None:
+        named = self.by_name.get(claim.name)
+        return named if named and self._is_current(claim, named) else self._others.get(claim)
+
+    def __iter__(self) -> Iterator[tuple[Claim, Photo]]:
+        for name, photo in self.by_name.items():
+            yield Claim(name, self._places.origin(photo)), photo
+        yield from self._others.items()
+
+
+def find_owners(claims: Iterable[Claim], photos: Sequence[Photo], places: Places) -> Owners:
     """The photo of each claim whose photo is among these. It may have changed since."""
     return _Matching(claims, photos, places).owners
 
@@ -149,28 +189,38 @@ def find_owners(
 class _Matching:
     """Takes the surest evidence first. A photo that has a record is not given another's."""
 
-    def __init__(self, claims: Collection[Claim], photos: Sequence[Photo], places: Places) -> None:
+    def __init__(self, claims: Iterable[Claim], photos: Sequence[Photo], places: Places) -> None:
         self._photos, self._places = photos, places
-        self._at = {spot: x for x in photos if x.path for spot in places.spots(x.path)}
-        self.owners: dict[Claim, Photo] = {}
+        self.owners = Owners(places)
         self._owned: set[Photo] = set()
-        known = [claim for claim in claims if claim.origin]
-        away = [claim for claim in known if not self._take_unchanged(claim)]
-        gone = [claim for claim in away if not places.is_in_place(claim)]
+        rest = dict.fromkeys(x for x in claims if not (x.origin and self._take_unchanged(x)))
+        self._away = [claim for claim in rest if claim.origin]
+        gone = [claim for claim in self._away if not places.is_in_place(claim)]
+        typed = [claim for claim in rest if not claim.origin]
         self._take_moved(gone)
-        self._moves = self._moved_folders(known)
+        self._moves = self._moved_folders() if gone or typed else {}
         for claim in gone:
             self._take_changed(claim)
-        self._take_by_name([claim for claim in claims if not claim.origin], known)
+        self._take_by_name(typed)
+
+    @functools.cached_property
+    def _at(self) -> dict[tuple[str, str], Photo]:
+        return {spot: x for x in self._photos if x.path for spot in self._places.spots(x.path)}
+
+    def _known(self) -> Iterator[tuple[Claim, Photo | None]]:
+        """Each claim that has an origin, with its photo so far."""
+        yield from ((claim, photo) for claim, photo in self.owners if claim.origin)
+        yield from ((claim, None) for claim in self._away if not self.owners.get(claim))
 
     def _take(self, claim: Claim, photo: Photo) -> None:
-        self.owners[claim] = photo
+        self.owners.add(claim, photo)
         self._owned.add(photo)
 
     def _take_unchanged(self, claim: Claim) -> bool:
         if (photo := self._at.get(_spot(claim))) and photo.is_same_as(claim.origin):
             self._take(claim, photo)
-        return claim in self.owners
+            return True
+        return False
 
     def _take_moved(self, claims: Sequence[Claim]) -> None:
         """Of several copies of a picture, a claim gets the one whose path is most like its name."""
@@ -190,15 +240,15 @@ class _Matching:
                     pairs += [(len(key[1]), key, photo)] if key in wanted else []
         for _, key, photo in sorted(pairs, key=lambda pair: -pair[0]):
             while wanted[key] and photo not in self._owned:
-                if (claim := wanted[key].pop(0)) not in self.owners:
+                if not self.owners.get(claim := wanted[key].pop(0)):
                     self._take(claim, photo)
 
-    def _moved_folders(self, claims: Sequence[Claim]) -> dict[str, str]:
+    def _moved_folders(self) -> dict[str, str]:
         """Where most of a folder's pictures are now. One file that two folders share is no move."""
-        sizes = collections.Counter(_spot(claim)[0] for claim in claims)
+        sizes = collections.Counter(_spot(claim)[0] for claim, _ in self._known())
         moves = collections.Counter(
             (_spot(claim)[0], self._places.spots(photo.path)[0][0])
-            for claim, photo in self.owners.items()
+            for claim, photo in self.owners
             if photo.path
         )
         return {old: new for (old, new), count in moves.items() if count > max(1, sizes[old] / 2)}
@@ -212,23 +262,26 @@ class _Matching:
 
     def _take_changed(self, claim: Claim) -> None:
         """A namesake has taken the place of a picture that is known to lie elsewhere."""
-        if claim not in self.owners:
+        if not self.owners.get(claim):
             for photo in self._candidates(claim, [_spot(claim)[0]])[:1]:
                 if not (photo.has_changed(claim.origin) and any(whereabouts(claim))):
                     self._take(claim, photo)
 
-    def _take_by_name(self, claims: Sequence[Claim], known: Sequence[Claim]) -> None:
+    def _take_by_name(self, claims: Sequence[Claim]) -> None:
         """A row that was typed, or cleared in format 3, is of the folder of the rows like it."""
         if not claims:
             return
-        by_name = {claim.name: self.owners.get(claim) for claim in known}
+        names, by_name = {claim.name for claim in claims}, {}
         folders, by_tail = collections.defaultdict(set), collections.defaultdict(list)
-        for claim in known:
+        for claim, owner in self._known():
+            if claim.name in names:
+                by_name[claim.name] = owner
             folders[posixpath.dirname(claim.name)].add(_spot(claim)[0])
         by_id = {stored_name(photo.key): photo for photo in self._photos}
         for photo in self._photos:
             for tail in _tails(str(photo.path.absolute()))[1:] if photo.path else ():
-                by_tail[stored_name(tail)].append(photo)
+                if stored_name(tail) in names:
+                    by_tail[stored_name(tail)].append(photo)
         for claim in sorted(claims, key=lambda claim: claim.name not in by_id):
             if claim.name in by_name:
                 found = list(filter(None, [by_name[claim.name]]))

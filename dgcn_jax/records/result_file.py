@@ -1,12 +1,14 @@
 """A file of captions that people correct and reruns add to. It is replaced whole, so never cut."""
 
 import codecs
-import collections
 import contextlib
+import copy
+import functools
+import io
 import logging
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,8 @@ log = logging.getLogger(__name__)
 
 SAVING_SHARE = 0.05
 """Of the run's time. A small file is saved after each caption, and a large one less often."""
+UNSAVED_SHARE, LEAST_UNSAVED = 0.1, 10_000
+"""However fast captions come, it is saved once so large a share of the photos, and so many, wait."""
 
 
 class ResultFile:
@@ -32,65 +36,77 @@ class ResultFile:
         self, path: Path, layout: Layout, photos: Sequence[Photo], overwrite: bool
     ) -> None:
         self._path, self._layout, self._overwrite = path, layout, overwrite
-        self._places, self._photos = Places(path.parent), set(photos)
-        self._cut, self._decision = "", history.new_decision()
-        rows = self._read(content_of(path))
+        self._places, self._names = Places(path.parent), dict.fromkeys(photos, "")
+        self._cut, self._is_foreign, self._decision = "", False, history.new_decision()
+        content = content_of(path)
+        claims = (row.claim for row in self._read(content) if row.claim.name.strip())
         if self._cut:
             log.warning(f"The last line of {path} is cut short, and is redone: {self._cut:.400}")
-        claims = dict.fromkeys(row.claim for row in rows if row.claim.name.strip())
         self._owners = find_owners(claims, photos, self._places)
-        self._taken = {claim.name for claim in claims}
-        self._names: dict[Photo, str] = {}
-        self._take(rows)
+        self._taken = set(self._owners.by_name)
+        self._take(content)
         self._overwritable: set[tuple[Claim, history.Held]] = set()
         """The decisions that the run began with. One that is made meanwhile stays."""
         self._changes: dict[object, dict[str, Any]] = {}
         self._kept, self._changed, self._assumed = Named(), Named(), Named()
         self._began, self._saving = time.monotonic(), 0.0
 
-    def _read(self, content: bytes) -> list[Row]:
+    def _read(self, content: bytes) -> Iterator[Row]:
+        self._is_foreign = False
         try:
-            return self._parse(codecs.getincrementaldecoder("utf-8-sig")().decode(content))
+            return self._parse(content)
         except (ValueError, TypeError, RecursionError) as error:
             if isinstance(error, NotOurs) and self._overwrite:
-                return self._layout.read("")
+                self._is_foreign = True
+                return self._parse(b"")
             cause = "it is not saved as UTF-8" if isinstance(error, UnicodeError) else error
             fix = "Give `overwrite` to set it aside" if isinstance(error, NotOurs) else "Correct it"
             raise DgcnError(
                 f"Cannot add to {self._path}: {cause}. {fix}, or give another `output`."
             ) from None
 
-    def _parse(self, text: str) -> list[Row]:
+    def _parse(self, content: bytes) -> Iterator[Row]:
+        filled = sum(not line.isspace() for line in _lines(content))  # All of it must be UTF-8.
         try:
-            return self._layout.read(text if text.strip() else "")
+            return self._layout.rows(lambda: _lines(content if filled else b""))
         except ValueError:
-            whole, _, self._cut = text.rpartition("\n")
+            whole, _, cut = content.rpartition(b"\n")
+            self._cut = "".join(_lines(cut))
             if not (whole and self._layout.is_open(self._cut)):
                 self._cut = ""
                 raise
-            return self._layout.read(whole + "\n")
+            return self._layout.rows(functools.partial(_lines, whole + b"\n"))
 
     def _key(self, of: Photo | Row) -> object:
-        """The same for a photo and its rows."""
+        """The same for a photo and its rows. A person may type a row of a name that we gave."""
         if isinstance(of, Photo):
-            return of if of in self._photos else stored_name(of.id)
-        return self._owners.get(of.claim, of.claim.name)
+            return of if of in self._names else stored_name(of.id)
+        typed = None if of.claim.origin else self._owners.by_name.get(of.claim.name)
+        return self._owners.get(of.claim) or typed or of.claim.name
 
-    def _take(self, rows: Sequence[Row]) -> None:
-        self._rows: dict[object, list[Row]] = collections.defaultdict(list)
-        for row in rows:
-            self._rows[self._key(row)].append(row)
+    def _take(self, content: bytes) -> None:
+        """Rows are kept as their text, which takes a fifth of the room."""
+        self._texts: dict[object, tuple[str, ...]] = {}
+        for row in self._read(content):
+            if row.claim.name.strip():
+                key = self._key(row)
+                self._texts[key] = (*self._texts.get(key, ()), row.raw)
+                self._taken.add(row.claim.name)
+        self._taken_layout = copy.copy(self._layout)  # A person may yet move the columns.
+
+    def _rows(self, photo: Photo) -> list[Row]:
+        return list(map(self._taken_layout.parse, self._texts.get(self._key(photo), ())))
 
     def refresh(self) -> None:
         """For what people have decided meanwhile."""
         self.save()
-        self._take(self._read(content_of(self._path)))
+        self._take(content_of(self._path))
 
     def wants(self, photo: Photo, recipe: str) -> bool:
-        rows = self._rows.get(self._key(photo), [])
+        rows = self._rows(photo)
         decided = [row for row in rows if row.record.is_decision and not _may_be_cut(row)]
         if self._overwrite:
-            self._overwritable.update((row.claim, row.held) for row in rows)
+            self._overwritable.update((x.claim, x.held) for x in rows if x.record.is_decision)
         elif any(photo.path and photo.has_changed(row.claim.origin) for row in decided):
             self._changed.add(photo.id)
             return False
@@ -99,7 +115,7 @@ class ResultFile:
             origin = decided[0].claim.origin
             if photo.path and origin and origin.file and not photo.is_same_as(origin):
                 self._assumed.add(photo.id)
-        if rows and photo in self._photos:
+        if rows and photo in self._names:
             claim = rows[0].claim
             identity = self._identity(photo, claim.name)
             if list(identity.values()) != [claim.name, str(claim.origin)]:
@@ -109,31 +125,29 @@ class ResultFile:
         return not rows or any(row.record.recipe != recipe for row in rows)
 
     def _identity(self, photo: Photo, old_name: str) -> dict[str, Any]:
-        if photo not in self._photos:
+        if photo not in self._names:
             return {self._layout.id_key: photo.id}
-        name = self._names.get(photo) or self._places.name(photo, self._taken, old_name)
-        self._names[photo] = name
+        name = self._names[photo] or self._places.name(photo, self._taken, old_name)
+        name = self._names[photo] = photo.key if name == photo.key else name  # One copy of it.
         origin = self._places.origin(photo)
-        self._owners[Claim(stored_name(name), origin)] = photo
-        if stored_name(name) not in self._taken:  # A person may yet type a row of that name.
-            self._owners[Claim(stored_name(name), None)] = photo
-            self._taken.add(stored_name(name))
+        self._owners.add(Claim(stored_name(name), origin), photo)
+        self._taken.add(stored_name(name))
         return {self._layout.id_key: name, ORIGIN_FIELD: str(origin)}
 
     def put(self, photo: Photo, record: Record, details: Mapping[str, Any]) -> None:
-        rows = self._rows.get(key := self._key(photo))
+        rows, key = self._rows(photo), self._key(photo)
         identity = self._identity(photo, rows[0].claim.name if rows else "")
         fields = {self._layout.id_key: "", "caption": record.text, **details}
         self._changes[key] = fields | {MARK_FIELD: str(record.mark)} | identity
 
     def save_when_due(self) -> None:
-        if self._saving <= SAVING_SHARE * (time.monotonic() - self._began):
+        is_full = len(self._changes) >= max(UNSAVED_SHARE * len(self._names), LEAST_UNSAVED)
+        if is_full or self._saving <= SAVING_SHARE * (time.monotonic() - self._began):
             self.save()
 
     def get(self, photo: Photo) -> Record:
         """Of several rows, a checked one comes first, and then a dropped one."""
-        rows = self._rows.get(self._key(photo), [])
-        records = [row.record for row in rows if not photo.has_changed(row.claim.origin)]
+        records = [x.record for x in self._rows(photo) if not photo.has_changed(x.claim.origin)]
         return max(records, key=lambda x: (x.is_decision, bool(x.text)), default=MISSING)
 
     def save(self) -> None:
@@ -144,43 +158,41 @@ class ResultFile:
             self._changes = {}
             self._saving += time.monotonic() - began
 
-    def _with_changes(self, content: bytes) -> str:
+    def _with_changes(self, content: bytes) -> Iterator[str]:
         rows = self._read(content)
-        if self._overwrite and not rows and _is_foreign(self._layout, content):
+        if self._is_foreign:
             log.warning(f"What {self._path} held is now in {keep_original(self._path)}.")
-            rows = self._layout.read("")
-        drafts = {key: fields for key, fields in self._changes.items() if "caption" in fields}
-        last = self._take_off_cut_row(rows, drafts)
-        pairs = [(row, self._changed_row(row)) for row in rows]
-        history.remember(
-            self._decision,
-            [
-                (new.slot(self._path), old.held)
-                for old, new in pairs
-                if old.record.is_decision and new.record.status is Status.DRAFT
-            ],
-        )
-        known = {self._key(row) for row in rows}
-        added = [self._layout.row(fields) for key, fields in drafts.items() if key not in known]
-        lines = [_ended(new.raw) for _, new in pairs] + [row.raw for row in added + last]
-        return self._layout.text(lines)
+        return self._layout.pieces(self._changed_lines(rows))
 
-    def _changed_row(self, row: Row) -> Row:
-        if not (fields := self._changes.get(self._key(row))):
-            return row
+    def _changed_lines(self, rows: Iterable[Row]) -> Iterator[str]:
+        """A row that may be cut stays last and open, until its image shows what it is."""
+        drafts = {key: fields for key, fields in self._changes.items() if "caption" in fields}
+        added, replaced, last = dict(drafts), [], []
+        for row in rows:
+            key = self._key(row)
+            if _may_be_cut(row):
+                if any(_is_cut(row, self._layout.row(fields).raw) for fields in drafts.values()):
+                    continue
+                if key not in drafts:
+                    last.append(row.raw)
+                    continue
+            added.pop(key, None)
+            if key not in self._changes:
+                yield _ended(row.raw)
+                continue
+            new = self._changed_row(row, self._changes[key])
+            if row.record.is_decision and new.record.status is Status.DRAFT:
+                replaced.append((new.slot(self._path), row.held))
+            yield _ended(new.raw)
+        history.remember(self._decision, replaced)
+        yield from (self._layout.row(fields).raw for fields in added.values())
+        yield from last
+
+    def _changed_row(self, row: Row, fields: Mapping[str, Any]) -> Row:
         overwrite = (row.claim, row.held) in self._overwritable
         if not may_replace(row.record, Record(Status.DRAFT), overwrite):
             fields = {k: v for k, v in fields.items() if k in (self._layout.id_key, ORIGIN_FIELD)}
         return self._layout.row(fields, row)
-
-    def _take_off_cut_row(self, rows: list[Row], drafts: Mapping[object, Any]) -> list[Row]:
-        """A row that may be cut stays last and open, until its image shows what it is."""
-        if not (rows and _may_be_cut(rows[-1])):
-            return []
-        if any(_is_cut(rows[-1], self._layout.row(fields).raw) for fields in drafts.values()):
-            rows.pop()
-            return []
-        return [] if self._key(rows[-1]) in drafts else [rows.pop()]
 
     def report(self) -> None:
         confirm = f"accept it in `dgcn review`, or clear its cell in the column '{ORIGIN_FIELD}'"
@@ -192,12 +204,11 @@ class ResultFile:
             )
 
 
-def _is_foreign(layout: Layout, content: bytes) -> bool:
-    try:
-        layout.read(content.decode("utf-8-sig").strip())
-    except ValueError as error:
-        return isinstance(error, NotOurs)
-    return False
+def _lines(content: bytes) -> Iterator[str]:
+    """A last character that is cut short is left out."""
+    decode = codecs.getincrementaldecoder("utf-8-sig")().decode
+    lines = (line for whole in io.BytesIO(content) for line in whole.splitlines(keepends=True))
+    return filter(None, map(decode, lines))
 
 
 def _ended(raw: str) -> str:

@@ -1,10 +1,12 @@
 """A result file as CSV, JSON Lines or a COCO list. Rows are kept as a person left them."""
 
+import abc
 import csv
 import io
+import itertools
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,8 @@ from dgcn_jax.records.record import MARK_FIELD, TO_REVIEW, Mark, Record, find_ma
 from dgcn_jax.storage.files import csv_text
 
 _GUARD = re.compile(r"'(?=\s*[=+\-@])")
+Lines = Callable[[], Iterator[str]]
+"""Gives a file's lines, with their line breaks, as often as it is called."""
 
 
 class NotOurs(ValueError):
@@ -62,30 +66,50 @@ def _field_of(cell: object) -> str | None:
     return ORIGIN_FIELD if find_origin([cell]) else None
 
 
-class JsonLines:
-    id_key = "image"
+class _Layout(abc.ABC):
+    """A large file is gone through a row at a time."""
 
-    def _lines(self, text: str) -> list[str]:
-        return [line for line in re.split("[\r\n]", text) if line.strip()]
+    @abc.abstractmethod
+    def rows(self, lines: Lines) -> Iterator[Row]:
+        """Raises ValueError, with the cause, before it gives the first."""
 
     def read(self, text: str) -> list[Row]:
-        """Raises ValueError, with the cause."""
-        rows, others, has_our_keys = [], [], False
-        for line in self._lines(text):
+        return list(self.rows(io.StringIO(text, newline="").readlines().__iter__))
+
+    def pieces(self, lines: Iterable[str]) -> Iterator[str]:
+        """Of the file that has these rows."""
+        return iter(lines)
+
+    def text(self, lines: Iterable[str]) -> str:
+        return "".join(self.pieces(lines))
+
+
+class JsonLines(_Layout):
+    id_key = "image"
+
+    def rows(self, lines: Lines) -> Iterator[Row]:
+        def filled() -> Iterator[str]:
+            return (line.rstrip("\r\n") for line in lines() if line.strip())
+
+        other, has_our_keys = "", False
+        for line in filled():
             try:
                 fields = json.loads(line)
             except json.JSONDecodeError as error:
                 raise ValueError(f"{error.msg}, in the line {line!r:.80}") from None
-            if not (isinstance(fields, dict) and fields.keys() >= {self.id_key, "caption"}):
-                others.append(line)
-                continue
-            has_our_keys |= "confidence" in fields or MARK_FIELD in fields
-            rows.append(_row(line + "\n", fields[self.id_key], fields, list(fields.values())))
-        if (rows or others) and not has_our_keys:
+            if isinstance(fields, dict) and fields.keys() >= {self.id_key, "caption"}:
+                has_our_keys |= "confidence" in fields or MARK_FIELD in fields
+            else:
+                other = other or line
+        if any(filled()) and not has_our_keys:
             raise NotOurs(self.id_key)
-        if others:
-            raise ValueError(f"'{self.id_key}' or 'caption' is missing in {others[0]!r:.80}")
-        return rows
+        if other:
+            raise ValueError(f"'{self.id_key}' or 'caption' is missing in {other!r:.80}")
+        return (self.parse(line + "\n") for line in filled())
+
+    def parse(self, raw: str) -> Row:
+        fields = json.loads(raw)
+        return _row(raw, fields[self.id_key], fields, list(fields.values()))
 
     def is_open(self, line: str) -> bool:
         return line.startswith(("{", ",")) and not line.rstrip().endswith(("}", "}]"))
@@ -101,24 +125,24 @@ class JsonLines:
         line = json.dumps(fields, ensure_ascii=False) + "\n"
         return _row(line, fields[self.id_key], fields, list(fields.values()))
 
-    def text(self, lines: Sequence[str]) -> str:
-        return "".join(lines)
-
 
 class CocoList(JsonLines):
     id_key = "image_id"
 
-    def _lines(self, text: str) -> list[str]:
+    def rows(self, lines: Lines) -> Iterator[Row]:
+        text = "".join(lines())
         is_cut = text.lstrip()[:1] in ("", "[") and not text.rstrip().endswith("]")
         if not isinstance(rows := json.loads((text or "[") + "]" if is_cut else text), list):
             raise NotOurs(self.id_key)
-        return [json.dumps(fields, ensure_ascii=False) for fields in rows]
+        return super().rows([json.dumps(fields, ensure_ascii=False) for fields in rows].__iter__)
 
-    def text(self, lines: Sequence[str]) -> str:
-        return f"[\n{','.join(lines)}]\n"
+    def pieces(self, lines: Iterable[str]) -> Iterator[str]:
+        yield "[\n"
+        yield from (f",{line}" if n else line for n, line in enumerate(lines))
+        yield "]\n"
 
 
-class Csv:
+class Csv(_Layout):
     """It takes its separator, its columns and any title from the file that it last read."""
 
     id_key = "image"
@@ -127,31 +151,37 @@ class Csv:
         """The `needed` columns are added to a file that lacks them."""
         self._needed = needed
 
-    def read(self, text: str) -> list[Row]:
-        """Raises ValueError, with the cause."""
+    def rows(self, lines: Lines) -> Iterator[Row]:
         ours = "image,caption,confidence,finished,unfamiliar\n"
-        lines = io.StringIO(text or ours, newline="").readlines()
-        header = self._find_header(lines)
-        above, lines = lines[: header + 1], lines[header + 1 :]
-        reader = csv.reader(lines, delimiter=self._separator, strict=True)
-        rows, start, width = [], 0, 0
-        try:
-            for cells in reader:
-                raw, start = "".join(lines[start : reader.line_num]), reader.line_num
-                if self._is_shifted(cells):
-                    raise ValueError(
-                        f"a cell has {self._separator!r} and no quotes, in the row {raw!r:.80}"
-                    )
-                rows.append(self._row(raw, cells))
-                width = max(width, len(cells))
-        except csv.Error as error:
-            raise ValueError(f"{error}, in the row {lines[start]!r:.80}") from None
+        above = list(itertools.islice(lines(), 100)) or [ours]
+        above, width = above[: self._find_header(above) + 1], 0
+        for raw, cells in self._split(itertools.islice(lines(), len(above), None)):
+            if self._is_shifted(cells):
+                raise ValueError(
+                    f"a cell has {self._separator!r} and no quotes, in the row {raw!r:.80}"
+                )
+            width = max(width, len(cells))
         if added := [name for name in self._needed if name not in self._columns]:
             added = [""] * (width - len(self._columns)) + added  # Past any cells with no header.
             self._columns += added
         last = self._separator.join([above[-1].rstrip("\r\n"), *added]) + self._end
         self._head = "".join(["\ufeff", *above[:-1], last])  # Excel needs that mark for UTF-8.
-        return rows
+        below = itertools.islice(lines(), len(above), None)
+        return itertools.starmap(self._row, self._split(below))
+
+    def _split(self, lines: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+        """Each row as the file has it, and its cells."""
+        lines, behind = itertools.tee(lines)
+        reader, start = csv.reader(lines, delimiter=self._separator, strict=True), 0
+        try:
+            for cells in reader:
+                yield "".join(itertools.islice(behind, reader.line_num - start)), cells
+                start = reader.line_num
+        except csv.Error as error:
+            raise ValueError(f"{error}, in the row {next(behind)!r:.80}") from None
+
+    def parse(self, raw: str) -> Row:
+        return self._row(raw, self._cells(raw))
 
     def _is_shifted(self, cells: Sequence[str]) -> bool:
         """Whether our own cells stand to the right of their columns, so that a caption is cut."""
@@ -161,7 +191,7 @@ class Csv:
         return any(name in self._columns[:place] for place, name in ours)
 
     def _find_header(self, lines: list[str]) -> int:
-        for index, line in enumerate(lines[:100]):
+        for index, line in enumerate(lines):
             for separator in ",;\t|":
                 names = {cell.strip(' "\r\n').casefold() for cell in line.split(separator)}
                 if {"image", "caption"} <= names and {"confidence", MARK_FIELD} & names:
@@ -215,8 +245,8 @@ class Csv:
         csv.writer(line, delimiter=self._separator, lineterminator=self._end).writerow(cells)
         return line.getvalue()
 
-    def text(self, lines: Sequence[str]) -> str:
-        return "".join([self._head, *lines])
+    def pieces(self, lines: Iterable[str]) -> Iterator[str]:
+        return itertools.chain([self._head], lines)
 
 
 def _unguarded(cell: str) -> str:

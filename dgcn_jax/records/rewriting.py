@@ -5,12 +5,13 @@ import fcntl
 import itertools
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from dgcn_jax.errors import DgcnError
 
 _SCRATCH = ".dgcn-partial"
+_BLOCK = 1 << 20
 
 
 @contextlib.contextmanager
@@ -28,7 +29,15 @@ def content_of(path: Path) -> bytes:
     return path.read_bytes() if path.exists() else b""
 
 
-def swap(path: Path, old: bytes, new: bytes) -> bool:
+def _holds(path: Path, content: bytes) -> bool:
+    if not path.exists():
+        return not content
+    with path.open("rb") as file:
+        parts = (content[start : start + _BLOCK] for start in range(0, len(content), _BLOCK))
+        return all(file.read(_BLOCK) == part for part in parts) and not file.read(1)
+
+
+def swap(path: Path, old: bytes, new: bytes | Iterable[bytes]) -> bool:
     """Within `taking_turns`. False, with nothing changed, if the file no longer holds `old`.
 
     Its owner and its mode stay.
@@ -42,10 +51,10 @@ def swap(path: Path, old: bytes, new: bytes) -> bool:
         with scratch.open("xb") as file:
             if path.exists():
                 _take_rights(scratch, path)
-            file.write(new)
+            file.writelines([new] if isinstance(new, bytes) else new)
             file.flush()
             os.fsync(file.fileno())
-        if content_of(path) != old:
+        if not _holds(path, old):
             return False
         scratch.replace(path)
         return True
@@ -64,17 +73,16 @@ def _take_rights(new: Path, old: Path) -> None:
         shutil.copystat(old, new)
 
 
-def rewrite(path: Path, change: Callable[[bytes], str]) -> bytes:
-    """Replaces the file by `change` of its content, and returns the new content.
+def rewrite(path: Path, change: Callable[[bytes], Iterable[str]]) -> None:
+    """Replaces the file by the pieces that `change` makes of its content.
 
     An editor takes no turns, so if it saves meanwhile, the change is made again.
     """
     with taking_turns(path.resolve().parent):
         while True:
             old = content_of(path)
-            new = change(old).encode(errors="backslashreplace")
-            if new == old or swap(path, old, new):
-                return new
+            if swap(path, old, (piece.encode(errors="backslashreplace") for piece in change(old))):
+                return
 
 
 def keep_original(path: Path) -> Path:

@@ -114,7 +114,7 @@ class TextSidecars:
             if file.exists() or entry.mark.fits("")
         }
         self._taken = {claim.name for claim in written}
-        for claim, photo in find_owners(written, photos, self._places).items():
+        for claim, photo in find_owners(written, photos, self._places):
             if photo not in self._files:
                 file = written[claim]
                 self._files[photo] = self._follow(photo, claim.name, file) if follow else file

@@ -294,4 +294,5 @@ def test_what_an_editor_saves_during_a_rewrite_stays():
         path.write_text("theirs")
         return content.decode() + " and ours"
 
-    assert rewrite(path, change) == path.read_bytes() == b"theirs and ours"
+    rewrite(path, change)
+    assert path.read_bytes() == b"theirs and ours"

@@ -120,8 +120,15 @@ class SplitOptions(Options):
             )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClusterOptions(Options):
+    ray: str | None = flag("ADDRESS", "spread the photos over this Ray cluster: HOST:PORT, or auto")
+
+
 @dataclasses.dataclass(frozen=True)
-class PrepareOptions(ReadingOptions, SplitOptions, ExtractorOptions, FeatureOptions):
+class PrepareOptions(
+    ClusterOptions, ReadingOptions, SplitOptions, ExtractorOptions, FeatureOptions
+):
     captions: Sequence[Path] = several(
         "PATH",
         "JSON, text, a table, Parquet, or a folder of .txt sidecars or of photos with descriptions",

@@ -25,6 +25,7 @@ from dgcn_jax.captioning.explanation import explain
 from dgcn_jax.captioning.loading import AnyCaptioner, load, with_attention
 from dgcn_jax.captioning.loop import Given, PhotoReader, describe_all, template_for
 from dgcn_jax.captioning.template import Template
+from dgcn_jax.captioning.workers import Workers
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos import exiftool
 from dgcn_jax.readers.facts import own_facts
@@ -77,8 +78,9 @@ class Captioner:
         captioner: AnyCaptioner,
         weights: str | os.PathLike[str] | None,
         template: str | None = None,
+        workers: Workers | None = None,
     ) -> None:
-        self._captioner = captioner
+        self._captioner, self._workers = captioner, workers
         self._reader = PhotoReader(captioner, user_path(weights) if weights else None)
         self._template = template
 
@@ -96,14 +98,17 @@ class Captioner:
         allow_import: bool = False,
         base: str | os.PathLike[str] | None = None,
         template: str | None = None,
+        ray: str | None = None,
         **controls: Unpack[Controls],
     ) -> Self:
         """Opens a run, a model's folder or OWNER/NAME on the model hub, or several as an ensemble.
 
         With no `path`, it is the pretrained SmolVLM2-500M, or another `base`. For a model, `base`
         and `weights` say where a local base and extractor now lie. `allow_import` lets a model
-        import the encoder or decoder that it names. The rest replace the model's own search.
+        import the encoder or decoder that it names. With `ray`, a cluster's address, lists of
+        images are captioned there. The rest replace the model's own search.
         """
+        given: dict[str, Any]
         given = {"search": search, "samples": samples, "seed": seed, **_known(controls, Controls)}
         given |= {"beam": beam, "length_penalty": length_penalty}
         models = [] if path is None else locations(path)
@@ -111,7 +116,11 @@ class Captioner:
             raise DgcnError("Give at least one model.")
         base = None if base is None else location(base)
         _check(template)
-        return cls(load(*models, base=base, allow_import=allow_import, **given), weights, template)
+        given |= {"base": base, "allow_import": allow_import}
+        if ray is None:
+            return cls(load(*models, **given), weights, template)
+        workers = Workers(ray, *models, weights=user_path(weights) if weights else None, **given)
+        return cls(workers.model, weights, template, workers)
 
     def using(self, *, template: str | None = None, **search: Unpack[Search]) -> Self:
         """The same model with these changes to its search. Nothing is loaded again."""
@@ -153,7 +162,7 @@ class Captioner:
             raise DgcnError("Give a list of images. For one, call caption.")
         check_count(n)
         total = operator.length_hint(images) or None
-        results = self._described(_paired(images, facts), n)
+        results = self._described(_paired(images, facts), n, self._workers)
         return (
             DgcnError(f"Image {index}:", *one.args) if isinstance(one, DgcnError) else one
             for (index, _), _, one in tqdm(
@@ -193,7 +202,7 @@ class Captioner:
         return seen, _raising(one)
 
     def _described(
-        self, images: Iterable[tuple[Input, Facts | None]], n: int
+        self, images: Iterable[tuple[Input, Facts | None]], n: int, workers: Workers | None = None
     ) -> Iterator[tuple[tuple[int, Facts], Any, Description | DgcnError]]:
         """Each image's key is its index and its facts."""
         keyed = (
@@ -201,8 +210,14 @@ class Captioner:
             for index, (image, facts) in enumerate(images)
         )
         model = self._captioner
-        for key, seen, one in describe_all(
-            model, self._reader, keyed, n, lambda key: key[1] if model.reads_facts else NO_FACTS
+
+        def facts_of(key: tuple[int, Facts]) -> Facts:
+            return key[1] if model.reads_facts else NO_FACTS
+
+        for key, seen, one in (
+            workers.describe_all(model.options, keyed, n, facts_of)
+            if workers
+            else describe_all(model, self._reader, keyed, n, facts_of)
         ):
             template = template_for(model, self._template, bool(key[1]))
             if template and isinstance(one, Description):

@@ -8,9 +8,9 @@ import functools
 import itertools
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tqdm import tqdm
 
@@ -32,6 +32,9 @@ from dgcn_jax.records.store import Store
 from dgcn_jax.records.text_sidecars import TextSidecars
 from dgcn_jax.records.to_metadata import MetadataStore
 from dgcn_jax.values import NO_FACTS, Facts, ImageId
+
+if TYPE_CHECKING:
+    from dgcn_jax.captioning.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -143,8 +146,11 @@ class CaptionJob:
     then hands its records on to the next, with what people have decided.
     """
 
-    def __init__(self, model: Describer, request: Request) -> None:
-        self._model, self._request = model, request
+    def __init__(
+        self, model: Describer, request: Request, workers: "Workers | None" = None
+    ) -> None:
+        """With `workers`, the model runs there, and all else here."""
+        self._model, self._request, self._workers = model, request, workers
         self._wanted = read_image_ids(request.ids) if request.ids else None
         self._template = template_for(model, request.template, bool(request.facts_path))
         self._made_by = f"{model.identity} {model.options!r} {request.n_best}"
@@ -170,8 +176,7 @@ class CaptionJob:
             images = (
                 self._photos(photos, facts, sinks, bar) if photos else self._features(facts, sinks)
             )
-            read = functools.partial(self._once_read, bar)
-            results = describe_all(self._model, reader, images, request.n_best, read)
+            results = stack.enter_context(contextlib.closing(self._results(reader, images, bar)))
             for (task, wanting), model_input, one in results:
                 with self._skipping(task.photo):
                     if isinstance(one, DgcnError):
@@ -182,7 +187,7 @@ class CaptionJob:
                     self._done.add(task.photo.id)
                 if stores and isinstance(stores[0], ResultFile):
                     stores[0].save_when_due()
-                bar.update(1 if isinstance(one, DgcnError) else 0.5)
+                bar.update(1 if isinstance(one, DgcnError) or self._workers else 0.5)
             bar.close()
             self._hand_on(photos or [Photo(image_id) for image_id in self._done], stores)
         self._report(variety)
@@ -242,10 +247,19 @@ class CaptionJob:
                 raise
             self._fail(photo.key or str(photo.id), error)
 
-    def _once_read(self, bar: tqdm, wanted: _Wanted) -> Facts:
-        """The facts that the model gets."""
-        bar.update(0.5)
-        return wanted[0].facts if self._model.reads_facts else NO_FACTS
+    def _results(
+        self, reader: PhotoReader, images: Iterator[tuple[_Wanted, Given]], bar: tqdm
+    ) -> Generator[tuple[_Wanted, Any, Description | DgcnError], None, None]:
+        model, count = self._model, self._request.n_best
+
+        def facts_of(wanted: _Wanted) -> Facts:
+            bar.update(0 if self._workers else 0.5)
+            return wanted[0].facts if model.reads_facts else NO_FACTS
+
+        if self._workers:
+            yield from self._workers.describe_all(model.options, images, count, facts_of)
+        else:
+            yield from describe_all(model, reader, images, count, facts_of)
 
     def _task(self, photo: Photo, facts: Facts, stamp: str = "") -> Task:
         """Only the facts that bear on a caption make it stale."""

@@ -86,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if argv is None:  # Our own process. Importing and tracing make many objects and little garbage.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
-    if args.command != "prepare":
+    if args.command != "prepare" and not vars(args).get("ray"):
         keep_freed_memory()
     try:
         with contextlib.redirect_stdout(InertOutput(sys.stdout)):

@@ -9,9 +9,10 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
-from dgcn_jax.cli.flags import add_facts_flags, add_feature_flags, user_path
-from dgcn_jax.cli.model_flags import add_model_flags, load_captioner
+from dgcn_jax.cli.flags import add_facts_flags, add_feature_flags, add_options, user_path
+from dgcn_jax.cli.model_flags import add_model_flags, load_captioner, load_workers
 from dgcn_jax.errors import DgcnError
+from dgcn_jax.options import ClusterOptions
 from dgcn_jax.records.record import MARK_FIELD, Mark
 from dgcn_jax.runtime.messages import one_field
 
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("photos", type=user_path, nargs="*", metavar="PHOTO_OR_FOLDER")
     add_model_flags(parser)
     add_feature_flags(parser)
+    add_options(parser, ClusterOptions)
     parser.add_argument(
         "--ids",
         type=user_path,
@@ -96,16 +98,19 @@ def run(args: argparse.Namespace) -> None:
         raise DgcnError(f"Give either photos or folders of them, or --features.{hint}")
     if args.json and (args.output or args.sidecars or args.xmp or args.embed):
         raise DgcnError("--json prints the results. For a file, give only --output FILE.json.")
+    if args.explain and args.ray is not None:
+        raise DgcnError("--explain draws its figures on one machine. Leave out --ray.")
 
     from dgcn_jax.captioning.job import CaptionJob, Request, Sink
     from dgcn_jax.captioning.loading import with_attention
 
     request = Request(**{f.name: getattr(args, f.name) for f in dataclasses.fields(Request)})
-    captioner = load_captioner(args)
+    workers = None if args.ray is None else load_workers(args)
+    captioner = workers.model if workers else load_captioner(args)
     with contextlib.closing(_Printed(args.json)) as printed:
         sinks: list[Sink] = [] if request.writes_files else [printed]
         if args.explain:
             from dgcn_jax.report.saved_figures import SavedFigures
 
             sinks.append(SavedFigures(with_attention(captioner), args.explain))
-        CaptionJob(captioner, request).run(sinks)
+        CaptionJob(captioner, request, workers).run(sinks)

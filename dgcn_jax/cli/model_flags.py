@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dgcn_jax.captioning.loading import AnyCaptioner
+    from dgcn_jax.captioning.workers import Workers
 
 
 def add_import_flag(parser: argparse.ArgumentParser) -> None:
@@ -54,9 +55,20 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--no-repeat", type=int, metavar="N", help="never the same N words twice; 0 allows it")
 
 
-def load_captioner(args: argparse.Namespace) -> AnyCaptioner:
-    from dgcn_jax.captioning.loading import load
+def _keywords(args: argparse.Namespace) -> dict[str, Any]:
     from dgcn_jax.decoding.options import SearchOptions
 
     search = {field.name: vars(args).get(field.name) for field in dataclasses.fields(SearchOptions)}
-    return load(*args.model, base=args.base, allow_import=args.allow_import, **search)
+    return {"base": args.base, "allow_import": args.allow_import, **search}
+
+
+def load_captioner(args: argparse.Namespace) -> AnyCaptioner:
+    from dgcn_jax.captioning.loading import load
+
+    return load(*args.model, **_keywords(args))
+
+
+def load_workers(args: argparse.Namespace) -> Workers:
+    from dgcn_jax.captioning.workers import Workers
+
+    return Workers(args.ray, *args.model, weights=args.weights, **_keywords(args))

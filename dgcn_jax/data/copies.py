@@ -19,7 +19,6 @@ from dgcn_jax.errors import DgcnError
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.checksums import read_checked, sealed, unsealed, write_checked
 from dgcn_jax.storage.digests import digest
-from dgcn_jax.storage.files import replacing
 
 SHORTER_SIDE = 256
 TILE_SIDE = 512
@@ -48,13 +47,12 @@ def photo_name(key: str, stamp: str) -> str:
     return f"photos/{name[:2]}/{name[2:20]}.jpg"
 
 
-def keep_photo(photo: Image.Image, path: Path, side: int = SHORTER_SIDE) -> None:
+def small_copy(photo: Image.Image, side: int = SHORTER_SIDE) -> bytes:
     scale = min(1, side / min(photo.size), MOST_STRETCH * side / max(photo.size))
     size = max(round(photo.width * scale), 1), max(round(photo.height * scale), 1)
     jpeg = io.BytesIO()
     photo.resize(size, Image.Resampling.BICUBIC).save(jpeg, "JPEG", quality=QUALITY)
-    with replacing(path) as scratch:
-        scratch.write_bytes(sealed(jpeg.getvalue()))
+    return sealed(jpeg.getvalue())
 
 
 def is_intact(path: Path) -> bool:

@@ -1,22 +1,27 @@
 """Fills a data set from photos or from feature files, leaving out what it holds."""
 
 import collections
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from PIL import Image
 from tqdm import tqdm
 
+from dgcn_jax.cluster.folders import SentFolder
+from dgcn_jax.cluster.pool import Work, spread
 from dgcn_jax.data.copies import (
     SHORTER_SIDE,
     TILE_SIDE,
+    Pixels,
     Thumbnail,
     is_intact,
-    keep_photo,
     photo_name,
     read_thumbnails,
+    small_copy,
     thumbnail_pixels,
 )
 from dgcn_jax.data.shards import ShardWriter, Stored
@@ -26,9 +31,24 @@ from dgcn_jax.pretrained.specs import RESNET_CROP
 from dgcn_jax.readers.matching import FeatureIds, name_of
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.storage.digests import digest
+from dgcn_jax.storage.files import replacing
 from dgcn_jax.values import CaptionedImage, ExtractorSpec, FeatureEntry, Regions, Skipped
 
 WIDTH_VOTERS = 15
+WORKER_BATCH = 64
+"""Photos that a cluster's worker takes at a time."""
+
+_Extracted = Iterator[tuple[str, Regions | DgcnError]]
+
+
+class _Small(NamedTuple):
+    thumbnail: Pixels
+    copy: bytes
+
+    @classmethod
+    def of(cls, photo: Image.Image, side: int) -> Self:
+        """With a `side` of 0, there is no copy."""
+        return cls(thumbnail_pixels(photo), small_copy(photo, side) if side else b"")
 
 
 class PhotoKeeper:
@@ -42,10 +62,16 @@ class PhotoKeeper:
         if spec and spec.name.startswith("resnet"):  # Large enough for it to be tuned on.
             self._side = max(SHORTER_SIDE, round(spec.input_size / RESNET_CROP))
 
-    def keep(self, key: str, stamp: str, photo: Image.Image) -> None:
-        self.thumbnails[key] = Thumbnail(stamp, thumbnail_pixels(photo))
-        if self._keeps_copies:
-            keep_photo(photo, self._folder / photo_name(key, stamp), self._side)
+    @property
+    def copy_side(self) -> int:
+        return self._side if self._keeps_copies else 0
+
+    def keep(self, key: str, stamp: str, photo: Image.Image | _Small) -> None:
+        small = photo if isinstance(photo, _Small) else _Small.of(photo, self.copy_side)
+        self.thumbnails[key] = Thumbnail(stamp, small.thumbnail)
+        if small.copy:
+            with replacing(self._folder / photo_name(key, stamp)) as scratch:
+                scratch.write_bytes(small.copy)
 
     def complete(self, files: Mapping[Stored, Path]) -> dict[str, str]:
         """Makes what is missing or damaged, and returns the name of each key's copy."""
@@ -75,12 +101,50 @@ def _holds(shards: ShardWriter, key: str, stamp: str) -> bool:
     return key in shards.stored and shards.stored[key].stamp == stamp
 
 
+def _extracted_here(
+    photos: Iterable[tuple[str, Path]], spec: ExtractorSpec, keep: Callable[[str, Any], None]
+) -> _Extracted:
+    from dgcn_jax.pretrained.extractor import Extractor
+
+    return Extractor(spec).extract(photos, keep)
+
+
+def _load_on_worker(spec: ExtractorSpec, weights: SentFolder | None, side: int) -> Work:
+    from dgcn_jax.pretrained.extractor import Extractor
+
+    extractor = Extractor(spec.located(weights and weights.copy))
+
+    def extract(items: list[Any]) -> list[tuple[Regions | DgcnError, _Small | None]]:
+        photos, small = ((str(n), photo) for n, (photo,) in enumerate(items)), {}
+        results = extractor.extract(photos, lambda n, x: small.update({n: _Small.of(x, side)}))
+        return [(result, small.get(n)) for n, result in results]
+
+    return extract
+
+
+def _extracted_on_cluster(
+    photos: Iterable[tuple[str, Path]],
+    spec: ExtractorSpec,
+    keep: Callable[[str, Any], None],
+    side: int,
+) -> _Extracted:
+    """Only the driver writes, so the workers need not see the data set."""
+    weights = SentFolder.of_weights(spec)
+    load = functools.partial(_load_on_worker, spec, weights, side)
+    items = ((key, (photo,)) for key, photo in photos)
+    for key, (result, small) in spread(load, items, WORKER_BATCH, [weights]):
+        if small:
+            keep(key, small)
+        yield key, result
+
+
 def extract_photos(
     shards: ShardWriter,
     photos: Mapping[str, Path],
     spec: ExtractorSpec,
     keeper: PhotoKeeper,
     skipped: list[Skipped],
+    on_cluster: bool = False,
 ) -> set[str]:
     """Extracts the photos that are new or changed, and returns the keys of all that are stored."""
     stamps = {}
@@ -91,10 +155,15 @@ def extract_photos(
             skipped.append(Skipped("unreadable photo", key, str(error)))
     missing = [(key, photos[key]) for key in stamps if not _holds(shards, key, stamps[key])]
     if missing:
-        from dgcn_jax.pretrained.extractor import Extractor
-
         done = len(stamps) - len(missing)
-        results = Extractor(spec).extract(missing, lambda key, x: keeper.keep(key, stamps[key], x))
+
+        def keep(key: str, photo: Image.Image | _Small) -> None:
+            keeper.keep(key, stamps[key], photo)
+
+        if on_cluster:
+            results = _extracted_on_cluster(missing, spec, keep, keeper.copy_side)
+        else:
+            results = _extracted_here(missing, spec, keep)
 
         def readable() -> Iterator[tuple[str, Regions]]:
             for key, result in tqdm(results, "Extracting", len(stamps), unit="photo", initial=done):

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from dgcn_jax.cluster.connection import connect
 from dgcn_jax.data.copies import BLANK, Pixels, Thumbnail, copy_labels, write_thumbnails
 from dgcn_jax.data.shards import Stored
 from dgcn_jax.data.source import Source
@@ -41,6 +42,10 @@ def prepare(options: PrepareOptions) -> Summary:
     reading, extractor = part(CaptionOptions, options), part(ExtractorOptions, options)
     if features and extractor != ExtractorOptions():
         raise DgcnError("An extractor works on `images`. Leave it out when giving `features`.")
+    if on_cluster := options.ray is not None:
+        if features:
+            raise DgcnError("`ray` extracts from `images`. Leave it out when giving `features`.")
+        connect(str(options.ray))
     files, texts = [*options.captions, *options.val_captions, *options.test_captions], []
     if options.sentences:  # The columns that were named are the captions', if there are any.
         own = CaptionOptions(options.encoding) if files else reading
@@ -86,7 +91,9 @@ def prepare(options: PrepareOptions) -> Summary:
             kept = import_features(writer.shards, entries, sized, options.feature_ids, skipped)
         else:
             wanted = {key: photos[key] for key in with_photo}
-            good = extract_photos(writer.shards, wanted, source.extractor, keeper, skipped)
+            good = extract_photos(
+                writer.shards, wanted, source.extractor, keeper, skipped, on_cluster
+            )
             kept = {key: with_photo[key] for key in good}
         if not kept:
             first = skipped[known]

@@ -153,7 +153,7 @@ def _spot(claim: Claim, folder: str = "") -> tuple[str, str]:
 
 
 class Owners:
-    """The photo of each claim. Most claims are what their photos would say now, and are not kept."""
+    """The photo of each claim. Of a claim that its photo would make now, only the name is kept."""
 
     def __init__(self, places: Places) -> None:
         self._places = places

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 SAVING_SHARE = 0.05
 """Of the run's time. A small file is saved after each caption, and a large one less often."""
 UNSAVED_SHARE, LEAST_UNSAVED = 0.1, 10_000
-"""However fast captions come, it is saved once so large a share of the photos, and so many, wait."""
+"""However fast captions come, it is saved when this share of the photos, and this many, wait."""
 
 
 class ResultFile:

@@ -12,6 +12,7 @@ OPT_OUTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",  # The hub's user agent, and Xet's reports of transfers.
     "GCSFS_NO_TELEMETRY": "1",  # Its probe of the machine, and its tags on requests.
     "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",  # The TPU runtime's, which JAX would turn on.
+    "RAY_USAGE_STATS_ENABLED": "0",  # What Ray Data would note of our jobs, for the head to report.
 }
 CORES_VARIABLE = "PJRT_NPROC"
 """XLA's own, for the size of its thread pools."""

@@ -65,19 +65,21 @@ def local_cluster(workers: int) -> Iterator[LocalCluster]:
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
         command += ["--no-monitor", "--disable-usage-stats"]
         command += [f"--{name}={value}" for name, value in flags.items()]
-        with (log := Path(home, "start.log")).open("w") as output:
-            environment = os.environ | _QUIET | token | own | {"PYTHONUNBUFFERED": "1"}
-            head = psutil.Popen(
-                command, env=environment, cwd=home, stdout=output, stderr=subprocess.STDOUT
-            )
-        try:
-            while "Ray runtime started" not in log.read_text():
-                if head.poll() is not None:
-                    raise RuntimeError(log.read_text())
-                time.sleep(0.2)
-            yield LocalCluster(f"127.0.0.1:{port}", token, head, Path(home))
-        finally:
-            _stop(head)
+        environment = os.environ | _QUIET | token | own | {"PYTHONUNBUFFERED": "1"}
+        for _ in range(3):  # On a busy machine, a node may miss Ray's limit of 30 seconds.
+            with (log := Path(home, "start.log")).open("w") as output:
+                head = psutil.Popen(
+                    command, env=environment, cwd=home, stdout=output, stderr=output
+                )
+            try:
+                while head.poll() is None and "Ray runtime started" not in log.read_text():
+                    time.sleep(0.2)
+                if head.poll() is None:
+                    yield LocalCluster(f"127.0.0.1:{port}", token, head, Path(home))
+                    return
+            finally:
+                _stop(head)
+        raise RuntimeError(log.read_text())
 
 
 def _stop(head: psutil.Process) -> None:

@@ -18,6 +18,7 @@ _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # The head would still report that reports are off.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # It would ask for a route to the outside.
+    "RAY_worker_niceness": "0",  # At 15, workers starve beside other tests.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "JAX_PLATFORMS": "cpu",

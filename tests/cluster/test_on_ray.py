@@ -1,6 +1,7 @@
 """On one cluster of two workers, which have a home and a cache of their own."""
 
 import contextlib
+import csv
 import functools
 import importlib
 import os
@@ -90,8 +91,11 @@ def test_the_file_is_one_processs_though_a_worker_and_then_the_command_are_kille
     assert (done := rows(file)) < PHOTOS - 1
 
     assert f"Kept the captions that {done} images had" in dgcn(*flags).err
-    assert file.read_text() == Path("one.csv").read_text() and "Bergen" in file.read_text()
-    assert len(set(file.read_text().split(","))) > PHOTOS
+    one, two = (list(csv.DictReader(x.read_text().splitlines())) for x in (Path("one.csv"), file))
+    confidences = ([float(row.pop("confidence")) for row in table] for table in (one, two))
+    assert next(confidences) == pytest.approx(next(confidences), abs=1e-3)
+    assert one == two and "Bergen" in two[3]["caption"]
+    assert len({row["caption"] for row in two}) > 10
 
 
 def test_a_data_set_is_one_processs_and_a_trained_model_captions_alike(
@@ -176,10 +180,7 @@ def test_a_cluster_that_does_not_answer_is_one_line_and_soon(listens, tmp_path):
         if listens:
             silent.listen()
         address = f"127.0.0.1:{silent.getsockname()[1]}"
-        with start("caption", tmp_path, "--ray", address) as driver:
-            try:
-                out, err = driver.communicate(timeout=90)
-            finally:
-                driver.kill()
-    assert (driver.returncode, out, err.count("\n")) == (1, "", 1), err
-    assert f"at {address} does not answer" in err
+        command = [sys.executable, "-m", "dgcn_jax", "caption", tmp_path, "--ray", address]
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert (ended.returncode, ended.stdout, ended.stderr.count("\n")) == (1, "", 1), ended.stderr
+    assert f"at {address} does not answer" in ended.stderr

@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import socket
-import subprocess
 import sys
 import tempfile
 import time

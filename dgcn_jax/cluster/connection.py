@@ -82,8 +82,8 @@ def _silence() -> Iterator[None]:
 
 def _refusal(address: str, error: Exception) -> str:
     cluster = "The Ray cluster" + f" at {address}" * (address != "auto")
-    if type(error) is not ConnectionError:  # Such as a wrong token, or another version of Ray.
-        return f"{cluster} refused us: {' '.join(str(error).split()):.500}"
+    if type(error) is not ConnectionError:  # Such as a missing token, or another version of Ray.
+        return f"{cluster} cannot be joined: {' '.join(str(error).split()):.500}"
     if "No node info" in str(error.__cause__):
         return (
             f"{cluster} has no node on this machine. Run the command on one of its nodes, or "

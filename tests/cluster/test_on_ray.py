@@ -5,6 +5,7 @@ import csv
 import functools
 import importlib
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -174,7 +175,8 @@ def test_a_node_that_lacks_a_package_is_named(cluster, tmp_path, monkeypatch, ca
 
 
 @pytest.mark.parametrize("listens", [False, True])
-def test_a_cluster_that_does_not_answer_is_one_line_and_soon(listens, tmp_path):
+def test_a_cluster_that_does_not_answer_is_one_line_and_soon(listens, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listens:

@@ -14,6 +14,8 @@ _SETTINGS = {
     # Ray would find this machine's address by opening a socket to a public name server.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_NUM_REDIS_GET_RETRIES": "1",  # Of the first connection. Twenty take minutes.
+    "RAY_py_gcs_connect_timeout_s": "5",
+    "RAY_gcs_rpc_server_connect_timeout_s": "3",
     "RAY_gcs_server_request_timeout_seconds": "10",
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }

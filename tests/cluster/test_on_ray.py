@@ -183,6 +183,6 @@ def test_a_cluster_that_does_not_answer_is_one_line_and_soon(listens, tmp_path, 
             silent.listen()
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         command = [sys.executable, "-m", "dgcn_jax", "caption", tmp_path, "--ray", address]
-        ended = subprocess.run(command, capture_output=True, text=True, timeout=90)
+        ended = subprocess.run(command, capture_output=True, text=True, timeout=35)
     assert (ended.returncode, ended.stdout, ended.stderr.count("\n")) == (1, "", 1), ended.stderr
     assert f"at {address} does not answer" in ended.stderr

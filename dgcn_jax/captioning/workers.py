@@ -94,7 +94,8 @@ class Workers:
     @functools.cached_property
     def _sources(self) -> tuple[list[SentFolder], Any, Any]:
         """Where a worker finds the models, their base and their extractor."""
-        model, base, weights = self.model, None, self._weights
+        model, base = self.model, None
+        weights: SentFolder | Path | None = self._weights
         if isinstance(model, BankCaptioner):
             own = [model.extractor(self._weights)]
         else:

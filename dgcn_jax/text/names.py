@@ -3,6 +3,7 @@
 As in `english.py`, words come as they are written, with their punctuation.
 """
 
+import collections
 import itertools
 import unicodedata
 from collections.abc import Sequence
@@ -164,10 +165,13 @@ def has_date(facts: Facts, words: Sequence[str]) -> bool:
     """Whether the facts have its year or decade, and any month and day."""
     text = regex.sub(r"\b(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3", " ".join(x for _, x in facts.lines()))
     years = {int(year) for year in YEAR.findall(text)}
-    numbers = {int(x) for x in regex.findall(r"(?<!\d)\d{1,4}(?!\d|['’]?s)", text)}
-    months = {n for name, n in _MONTH.items() if name.lower() in parts(text)}
-    iso = regex.findall(r"\d{4}[-:/](\d\d?)\b", text)
-    months |= {*map(int, iso)} if iso else set() if months else numbers
+    numbers = [int(x) for x in regex.findall(r"(?<!\d)\d{1,4}(?!\d|['’]?s)", text)]
+    named = [n for name, n in _MONTH.items() if name.lower() in parts(text)]
+    iso = [int(x) for x in regex.findall(r"\d{4}[-:/](\d\d?)\b", text)]
+    months = {*named, *iso} or {*numbers}
+    # The number that stands for the caption's month is not its day too.
+    left = collections.Counter([*numbers, *{*named}])
+    left -= collections.Counter(_MONTH.get(english.bare(word), 0) for word in words)
 
     def is_known(word: str) -> bool:
         if word in _MONTH:
@@ -175,7 +179,7 @@ def has_date(facts: Facts, words: Sequence[str]) -> bool:
         if decade := regex.search(r"(\d{1,3})0['’]?s", word):
             return any(str(year // 10).endswith(decade[1]) for year in years)
         short = {year % 100 for year in years} if len(words) == 1 else set()
-        return {int(x) for x in regex.findall(r"\d{1,9}", word)} <= numbers | months | short
+        return {int(x) for x in regex.findall(r"\d{1,9}", word)} <= {*left, *short}
 
     return all(is_known(english.bare(word)) for word in words)
 

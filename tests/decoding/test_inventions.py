@@ -61,6 +61,7 @@ def test_with_no_facts_a_whole_sentence_is_left(caption):
         ("Jane Okafor rows, Olsby Bay, 02.06.1987.", None),
         ("Jane Okaford rows at Olsbury Bay in 1978.", "Jane Okafor rows at Olsby Bay in 1987."),
         ("Jane Smith rows on 3 July 1987.", "Jane Okafor rows in 1987."),
+        ("Jane Okafor rows on 6 June 1987.", "Jane Okafor rows in 1987."),
         ("Jane Norway rows.", "Jane Okafor rows."),
         ("Jane Okafor and Tom Lee row.", "Jane Okafor and someone row."),
         ("Ada Obi and Tom Lee row in 1987.", "Two people row in 1987."),

@@ -180,11 +180,16 @@ def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapte
 
 
 @pytest.mark.parametrize(
-    ("photos", "is_validated", "epochs"), [(100, True, 6), (20, False, 2), (2000, True, 1)]
+    ("data", "epochs"),
+    [
+        (DataSummary(100), 6),
+        (DataSummary(2000), 1),
+        (DataSummary(20, is_validated=False), 1),
+        (DataSummary(20, is_validated=False, has_facts=True), 2),
+    ],
 )
-def test_epochs_follow_the_count_and_are_few_with_no_validation(photos, is_validated, epochs):
-    settings = Settings.of(selection.PRETRAINED, {"data.dir": "data"})
-    config = settings.fitted_to(DataSummary(photos, is_validated=is_validated)).config()
+def test_epochs_follow_the_count_and_are_few_with_no_validation(data, epochs):
+    config = Settings.of(selection.PRETRAINED, {"data.dir": "data"}).fitted_to(data).config()
     assert (config.train.epochs, config.train.decay_epochs) == (epochs, 0)
 
 

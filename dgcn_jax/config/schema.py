@@ -51,6 +51,7 @@ class DataConfig:
     max_words: int = _number(20, 0, 513)
     train_images: int = _number(0, 0)
     scored_images: int = _number(0, 0)
+    facts: str = _choice("used", "all")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ import regex
 from dgcn_jax.decoding.editing import Word, text_of
 from dgcn_jax.text import english, names
 from dgcn_jax.text.facts import KINDS, Grounding
-from dgcn_jax.text.names import Mention, begins_sentence, runs_on
+from dgcn_jax.text.names import Mention, begins_sentence, is_before_noun, runs_on
 from dgcn_jax.values import Facts
 
 MISSPELLED = 0.7
@@ -43,7 +43,7 @@ def without_inventions(
         if mention.use == "date":
             return not names.has_date(facts, own)
         # "A German Shepherd" is a kind of thing, unless the model may write "A young Jane".
-        is_kind = mention.use == "common" and not _is_before_noun(texts, mention)
+        is_kind = mention.use == "common" and not is_before_noun(texts, mention)
         if mention.use not in checked or (is_kind and "opener" not in checked):
             return False
         wanted = {part for part in names.capitalised(own) if not grounding.is_plain(part)}
@@ -80,7 +80,7 @@ def _without_labels(words: Sequence[Word], grounding: Grounding, given: int) -> 
 def _with_known_year(words: list[Word], date: Mention, facts: Facts, given: int) -> list[Word]:
     texts, year = [word.text for word in words], names.exact_year(facts.date)
     start = max(_lead(texts, date.start), given)
-    if _is_before_noun(texts, date) and texts[date.start - 1].lower() in ("a", "an", "the"):
+    if is_before_noun(texts, date) and texts[date.start - 1].lower() in ("a", "an", "the"):
         return _cut(words, date.start, date.stop)
     if not year or year in " ".join([*texts[: date.start], *texts[date.stop :]]):
         return _cut(words, start, date.stop)
@@ -102,7 +102,7 @@ def _with_known_name(words: list[Word], name: Mention, facts: Facts, given: int)
 
     lead, is_first = max(_lead(texts, start), given), begins_sentence(texts, start)
     before, following = texts[start - 1].lower() if start else "", texts[stop : stop + 2]
-    if _is_before_noun(texts, name) and (name.use == "common" or before == "the"):
+    if is_before_noun(texts, name) and (name.use == "common" or before == "the"):
         return _cut(words, start, stop)
     if name.use == "common":
         article = max((n for n in range(start) if not english.is_modifier(texts[n])), default=0)
@@ -110,7 +110,7 @@ def _with_known_name(words: list[Word], name: Mention, facts: Facts, given: int)
         return _replaced(words, max(article, given), stop, pronoun)
     if runs_on(texts, start) and lead == start and english.is_modifier(before):
         return _cut(words, start, stop)  # As in "her daughter Ada".
-    if regex.search(r"['’]s$", texts[stop - 1]) or (not is_first and _is_before_noun(texts, name)):
+    if regex.search(r"['’]s$", texts[stop - 1]) or (not is_first and is_before_noun(texts, name)):
         return _cut(_replaced(words, start, start + 1, "the", False), start + 1, stop)
     if is_first and following == ["and", "someone"]:
         return _replaced(words, start, stop + 2, "two people")
@@ -131,17 +131,6 @@ def _lead(texts: Sequence[str], start: int) -> int:
     before = "".join(f"{text.lstrip('(')} " for text in texts[:start])
     found = _LEAD.search(before)
     return start - len(found[0].split()) if found else start
-
-
-def _is_before_noun(texts: Sequence[str], mention: Mention) -> bool:
-    """As in "at Bergen harbour" and "runs in Nike shoes", but not "men in Bergen row a boat"."""
-    before = texts[: mention.start]
-    if not runs_on(texts, mention.stop) or before[-1:] in (["and"], ["named"], ["called"]):
-        return False
-    word, *rest = texts[mention.stop : mention.stop + 2]
-    if english.has_final_s(english.bare(word)):
-        return any(english.is_verb(one) for one in before)
-    return english.is_modifier(word) and rest not in (["a"], ["an"], ["the"])
 
 
 def _marks(word: Word) -> tuple[str, str, str]:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.readers.facts import FactsSource
 from dgcn_jax.readers.matching import name_of
-from dgcn_jax.text.facts import Usage, used_kinds
+from dgcn_jax.text.facts import RECURRING, Usage, used_kinds
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.values import NO_FACTS, CaptionedImage, Facts
 
@@ -90,8 +90,9 @@ def notes_on_names(images: Sequence[CaptionedImage]) -> list[str]:
             )
     if notes:
         notes.append(
-            "A fine-tuned model writes a name or a year only if the photo's facts have it. To "
-            "teach it those, add the columns people, place and date beside the captions, or give "
+            "A fine-tuned model writes a name or a year only if the photo's facts have it, but "
+            f"may guess a name that {RECURRING} or more photos have and no fact does. To teach it "
+            "those, add the columns people, place and date beside the captions, or give "
             "`facts` a table with them. Then give `facts` when you caption too."
         )
     known = {label for _, facts in photos for label, _ in facts.lines()}

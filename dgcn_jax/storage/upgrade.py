@@ -123,10 +123,16 @@ def _former_base(header: Header) -> dict[str, str]:
     return {"base": BASE_OF_FORMAT_3} if is_former else {}
 
 
+def _gave_all_facts(header: Header) -> bool:
+    """Format 3 gave its pretrained decoder every fact, whether or not the captions used it."""
+    return header["config"]["model"].get("decoder") in DECODER_ALIASES
+
+
 def run_config(header: Header) -> dict[str, Any]:
     """The settings in a run's `config.json`. Any that it lacks have their defaults."""
     config = header["config"] | _former_base(header)
     data = {name: x for name, x in config["data"].items() if name != "repair"}
+    data |= {"facts": "all"} if _gave_all_facts(header) else {}
     return config | {"data": data, "curriculum": {"counted_by": "steps"} | config["curriculum"]}
 
 
@@ -145,6 +151,7 @@ def run_preset(header: Header, name: str) -> dict[str, Any]:
         return header["preset"]
     preset = header["preset"] if header["format_version"] == 3 else _early_preset(header, name)
     values = _renamed(preset["values"], "model.decoder") | _former_base(header)
+    values |= {"data.facts": "all"} if _gave_all_facts(header) else {}
     return preset | {"name": preset["name"] if name else "", "values": values}
 
 

@@ -86,22 +86,25 @@ def _is_used(kind: str, captions: Sequence[str], facts: Facts) -> bool:
     return 2 * len(own & written) > len(own) if kind == "Title" else bool(own & written)
 
 
-def used_kinds(photos: Photos) -> tuple[str, ...]:
+def used_kinds(photos: Photos, least_use: float = LEAST_USE) -> tuple[str, ...]:
     uses = collections.defaultdict(list)
     for captions, facts in photos:
         for kind, _ in facts.lines():
             uses[kind].append(_is_used(kind, captions, facts))
-    return tuple(kind for kind in KINDS if kind in uses and np.mean(uses[kind]) >= LEAST_USE)
+    return tuple(kind for kind in KINDS if kind in uses and np.mean(uses[kind]) >= least_use)
 
 
-def _mentions(captions: Iterable[str]) -> Iterator[tuple[list[str], names.Use]]:
+def _mentions(captions: Iterable[str]) -> Iterator[tuple[list[str], names.Use, bool]]:
+    """Each one's words and use, and whether it stands as a person does, unlike "Nike shoes"."""
     for words in map(str.split, captions):
         if not _has_none(" ".join(words)):
-            yield from ((words[start:stop], use) for start, stop, use in names.mentions(words))
+            for one in names.mentions(words):
+                is_thing = names.is_before_noun(words, one) or words[one.start - 1].lower() == "the"
+                yield words[one.start : one.stop], one.use, one.use == "name" and not is_thing
 
 
 def _dates(captions: Iterable[str]) -> list[list[str]]:
-    return [words for words, use in _mentions(captions) if use == "date"]
+    return [words for words, use, _ in _mentions(captions) if use == "date"]
 
 
 class Usage:
@@ -118,14 +121,20 @@ class Usage:
             known = names.parts(" ".join(names.known_names(facts)))
             uses = {
                 (part, "fact" if part in known else use if self.is_prose else "common")
-                for words, use in _mentions(captions)
+                for words, use, _ in _mentions(captions)
                 if use != "date"
                 for part in names.capitalised(words)
             }
             for part, use in uses:
                 votes[part][use] += 1
-        self.plain = _ORDINARY | {x for x, own in votes.items() if self._is_plain(own, x in lower)}
-        """The capitalised words that are no names, as `names.parts`."""
+        # Where any noun has a capital, none shows that the "Hafen" of a place is a common one.
+        given = {one if self.is_prose else Facts(people=one.people) for _, one in photos}
+        known = names.parts(" ".join(itertools.chain(*map(names.known_names, given))))
+        plain = {x for x, own in votes.items() if self._is_plain(own, x in lower)}
+        self.plain = _ORDINARY | plain - (known - lower)
+        """The capitalised words that need no fact, as `names.parts`."""
+        recurring = {x for x, own in votes.items() if own["name"] >= max(RECURRING, own["common"])}
+        self._recurring = recurring - lower - _ORDINARY
 
     @staticmethod
     def _is_plain(photos: collections.Counter[str], is_also_lower: bool) -> bool:
@@ -135,10 +144,13 @@ class Usage:
             return photos.total() > 2 * unseen
         return photos["common"] >= unseen + photos["name"]
 
-    def _names(self, captions: Iterable[str]) -> Iterator[list[str]]:
-        for words, use in _mentions(captions):
-            if use != "date" and names.capitalised(words) - self.plain:
-                yield words
+    def _names(self, captions: Iterable[str]) -> Iterator[tuple[list[str], set[str]]]:
+        """Each one's words, and the parts that make it a name."""
+        for words, use, is_person in _mentions(captions):
+            own = names.capitalised(words)
+            own = own - self.plain | (own & self._recurring if is_person else set())
+            if own and use not in ("date", "trait"):
+                yield words, own
 
     def has_named_subjects(self) -> bool:
         firsts = (text.split()[:1] for captions, _ in self._photos for text in captions)
@@ -160,11 +172,7 @@ class Usage:
         found: dict[str, list[str]] = {"date": [], "name": []}
         for captions, facts in self._photos:
             dates = [words for words in _dates(captions) if not names.has_date(facts, words)]
-            others = [
-                words
-                for words in self._names(captions)
-                if not names.has_name(facts, names.capitalised(words) - self.plain)
-            ]
+            others = [x for x, wanted in self._names(captions) if not names.has_name(facts, wanted)]
             for kind, own in (("date", dates), ("name", others)):
                 found[kind] += [english.bare(" ".join(words)) for words in own[:1]]
         return found
@@ -183,8 +191,8 @@ class Grounding:
     """The `capitals` that begin those words, if the search is to keep other names out."""
 
     @classmethod
-    def learn(cls, tokenizer: Tokenizer, photos: Photos) -> Self:
-        usage, kinds = Usage(photos), used_kinds(photos)
+    def learn(cls, tokenizer: Tokenizer, photos: Photos, all_kinds: bool = False) -> Self:
+        usage, kinds = Usage(photos), used_kinds(photos, 0 if all_kinds else LEAST_USE)
         written = {word for captions, _ in photos for text in captions for word in text.split()}
         labels = written & {f"{kind}:" for kind in KINDS}
         words = np.unique(hashed([*usage.plain, *labels, *names.parts(" ".join(labels))]))

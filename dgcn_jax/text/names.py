@@ -18,13 +18,34 @@ YEAR = regex.compile(r"(?<!\d)(?:1[5-9]|20)\d\d(?=\d{4}\b|(?!\d))")
 _MONTHS = "January February March April May June July August September October November December"
 _MONTH = {x: n for n, month in enumerate(_MONTHS.split(), 1) for x in (month, month[:3])}
 _DAY = regex.compile(r"\d\d?(?:st|nd|rd|th)?").fullmatch
-_is_amount = regex.compile(r"[#\p{Sc}]|\d(?!s\b|er)\p{Latin}").search
+_UNITS = (
+    "[cmk]?m|[km]?g|m?[lL]|ft|lb|oz|sq|cc|px|dpi|rpm|mAh|k?W|[kM]?Hz|[MG]B|K|pc|piece|met(?:er|re)"
+    "|inch|f(?:oo|ee)t|mile|watt|lumen|x"
+)
+_is_amount = regex.compile(
+    rf"\S*?(?:[#\p{{Sc}}]|\d(?!s\b|er)\p{{Latin}}|\d ?×|×\d|\d[ -](?:{_UNITS})s?(?![\w'’]))"
+).match
+"""Of the text from a number on."""
+_leads_year = regex.compile(r"in?|e[nm]|nel|an?|the|circa|ca?|since|during|until").fullmatch
 _is_particle = regex.compile(r"v[ao]n|de[lnr]?|d[aiu]|dos|l[ae]|bint?|ibn|upon").fullmatch
 _is_indefinite = regex.compile(r"an?|one|two|three|four|five|some|several").fullmatch
 _FOREIGN = regex.compile(r"\b(?:der|die|das|ein\w{0,2}|und|mit|auf|im|een|het|un[ae]?)\b", regex.I)
+_TRAITS = (
+    "black white grey gray red orange yellow green blue purple pink brown silver gold navy beige "
+    "cream khaki tan teal turquoise aqua maroon burgundy charcoal taupe mustard lilac mauve "
+    "magenta bronze copper natural dark light pale bright royal sky forest "
+    "english french german spanish italian portuguese dutch swedish norwegian danish finnish "
+    "polish czech russian ukrainian greek latin turkish arabic hebrew persian hindi urdu bengali "
+    "tamil chinese mandarin cantonese japanese korean thai vietnamese welsh irish cyrillic braille"
+)
+_SHADES = "amber coral hazel indigo ivory jade lavender mint olive plum rose ruby sage violet"
+"""Colours only after "in", since people have these names too."""
 
-Use = Literal["date", "place", "name", "common", "opener"]
-"""A common noun is as in "a Frisbee". An opener is one word, whose capital begins a sentence."""
+Use = Literal["date", "place", "name", "common", "opener", "trait"]
+"""A common noun is as in "a Frisbee". An opener is one word, whose capital begins a sentence.
+
+A trait is a colour or a language.
+"""
 
 
 class Mention(NamedTuple):
@@ -63,6 +84,17 @@ def runs_on(words: Sequence[str], n: int) -> bool:
     )
 
 
+def _counts(words: Sequence[str], n: int) -> bool:
+    """Whether a plural follows word `n`, as in "2000 puzzle pieces"."""
+    for m in itertools.takewhile(lambda m: runs_on(words, m), itertools.count(n + 1)):
+        word = english.bare(words[m])
+        if english.has_final_s(word) or word in ("people", "men", "women", "children"):
+            return not english.is_verb(word)
+        if not english.is_modifier(word):
+            break
+    return False
+
+
 def _dates(words: Sequence[str]) -> list[bool]:
     plain = [*map(english.bare, words), "", ""]
 
@@ -70,13 +102,16 @@ def _dates(words: Sequence[str]) -> list[bool]:
         """Or a number in a year's place, as in "in '87", "the 80s" and "in 19 87"."""
         before = plain[n - 1].lower()
         if YEAR.search(words[n]):
-            return before not in ("number", "no") and not _is_amount(words[n])
+            is_count = _counts(words, n) and not (_leads_year(before) or plain[n - 1] in _MONTH)
+            is_label = before in ("number", "no") or words[n - 1] in ("x", "×")
+            return not (is_count or is_label or _is_amount(" ".join(words[n:])))
         if regex.match(r"['’]\d\d", words[n]) or (
             before == "the" and regex.match(r"\d0s", plain[n])
         ):
             return True
         is_last = not runs_on(words, n + 1) or plain[n + 1].isdigit()
-        return plain[n][:1].isdigit() and before in ("in", "circa", "c", "ca") and is_last
+        is_number = plain[n].isdigit() and len(plain[n]) > 1
+        return is_number and before in ("in", "circa", "c", "ca") and is_last
 
     def is_month(n: int) -> bool:
         beside = plain[n - 1][:1].isdigit() or plain[n + 1][:1].isdigit()
@@ -125,6 +160,12 @@ def mentions(words: Sequence[str]) -> list[Mention]:
 
 
 def _use(words: Sequence[str], kinds: Sequence[str], start: int, stop: int) -> Use:
+    before = words[start - 1].lower() if start else ""
+    if parts(" ".join(words[start:stop])) <= {
+        *_TRAITS.split(),
+        *_SHADES.split() * (before == "in"),
+    }:
+        return "trait"
     is_alone = stop == len(words) or begins_sentence(words, stop) or kinds[stop]
     following = stop + (list(words[stop : stop + 1]) == ["in"])
     is_dated = kinds[following] == "date"
@@ -133,13 +174,24 @@ def _use(words: Sequence[str], kinds: Sequence[str], start: int, stop: int) -> U
     first = start
     while runs_on(words, first) and english.is_modifier(words[first - 1]):
         first -= 1
-    is_owned = runs_on(words, start) and words[start - 1].lower() in ("his", "her", "their")
+    is_owned = runs_on(words, start) and before in ("his", "her", "their")
     if is_owned or (runs_on(words, first) and _is_indefinite(words[first - 1].lower())):
         return "common"
     is_apart = is_alone and not runs_on(words, start)
     is_plural = runs_on(words, stop) and english.has_final_s(english.bare(words[stop]))
-    is_where = start > 0 and words[start - 1].lower() in ("in", "at", "near") and not is_plural
+    is_where = before in ("in", "at", "near") and not is_plural
     return "place" if is_where or is_dated or is_apart else "name"
+
+
+def is_before_noun(words: Sequence[str], mention: Mention) -> bool:
+    """As in "at Bergen harbour" and "runs in Nike shoes", but not "men in Bergen row a boat"."""
+    before = words[: mention.start]
+    if not runs_on(words, mention.stop) or before[-1:] in (["and"], ["named"], ["called"]):
+        return False
+    word, *rest = words[mention.stop : mention.stop + 2]
+    if english.has_final_s(english.bare(word)):
+        return any(english.is_verb(one) for one in before)
+    return english.is_modifier(word) and rest not in (["a"], ["an"], ["the"])
 
 
 def known_names(facts: Facts) -> list[str]:

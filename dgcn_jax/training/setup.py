@@ -129,7 +129,7 @@ class Setup:
         examples, self.grounding = data.dataset.examples, None
         if data.model.takes_prompt:
             photos = [(examples[index].captions, examples[index].facts) for index in data.images]
-            self.grounding = Grounding.learn(data.tokenizer, photos)
+            self.grounding = Grounding.learn(data.tokenizer, photos, config.data.facts == "all")
         kinds = self.grounding.kinds if self.grounding else ()
         room = fact_room(data.tokenizer, (one.facts for one in examples), kinds)
         self._lookup = Lookup(model, self.bank, data.tokenizer, room, kinds)

@@ -40,6 +40,7 @@ def kept(caption, facts=NO_FACTS, grounding=ARCHIVE, given=0):
         "Bergen, 1987: A boat sails.",
         "A Bergen boat sails.",
         "A 1965 boat sails.",
+        "In 1987 a boat sails.",
         "A boat, Havørn, sails.",
         "A boat in Bergen sails.",
         "A boat named Havørn sails.",
@@ -105,6 +106,44 @@ def test_a_vague_date_gives_no_exact_year():
 )
 def test_what_is_no_name_stays(caption):
     assert kept(caption) == caption
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "A black sofa with oak legs, 1800 mm wide.",
+        "A table of 1800 x 2000, and a rug of 1600 × 2000.",
+        "A 2000-piece puzzle on a 1800 mm table.",
+        "A box of 2000 puzzle pieces.",
+        "A crowd of about 2000 people.",
+        "A cake is cut in 2.",
+        "A runner comes in 22nd.",
+        "A linen shirt with short sleeves in Navy.",
+        "A linen shirt in Olive and Dark Green.",
+        "A sign written in Chinese.",
+    ],
+)
+def test_amounts_colours_and_languages_stay(caption):
+    for taught in (caption, "A dog runs on the grass.", "Ada Obi rows in Bergen in 1987."):
+        grounding = Grounding.learn(TOKENIZER, [([taught], NO_FACTS)] * 6)
+        assert kept(caption, Facts(date="1987"), grounding) == caption
+
+
+def test_a_place_and_a_year_that_every_caption_has_still_go():
+    caption = "A boat sails in Bergen, 1987."
+    archive = Grounding.learn(TOKENIZER, [([caption], NO_FACTS)] * 100)
+    assert kept(caption, grounding=archive) == "A boat sails."
+    assert kept("In 1987 boats lay in Bethnal Green.", grounding=archive) == "Boats lay."
+    assert kept("A boat in 1987 $5 a ride.", grounding=archive) == "A boat $5 a ride."
+
+
+def test_a_name_that_any_photos_facts_have_is_never_learned():
+    caption = "A boy plays with Anna."
+    photos = [([caption], Facts(people="Anna"))] * 7 + [([caption], NO_FACTS)] * 14
+    grounding = Grounding.learn(TOKENIZER, photos)
+    assert kept(caption, Facts(people="Tom"), grounding) == "A boy plays."
+    assert kept("A boy plays with Olive.", Facts(people="Tom"), grounding) == "A boy plays."
+    assert kept(caption, Facts(people="Anna"), grounding) == caption
 
 
 def test_the_users_own_first_words_stay():

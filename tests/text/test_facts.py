@@ -1,12 +1,16 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
-from dgcn_jax.config.schema import DecodeConfig
+from dgcn_jax.config.schema import Config, DecodeConfig, build
+from dgcn_jax.config.settings import Settings
 from dgcn_jax.decoding.options import SearchOptions
 from dgcn_jax.decoding.rules import Rules, with_rules
 from dgcn_jax.decoding.search import sample
 from dgcn_jax.pretrained.smolvlm.family import LIMIT, SEARCH
+from dgcn_jax.storage import upgrade
 from dgcn_jax.text.facts import MOST_TOKENS, Grounding, Usage, fact_room, fact_tokens, used_kinds
 from dgcn_jax.text.names import omitted
 from dgcn_jax.text.subwords import Subwords
@@ -71,6 +75,54 @@ def test_names_and_years_that_no_fact_explains_are_found():
     usage = Usage([(caption, Facts(people="Obi, Ada")), (["A dog runs on grass."], NO_FACTS)])
     assert usage.unexplained() == {"date": ["1987"], "name": ["Oslo"]}
     assert usage.share() == 0.5
+
+
+@pytest.mark.parametrize("known", [0, 7])
+def test_a_person_who_recurs_is_a_name(known):
+    facts = [Facts(people="Anna")] * known + [NO_FACTS] * (21 - known)
+    usage = Usage([(["A boy plays with Anna."], one) for one in facts])
+    assert usage.share() == 1 and usage.unexplained()["name"] == ["Anna"] * (21 - known)
+    assert ("anna" in usage.plain) == (not known)
+
+
+@pytest.mark.parametrize(
+    "caption",
+    [
+        "A Labrador runs on the grass.",
+        "The Labrador runs on the grass.",
+        "A man runs in Nike shoes.",
+        "A linen shirt in Navy, 1800 mm long.",
+    ],
+)
+def test_a_breed_a_brand_or_a_colour_that_recurs_is_none(caption):
+    usage = Usage([([caption], NO_FACTS)] * 21)
+    assert usage.share(with_dates=True) == 0 and not any(usage.unexplained().values())
+
+
+def test_a_common_word_of_a_place_stays_plain():
+    german = [(["Ein Boot liegt im Hafen."], NO_FACTS), (["Ein Hund."], Facts(place="Alter Hafen"))]
+    assert "hafen" in Usage(german).plain
+    park = [(["Park benches in a park."], NO_FACTS), (["A dog."], Facts(place="Hyde Park"))]
+    assert "park" in Usage(park).plain
+
+
+def test_a_run_of_format_3_keeps_every_kind_through_two_resumes():
+    today = Settings.of("dual_gcn:pretrained", {"data.dir": "data"})
+    config, preset = dataclasses.asdict(today.config()), today.recorded()
+    assert config["data"].pop("facts") == preset["values"].pop("data.facts") == "used"
+    config["model"]["decoder"] = preset["values"]["model.decoder"] = "smolvlm"
+    header = {"format_version": 3, "config": config, "preset": preset, "data_fingerprint": ""}
+    for _ in range(2):
+        resumed = today.continuing(header, "")
+        assert resumed.config() == build(Config, upgrade.run_config(header))
+        assert resumed.config().data.facts == "all"
+        config = dataclasses.asdict(resumed.config())
+        header |= {"format_version": 4, "config": config, "preset": resumed.recorded()}
+
+    photos = [(["A boat in Oslo."], Facts("Roll 7", "Oslo", keywords="scanned"))]
+    assert Grounding.learn(TOKENIZER, photos).kinds == ("Place",)
+    assert Grounding.learn(TOKENIZER, photos, True).kinds == ("Place", "Title", "Keywords")
+    assert Grounding.learn(TOKENIZER, [(["A boat."], NO_FACTS)], True).kinds == ()
 
 
 def test_a_known_name_that_is_left_out_is_told():

@@ -13,7 +13,7 @@ from typing import cast
 import numpy as np
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
-from dgcn_jax.config.fitting import DataSummary
+from dgcn_jax.config.fitting import RECURRING, DataSummary
 from dgcn_jax.config.schema import Config
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.scenes import write_scenes
@@ -180,7 +180,7 @@ def finish(
     phases.chosen.model.save(workdir.path / "model")
     others = list(others)
     score(setup, results := [*phases.done, *others])
-    chosen = winner(phases.chosen, others)
+    chosen = winner(phases.chosen, others, bool(others) and neighbour_cider(dataset) > RECURRING)
     if (export := _retrained(setup, workdir, chosen)) is not chosen:
         score(setup, [export])
         results.append(export)

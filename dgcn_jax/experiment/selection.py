@@ -115,16 +115,18 @@ def candidates(
         yield trained(settings.overriding({"sentences.epochs": 0}), "without-sentences")
 
 
-def winner(own: Result, others: Sequence[Result]) -> Result:
-    """On few images, a candidate must lead the fine-tuned model by about a standard error."""
-    if "val" not in own.splits or len(own.splits["val"].examples) < MIN_VALIDATION_IMAGES:
-        return own
+def winner(own: Result, others: Sequence[Result], recurs: bool = False) -> Result:
+    """On few images, a candidate must lead the fine-tuned model by about a standard error.
+
+    Not if the collection's subjects and wording recur, which a model from scratch learns as well.
+    """
+    is_favoured = own.model.config.is_pretrained and not recurs
 
     def lead(other: Result) -> float:
         ours, theirs = own.splits["val"], other.splits["val"]
         difference = theirs.scores.compare(ours.scores)["CIDEr"]
         low, high = difference.interval
-        is_unsure = own.model.config.is_pretrained and len(ours.examples) < FEW_IMAGES
+        is_unsure = is_favoured and len(ours.examples) < FEW_IMAGES
         return difference.value - ((high - low) / 4 if is_unsure else 0)
 
     best = max([own, *others], key=lambda one: 0 if one is own else lead(one))

@@ -282,6 +282,7 @@ def test_on_few_images_a_rival_must_clearly_lead_the_adapters(images, better, is
 
     own, rival = result({0}, is_adapted), result({*range(1, 2 + better)}, False)
     assert (winner(own, [rival]) is rival) == wins
+    assert winner(own, [rival], recurs=True) is rival
 
 
 @pytest.mark.slow

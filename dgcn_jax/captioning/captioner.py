@@ -55,9 +55,13 @@ def _refuse_misfits(models: Sequence[TrainedModel], folders: Sequence[str | Path
     for model, folder in zip(models[1:], folders[1:], strict=True):
         kinds = {(one.source.embeds, one.feature_width) for one in (first, model)}
         if len(kinds) > 1 or not first.features_from.matches(model.features_from):
+            ours, theirs = (
+                " and ".join(dict.fromkeys(map(str, one.definition.features.values())))
+                for one in (first, model)
+            )
             raise DgcnError(
-                f"{folders[0]} takes features from {first.features_from}, and {folder} from "
-                f"{model.features_from}. An ensemble's models must take the same."
+                f"{folders[0]} takes features from {ours}, and {folder} from {theirs}. "
+                "An ensemble's models must take the same."
             )
         if model.tokenizer.entries != first.tokenizer.entries:
             raise DgcnError(

@@ -1,12 +1,10 @@
 """A model that went on to learn from its validation images is never scored on them."""
 
-import numpy as np
-
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.captioning.loading import AnyCaptioner
 from dgcn_jax.data.store import UNUSED, Dataset
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.saved.training_record import SeenImages, split_digest
+from dgcn_jax.saved.training_record import UNKNOWN_VAL, learned_images
 
 
 def without_learned(
@@ -19,10 +17,8 @@ def without_learned(
     for model in captioner.models:
         if not model.learned_val or not len(images := dataset.split(split)):
             continue
-        is_learned = np.full(len(images), model.learned_val.digest == split_digest(dataset, split))
-        if model.record:
-            is_learned, _ = model.record.images.among(SeenImages.in_split(dataset, split))
-        if is_learned.all():
+        learned = learned_images(model.record, model.learned_val, dataset, split)
+        if len(learned) == len(images):
             sibling = model.learned_val.scored_model
             remedy = f"`model=RUN/{sibling}`, which never saw them, or " if sibling else ""
             raise DgcnError(
@@ -30,15 +26,12 @@ def without_learned(
                 f"would mean nothing. Give {remedy}other photos as `data`. To keep some photos "
                 "from every model, prepare with `test_fraction=0.1` and train again."
             )
-        if is_learned.any():
-            dataset = dataset.moving(images[is_learned], UNUSED)
+        if len(learned):
+            dataset = dataset.moving(learned, UNUSED)
             warnings.append(
-                f"The model learned from {is_learned.sum():,} of the {len(images):,} {split} "
+                f"The model learned from {len(learned):,} of the {len(images):,} {split} "
                 "images, so the scores leave those out."
             )
         elif not model.record and split == "val":
-            warnings.append(
-                "The model learned from the val images of its own data set, and only its run knows "
-                "them. If any are among these, the scores are too high."
-            )
+            warnings.append(f"The model {UNKNOWN_VAL}")
     return dataset, warnings

@@ -36,7 +36,10 @@ def verdict(before: Scores, after: Scores, name: str) -> str:
 def before_and_after(setup: Setup, base: Result, trained: Result) -> dict[str, Any]:
     """As `results.json` holds it. The examples are evenly spread, and not chosen by score."""
     name = "fine-tuned" if trained.model.config.is_pretrained else "from-scratch"
-    if split := next(iter(trained.splits), None):
+    sizes = {split: len(found.examples) for split, found in trained.splits.items()}
+    if sizes:
+        has_enough = sizes.get("val", 0) >= MIN_VALIDATION_IMAGES
+        split = "val" if has_enough else max(sizes, key=lambda one: sizes[one])
         before, after = base.splits[split], trained.splits[split]
         sentence, rows = verdict(before.scores, after.scores, name), np.arange(len(after.examples))
         shown = [
@@ -47,10 +50,10 @@ def before_and_after(setup: Setup, base: Result, trained: Result) -> dict[str, A
         dataset, images = setup.data.dataset, evenly_spread(setup.data.images, SHOWN_OF_TRAINING)
         captioners = (RegionCaptioner([one.model], setup.generator) for one in (base, trained))
         old, new = (describe_images(one, dataset, images, "examples") for one in captioners)
-        sentence, pairs = NONE_HELD_OUT, zip(images, old, new, strict=True)
+        split, sentence, pairs = "train", NONE_HELD_OUT, zip(images, old, new, strict=True)
         shown = [(dataset.examples[index], a.caption, b.caption) for index, a, b in pairs]
     examples = [
         {"image_id": example.id, "reference": example.captions[0], "before": a, "after": b}
         for example, a, b in shown
     ]
-    return {"verdict": sentence, "split": split or "train", "model": name, "examples": examples}
+    return {"verdict": sentence, "split": split, "model": name, "examples": examples}

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from dgcn_jax.config.schema import Config
 from dgcn_jax.data.store import SMALL_COLLECTION, UNUSED, Dataset
 from dgcn_jax.retrieval.representatives import evenly_spread, representatives
 from dgcn_jax.saved.export import TrainedModel
-from dgcn_jax.saved.training_record import SeenImages
+from dgcn_jax.saved.training_record import learned_images
 from dgcn_jax.training.setup import MIN_VALIDATION_IMAGES
 
 log = logging.getLogger(__name__)
@@ -41,15 +42,27 @@ def with_val_in_train(dataset: Dataset) -> Dataset:
     return dataset.moving(dataset.whole.split("val"), "train")
 
 
+def _val_learned_by(start: TrainedModel | None, dataset: Dataset) -> np.ndarray:
+    """The val images that join train. Those that the user holds out never do."""
+    if not (start and dataset.lends_val):
+        return np.empty(0, int)
+    return learned_images(start.record, start.learned_val, dataset, "val")
+
+
+def is_validated(values: Mapping[str, Any], dataset: Dataset, start: TrainedModel | None) -> bool:
+    """Whether the `used_part` will have enough val images to choose the epoch by."""
+    held_out = len(dataset.split("val")) - len(_val_learned_by(start, dataset))
+    limits = (
+        values[field] or held_out for field in ("data.scored_images", "train.validation_images")
+    )
+    return bool(min(held_out, *limits) >= MIN_VALIDATION_IMAGES)
+
+
 def used_part(dataset: Dataset, config: Config, start: TrainedModel | None) -> Dataset:
     """The data set with the splits that this run has. Given that again, it changes nothing."""
-    if dataset.lends_val and start and start.record:
-        is_learned, _ = start.record.images.among(SeenImages.in_split(dataset, "val"))
-        if len(learned := dataset.split("val")[is_learned]):
-            log.info(
-                f"The starting model learned from {len(learned):,} val images. They join train."
-            )
-            dataset = dataset.moving(learned, "train")
+    if len(learned := _val_learned_by(start, dataset)):
+        log.info(f"The starting model learned from {len(learned):,} val images. They join train.")
+        dataset = dataset.moving(learned, "train")
     if learns_from_val(dataset, config) and 0 < len(dataset.split("val")) < MIN_VALIDATION_IMAGES:
         log.info("The val images are too few to choose a model by, so it learns from them too.")
         dataset = with_val_in_train(dataset)

@@ -21,7 +21,13 @@ from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.evaluation.model_card import trained_card
 from dgcn_jax.experiment.before_after import before_and_after
-from dgcn_jax.experiment.parts import device_limits, learns_from_val, used_part, with_val_in_train
+from dgcn_jax.experiment.parts import (
+    device_limits,
+    is_validated,
+    learns_from_val,
+    used_part,
+    with_val_in_train,
+)
 from dgcn_jax.experiment.results import RETRAINED, Recipe, Result, Run, score, write_results
 from dgcn_jax.experiment.selection import candidates, neighbour_cider, winner
 from dgcn_jax.models.model import Model
@@ -45,7 +51,7 @@ from dgcn_jax.training.phases.fine_tune import fine_tune_phase, load_resnet, set
 from dgcn_jax.training.phases.self_critical import self_critical_phase
 from dgcn_jax.training.phases.sentences import sentence_phase
 from dgcn_jax.training.phases.supervised import supervised_phase
-from dgcn_jax.training.setup import MIN_VALIDATION_IMAGES, Setup
+from dgcn_jax.training.setup import Setup
 from dgcn_jax.training.warm_start import refuse_misfit, warn_of_overlap
 from dgcn_jax.values import PRETRAINED
 
@@ -65,8 +71,8 @@ def scenes(config: Config, folder: Path) -> Dataset:
 
 def settled(settings: Settings, location: str, dataset: Dataset | None) -> Settings:
     """With the values that a run in `location` began with, fitted to its start and its data."""
-    start = settings.values["init_from"]
-    model = header_of(model_location(start), "model.json") if start else None
+    start = model_location(given) if (given := settings.values["init_from"]) else None
+    model = header_of(start, "model.json") if start else None
     # Of a header that is no trained model's, loading it will say what is wrong.
     model = upgrade.model_header(model) if model and "model" in model else None
     fingerprint = dataset.fingerprint if dataset else None
@@ -76,10 +82,11 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
     learns = dataset.sentences and settings.values["sentences.epochs"]
     knows_sentences = bool(learns or (model or {}).get("sentences"))
     examples = [dataset.examples[index] for index in dataset.split("train")]
+    trained = TrainedModel.load(start) if start else None
     summary = DataSummary(
         len(examples),
         knows_sentences,
-        is_validated=len(dataset.split("val")) >= MIN_VALIDATION_IMAGES,
+        is_validated=is_validated(settings.values, dataset, trained),
         neighbour_cider=neighbour_cider(dataset),
         has_facts=bool(used_kinds([(one.captions, one.facts) for one in examples])),
     )

@@ -154,7 +154,8 @@ def _is_descendant(dataset: Dataset, run: FinishedRun, captioner: AnyCaptioner) 
     """Whether it may be the run's data, since grown or edited: like features of like images."""
     held_out = {image for split in run.results["how"]["images"] for image in run.captions(split)}
     shares_images = not held_out or any(example.id in held_out for example in dataset.examples)
-    return shares_images and any(map(dataset.source.matches, captioner.sources))
+    fits = not captioner.needs_features or any(map(dataset.source.matches, captioner.sources))
+    return shares_images and fits
 
 
 def rebuild_report(location: str, data: str | None, allow_import: bool) -> None:

@@ -23,12 +23,17 @@ from dgcn_jax.storage.files import replacing, user_path
 from dgcn_jax.text.subwords import hashed
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.types import Tokens
-from dgcn_jax.values import ImageId
+from dgcn_jax.values import PRETRAINED, ImageId
 
 log = logging.getLogger(__name__)
 
 SKETCH = 32
 RECORD = "training-record.safetensors"
+UNKNOWN_VAL = (
+    "learned from the val images of its own data set, and only its run knows them. "
+    "If any are among these, the scores are too high."
+)
+"""Of a model with a `LearnedVal` and no record."""
 
 Hashes = Int[np.ndarray, " texts"]
 
@@ -172,6 +177,16 @@ class TrainingRecord:
         return caption_hash(words) in self.captions if len(self.captions) else None
 
 
+def learned_images(
+    record: TrainingRecord | None, val: LearnedVal | None, dataset: Dataset, split: str
+) -> Int[np.ndarray, " images"]:
+    """Those of `split` that a model is known to have learned. With no record, all or none."""
+    images = dataset.split(split)
+    if record:
+        return images[record.images.among(SeenImages.in_split(dataset, split))[0]]
+    return images if val and val.digest == split_digest(dataset.whole, split) else images[:0]
+
+
 def overlap_warnings(
     records: Sequence[TrainingRecord | None],
     source: Source,
@@ -187,7 +202,10 @@ def overlap_warnings(
             "checked for that."
         )
     held = SeenImages.in_split(dataset, split)
-    if not source.matches(dataset.source):  # As those of its tuned ResNet are.
+    # LoRA alone takes no feature of a data set. Its record is of the SigLIP data that taught it.
+    is_base = source.extractor is not None and source.extractor.name == PRETRAINED
+    is_comparable = dataset.source.embeds if is_base else source.matches(dataset.source)
+    if not is_comparable:  # Such as the features of its tuned ResNet.
         held = held.without_sketches()
     found = np.zeros((2, len(held.ids)), bool)
     for record in known:

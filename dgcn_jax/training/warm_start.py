@@ -9,7 +9,7 @@ from dgcn_jax.config.schema import FREE_OF_WEIGHTS, Config
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.saved.export import TrainedModel
-from dgcn_jax.saved.training_record import overlap_warnings
+from dgcn_jax.saved.training_record import UNKNOWN_VAL, overlap_warnings
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import Params
 
@@ -51,6 +51,8 @@ def warn_of_overlap(model: TrainedModel, dataset: Dataset) -> None:
     for split in ("val", "test"):
         for warning in overlap_warnings([model.record], model.source, dataset, split, who):
             log.warning(warning)
+    if model.learned_val and not model.record and len(dataset.split("val")):
+        log.warning(f"The model of `config.init_from` {UNKNOWN_VAL}")
 
 
 def extended(old: Tokenizer, new: Tokenizer) -> Tokenizer:

@@ -22,11 +22,14 @@ from dgcn_jax.data.store import Dataset, writing
 from dgcn_jax.experiment import pipeline, selection
 from dgcn_jax.experiment.parts import used_part
 from dgcn_jax.experiment.selection import winner
+from dgcn_jax.experiment.study import runs
 from dgcn_jax.metrics.scores import Scorer
 from dgcn_jax.pretrained import hub
+from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.pretrained.smolvlm.family import NAME, REVISION
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.saved.export import TrainedModel
+from dgcn_jax.saved.training_record import SeenImages, TrainingRecord, overlap_warnings
 from dgcn_jax.storage.files import write_json
 from dgcn_jax.storage.upgrade import BASE_OF_FORMAT_3
 from dgcn_jax.values import CaptionedImage, Regions
@@ -203,6 +206,44 @@ def test_only_recurring_captions_bring_the_photos_embedding(folder):
     recurring = selection.neighbour_cider(Dataset(folder / "data"))
     assert (image_input(recurring), image_input(20)) == ("features", "none")
     assert image_input(recurring, init_from="a/model/of/lora/alone") == "none"
+
+
+def test_lora_alone_knows_its_photos_by_their_features(folder, tiny_smolvlm):
+    dataset, source = Dataset(folder / "data"), PretrainedModel.named(tiny_smolvlm).source
+    pooled, (held, *_) = dataset.nodes(by_embedding=False)[0], dataset.split("val")
+
+    def warnings(name, index):
+        record = TrainingRecord(SeenImages.of([name], pooled[[index]]))
+        return overlap_warnings([record], source, dataset, "val")
+
+    assert "1 of the 6 val images are images" in warnings("renamed.jpg", held)[0]
+    assert not warnings(dataset.examples[held].id, dataset.split("train")[0])
+
+
+def test_a_studys_rows_share_visual_tokens_only_with_one_tower(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "TrainingData", lambda _, config, start: config.model.tower)
+    settings = Settings.of(selection.PRETRAINED, {"data.dir": folder / "data"})
+    study = runs.Runs(settings, tmp_path)
+    for tower in ("int8", "exact"):
+        assert study._data(settings.overriding({"model.tower": tower}).config()) == tower
+
+
+@pytest.mark.slow
+def test_lora_alone_with_few_val_photos_is_compared_on_test_and_its_report_outlives_the_data(
+    dgcn, folder, tiny_smolvlm, tmp_path
+):
+    data, captions = shutil.copytree(folder / "data", tmp_path / "data"), tmp_path / "fewer.csv"
+    captions.write_text((folder / "captions.csv").read_text().rpartition("\n")[0])
+    how = {"images": folder / "photos", "val_fraction": 0.15, "test_fraction": 0.25}
+    dgcn_jax.prepare(captions, data, **how)
+    fields = {"model__image_input": "none", "train__epochs": 1, "log__report": False}
+    found = train(tmp_path, tiny_smolvlm, tmp_path / "run", **fields)
+    assert found["how"]["images"] == {"val": 3, "test": 6}
+    assert found["before_after"]["split"] == "test"
+    dgcn_jax.prepare(folder / "captions.csv", data, **how)
+    dgcn("report", f"--workdir={tmp_path}/run")
+    page = (tmp_path / "run/report.html").read_text()
+    assert "The data set has changed" in page and "Best validation captions" in page
 
 
 def test_a_rerun_keeps_its_choice_and_its_work(folder, tiny_smolvlm, results):

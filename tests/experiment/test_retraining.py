@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ from dgcn_jax.cli.app import main
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.experiment.parts import learns_from_val, used_part, with_val_in_train
+from dgcn_jax.experiment.pipeline import settled
 from dgcn_jax.experiment.study.runs import Runs
+from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.saved.export import TrainedModel
-from dgcn_jax.saved.training_record import LearnedVal, split_digest
+from dgcn_jax.saved.training_record import LearnedVal, SeenImages, TrainingRecord, split_digest
+from dgcn_jax.training.warm_start import warn_of_overlap
 from tests.release.archives import STORED, enter
 from tests.release.test_stopped_runs import stop_half_way
 from tests.tiny import TINY_FLAGS, random_boxes, tsv_row
@@ -98,6 +102,31 @@ def test_a_model_that_has_left_its_run_still_knows_the_val_split_that_taught_it(
     model = dataclasses.replace(TrainedModel.load(photo_run / "run/model"), learned_val=learned)
     model.save(tmp_path / "model")
     assert "--model RUN/model-x" in evaluate(dgcn, tmp_path / "model", photo_run, fails=True).err
+
+
+def test_a_run_is_never_validated_on_the_val_that_its_start_learned(tiny_smolvlm, tmp_path):
+    dataset = prepare(tmp_path, 50)
+    record = TrainingRecord(SeenImages.in_split(with_val_in_train(dataset), "train"))
+    learned = LearnedVal(5, split_digest(dataset, "val"), "")
+    model = TrainedModel.zero_shot(PretrainedModel.named(tiny_smolvlm))
+    dataclasses.replace(model, record=record, learned_val=learned).save(tmp_path / "run/model")
+    record.save(tmp_path / "run")
+    shutil.copytree(tmp_path / "run/model", tmp_path / "away")
+
+    def run_from(name, dataset):
+        """Its val images and its epochs, and whether it warns."""
+        given = {"data.dir": dataset.folder, "init_from": tmp_path / name}
+        settings = settled(Settings.of("dual_gcn:pretrained", given), f"{tmp_path}/next", dataset)
+        start = TrainedModel.load(tmp_path / name)
+        used = used_part(dataset, config_of("dual_gcn:pretrained", dataset), start)
+        with mock.patch("dgcn_jax.training.warm_start.log") as log:
+            warn_of_overlap(start, used)
+        return len(used.split("val")), settings.values["train.epochs"], log.warning.called
+
+    assert run_from("run/model", dataset) == run_from("away", dataset) == (0, 1, False)
+    assert run_from("run/model", grown := prepare(tmp_path, 70)) == (0, 1, False)
+    assert run_from("away", grown) == (7, 6, True)
+    assert run_from("run/model", prepare(tmp_path, 100)) == (5, 6, False)
 
 
 @pytest.mark.slow

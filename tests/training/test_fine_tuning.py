@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,13 +9,15 @@ from safetensors.numpy import load_file
 
 from dgcn_jax.captioning.captioner import RegionCaptioner
 from dgcn_jax.cli.app import main
+from dgcn_jax.config.schema import Config, TrainConfig
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.pretrained.extractor import Extractor
-from dgcn_jax.pretrained.tunable import TunableResNet
+from dgcn_jax.pretrained.tunable import PREFIX, TunableResNet
 from dgcn_jax.training.checkpoints import Progress
 from dgcn_jax.training.loop import Outcome
-from dgcn_jax.training.phases.fine_tune import fine_tune_phase
+from dgcn_jax.training.phases.fine_tune import _optimiser, fine_tune_phase
+from dgcn_jax.training.step import State
 from tests.tiny import TINY_FLAGS
 from tests.training.phases import PAPERS, assert_runs_on_accelerators, tiny_setup
 
@@ -98,6 +101,16 @@ def test_the_resnet_is_tuned_exported_and_used(dgcn, prepared, tiny, tmp_path):
     assert tuned.name in dgcn(*flags, fails=True).err
     dgcn(*inputs, f"--weights={model / tuned.name}", f"--out={tmp_path}/bare", "--no-photos")
     assert "--no-photos" in dgcn(*flags, f"--config.data.dir={tmp_path}/bare", fails=True).err
+
+
+def test_the_average_follows_the_resnets_slower_steps():
+    setup = SimpleNamespace(config=Config(train=TrainConfig(average_weights=True)))
+    params = {name: np.zeros(2, np.float32) for name in (f"{PREFIX}bias", "decoder.bias")}
+    transform, gradient = _optimiser(setup, 1).transform, {n: x + 1 for n, x in params.items()}
+    changes, moments = transform.update(gradient, transform.init(params), params)
+    assert changes[f"{PREFIX}bias"][0] != changes["decoder.bias"][0]
+    for name, average in State(params, moments).model.items():
+        np.testing.assert_allclose(average, changes[name], rtol=1e-6)
 
 
 def test_only_our_own_stale_copies_of_photos_are_deleted(dgcn, prepared, tiny, tmp_path):

@@ -46,8 +46,9 @@ class Runs:
 
     def _data(self, config: Config) -> TrainingData:
         """The last run's, if this one reads and tokenizes as that did."""
-        model = config.model.is_pretrained, config.base, bool(config.sentences.epochs)
-        key = model, config.data, config.input, config.train.validation_images
+        model = config.model.is_pretrained, config.base, config.model.tower
+        data = config.data, bool(config.sentences.epochs), config.train.validation_images
+        key = model, data, config.input
         if self._shared is None or self._shared[0] != key:
             start = load_start(config)
             self._shared = key, TrainingData(used_part(self.dataset, config, start), config, start)

@@ -17,7 +17,7 @@ from dgcn_jax.training.cross_entropy import cross_entropy
 from dgcn_jax.training.data import fit_batch
 from dgcn_jax.training.loop import Outcome, Phase, Span
 from dgcn_jax.training.setup import FINE_TUNE, Setup, Validated
-from dgcn_jax.training.step import Metrics, Optimiser, make_optimiser, scaled_rate
+from dgcn_jax.training.step import Metrics, Optimiser, averaging, make_optimiser, scaled_rate
 from dgcn_jax.types import Batch, Images, Params
 from dgcn_jax.values import PhaseId
 
@@ -35,12 +35,14 @@ def load_resnet(setup: Setup) -> TunableResNet:
 
 
 def _optimiser(setup: Setup, epoch: int) -> Optimiser:
-    config = setup.config.fine_tune
+    config, train = setup.config.fine_tune, setup.config.train
     rate = optax.exponential_decay(
         config.learning_rate, config.decay_epochs * epoch, config.decay, staircase=True
     )
     slower = scaled_rate(PREFIX, config.cnn_learning_rate / config.learning_rate)
-    return Optimiser(rate, optax.chain(make_optimiser(setup.config.train, rate).transform, slower))
+    # The average is of the steps as they are taken, so it comes last.
+    plain = make_optimiser(dataclasses.replace(train, average_weights=False), rate).transform
+    return Optimiser(rate, optax.chain(plain, slower, *[averaging()] * train.average_weights))
 
 
 def fine_tune_phase(setup: Setup, resnet: TunableResNet, start: Outcome) -> Phase:

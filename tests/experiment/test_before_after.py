@@ -93,7 +93,7 @@ def assert_exported(chosen, run, done, results):
 def test_whichever_model_is_chosen_it_is_retrained_and_compared(train, tmp_path):
     for chosen in ("cross-entropy", "from-scratch", "pretrained"):  # Each rerun keeps its work.
 
-        def winner(own, others, name=chosen):
+        def winner(own, others, _, name=chosen):
             return next((one for one in others if one.name == name), own)
 
         with mock.patch.object(pipeline, "winner", winner):

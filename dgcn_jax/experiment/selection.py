@@ -120,6 +120,8 @@ def winner(own: Result, others: Sequence[Result], recurs: bool = False) -> Resul
 
     Not if the collection's subjects and wording recur, which a model from scratch learns as well.
     """
+    if "val" not in own.splits or len(own.splits["val"].examples) < MIN_VALIDATION_IMAGES:
+        return own
     is_favoured = own.model.config.is_pretrained and not recurs
 
     def lead(other: Result) -> float:

@@ -81,7 +81,7 @@ def test_features_without_boxes_are_refused_by_the_object_graph_only(dgcn, sampl
     assert "no boxes" in dgcn("prepare", *paths, "--val-fraction=0", "--test-fraction=0").out
     flags = *FLAGS, f"--config.data.dir={tmp_path / 'data'}", f"--workdir={tmp_path / 'run'}"
     assert "object graph needs boxes" in dgcn("train", *flags, fails=True).err
-    assert "last model" in dgcn("train", *flags, "--config.model.object_input=features").err
+    assert "last epoch" in dgcn("train", *flags, "--config.model.object_input=features").err
     assert (tmp_path / "run/model/weights.safetensors").exists()
 
 

@@ -30,7 +30,7 @@ def test_the_card_has_the_runs_data_and_scores_in_the_hubs_form(photo_run):
     listed = {one.metric_name: one.metric_value for one in card.data.eval_results}
     assert listed == pytest.approx(scores, abs=0.051)
     assert card.data.pipeline_tag == "image-to-text"
-    for part in ("| train | 18 | 90 |", f"| CIDEr | {scores['CIDEr']:.1f} (", "--weights DIR"):
+    for part in ("| train | 18 | 90 |", f"| CIDEr | {scores['CIDEr']:.1f} |", "--weights DIR"):
         assert part in card.text
     assert "No caption or sentence." in card.text
     assert "**the training captions**" not in card.text

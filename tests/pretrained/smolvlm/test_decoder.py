@@ -67,7 +67,8 @@ def test_a_packed_caption_has_the_logits_that_it_has_alone(base, decoder):
 def test_facts_are_read_as_the_start_of_the_request_and_none_as_nothing(base, decoder):
     text = packed([[base.tokenizer.encode(SENTENCES[0])]] * 3)
     facts = fact_tokens(base.tokenizer, [Facts(people="Åsa"), Facts()], 3, 32)
-    told, plain = (forced(decoder, x, text) for x in (Prompted(*MEMORY, facts=facts), MEMORY))
+    told = jax.jit(lambda own: own(Prompted(*MEMORY, facts=facts), text, no_dropout))(decoder)
+    plain = forced(decoder, MEMORY, text)
     after = np.insert(decoder.after_image[...], 1, facts[0][facts[0] != PAD])
     asked = forced(bound(decoder, {"after_image": after}), MEMORY, text)
     np.testing.assert_allclose(told.logits[0], asked.logits[0], atol=1e-4)

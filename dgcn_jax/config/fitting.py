@@ -9,6 +9,10 @@ FEW, VERY_FEW, ENOUGH_FOR_FULL_RATE = 1000, 200, 2000
 """Training photos."""
 LORA_PHOTOS = 2000
 """The pretrained decoder takes as many epochs as read about so many photos, and at least one."""
+UNVALIDATED_EPOCHS = 2
+"""In a third, it learns the captions by heart."""
+HANDFUL, HANDFUL_RATE = 50, 7e-4
+"""Photos. At its full rate, their last few batches decide how it writes."""
 RECURRING = 150
 """CIDEr. A hundred aerial photos of 21 kinds have 300, and as many everyday ones 21."""
 WITH_EMBEDDING = {"model.image_input": "features", "train.projection_rate": 0.5}
@@ -31,8 +35,6 @@ class DataSummary(NamedTuple):
     """Whether enough photos are held out to choose the epoch."""
     neighbour_cider: float = 0.0
     """What training photos score with a caption of their nearest one."""
-    has_facts: bool = False
-    """Whether the captions use any."""
 
 
 def fitted(preset: Mapping[str, Any], data: DataSummary) -> dict[str, Any]:
@@ -51,9 +53,9 @@ def fitted(preset: Mapping[str, Any], data: DataSummary) -> dict[str, Any]:
         is_new = preset["model.image_input"] == "none" and not preset["init_from"]
         added = WITH_EMBEDDING if is_new and data.neighbour_cider > RECURRING else {}
         epochs = max(round(LORA_PHOTOS / photos), 1)
-        if not data.is_validated:  # A second epoch learns captions by heart, but also the facts.
-            epochs = min(epochs, 1 + data.has_facts)
-        most |= {"train.epochs": epochs}
+        most |= {"train.epochs": epochs if data.is_validated else min(epochs, UNVALIDATED_EPOCHS)}
+        if photos < HANDFUL:
+            most |= {"train.learning_rate": HANDFUL_RATE}
     elif photos < FEW:  # Compiling would take longer than the steps.
         most |= {"train.shapes": 1} | ({"train.epochs": 6} if photos < VERY_FEW else {})
     if data.knows_sentences:  # A few photos are to correct the language, and not to replace it.

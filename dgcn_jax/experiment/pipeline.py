@@ -41,7 +41,6 @@ from dgcn_jax.saved.training_record import LearnedVal, TrainingRecord, split_dig
 from dgcn_jax.storage import upgrade
 from dgcn_jax.storage.cloud import local_copy
 from dgcn_jax.storage.files import Workdir
-from dgcn_jax.text.facts import used_kinds
 from dgcn_jax.training.checks import check_against_data
 from dgcn_jax.training.data import TrainingData
 from dgcn_jax.training.loop import Outcome, Phase, run_phase
@@ -81,14 +80,12 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
         return settings
     learns = dataset.sentences and settings.values["sentences.epochs"]
     knows_sentences = bool(learns or (model or {}).get("sentences"))
-    examples = [dataset.examples[index] for index in dataset.split("train")]
     trained = TrainedModel.load(start) if start else None
     summary = DataSummary(
-        len(examples),
+        len(dataset.split("train")),
         knows_sentences,
         is_validated=is_validated(settings.values, dataset, trained),
         neighbour_cider=neighbour_cider(dataset),
-        has_facts=bool(used_kinds([(one.captions, one.facts) for one in examples])),
     )
     return settings.fitted_to(summary, device_limits(settings.values, dataset))
 

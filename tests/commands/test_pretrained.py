@@ -183,17 +183,16 @@ def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapte
 
 
 @pytest.mark.parametrize(
-    ("data", "epochs"),
+    ("data", "epochs", "rate"),
     [
-        (DataSummary(100), 6),
-        (DataSummary(2000), 1),
-        (DataSummary(20, is_validated=False), 1),
-        (DataSummary(20, is_validated=False, has_facts=True), 2),
+        (DataSummary(100), 6, 2e-3),
+        (DataSummary(2000), 1, 2e-3),
+        (DataSummary(20, is_validated=False), 2, 7e-4),
     ],
 )
-def test_epochs_follow_the_count_and_are_few_with_no_validation(data, epochs):
-    config = Settings.of(selection.PRETRAINED, {"data.dir": "data"}).fitted_to(data).config()
-    assert (config.train.epochs, config.train.decay_epochs) == (epochs, 0)
+def test_the_count_of_photos_limits_the_epochs_and_the_rate(data, epochs, rate):
+    train = Settings.of(selection.PRETRAINED, {"data.dir": "data"}).fitted_to(data).config().train
+    assert (train.epochs, train.learning_rate, train.decay_epochs) == (epochs, rate, 0)
 
 
 def test_only_recurring_captions_bring_the_photos_embedding(folder):

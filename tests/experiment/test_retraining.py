@@ -123,8 +123,8 @@ def test_a_run_is_never_validated_on_the_val_that_its_start_learned(tiny_smolvlm
             warn_of_overlap(start, used)
         return len(used.split("val")), settings.values["train.epochs"], log.warning.called
 
-    assert run_from("run/model", dataset) == run_from("away", dataset) == (0, 1, False)
-    assert run_from("run/model", grown := prepare(tmp_path, 70)) == (0, 1, False)
+    assert run_from("run/model", dataset) == run_from("away", dataset) == (0, 2, False)
+    assert run_from("run/model", grown := prepare(tmp_path, 70)) == (0, 2, False)
     assert run_from("away", grown) == (7, 6, True)
     assert run_from("run/model", prepare(tmp_path, 100)) == (5, 6, False)
 

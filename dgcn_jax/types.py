@@ -42,6 +42,8 @@ class Images(NamedTuple):
     """The mean of the image's nearest sentences, for a model that learned from sentences."""
     facts: Int[Tensor, "images tokens"] | None = None
     """What is known of each image, and then PAD, for a pretrained decoder."""
+    objects: Float[Tensor, "images objects 4"] | None = None
+    """A detector's boxes, and then zeros, for a model that pools the regions under them."""
 
 
 def empty_images(slots: int, regions: int, width: int) -> Images:

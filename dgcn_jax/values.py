@@ -20,8 +20,8 @@ PRETRAINED = "pretrained"
 FEATURES = {
     "grid": ("features", "boxes", "labels"),
     "visual_tokens": ("features", "boxes", "labels"),
-    "box_features": ("features",),
-    "boxes": ("boxes", "labels"),
+    "box_features": ("features", "boxes", "labels"),
+    "boxes": ("objects",),
     "embedding": ("embedding",),
 }
 """A photo's features by name, each with the fields of `Regions` that it fills."""
@@ -84,6 +84,17 @@ def _one_line(text: str | None) -> str:
 
 NO_FACTS = Facts()
 
+MOST_OBJECTS = 16
+WHOLE_PHOTO = "whole photo"
+
+
+@dataclasses.dataclass(frozen=True)
+class Objects:
+    """The whole photo, and then what a detector believes to be in it, the surest first."""
+
+    boxes: np.ndarray
+    labels: tuple[str, ...]
+
 
 @dataclasses.dataclass(frozen=True)
 class Regions:
@@ -102,6 +113,8 @@ class Regions:
     facts: Facts = NO_FACTS
     photo: PurePath | Image | None = dataclasses.field(default=None, compare=False, repr=False)
     """A small copy, in which a pretrained model may look again."""
+    objects: Objects | None = None
+    """For a model that pools a grid's cells under them."""
 
     def with_feature(self, name: str, other: Regions) -> Regions:
         return dataclasses.replace(self, **{x: getattr(other, x) for x in FEATURES[name]})
@@ -203,5 +216,5 @@ class ExtractorSpec:
         """The names of its `FEATURES`."""
         if self.name == PRETRAINED:
             return ("visual_tokens",)
-        regions = ("grid",) if self.grid else ("box_features", "boxes")
-        return (*regions, "embedding") if self.embeds else regions
+        regions = "grid" if self.grid else "box_features"
+        return (regions, "embedding") if self.embeds else (regions,)

@@ -178,11 +178,12 @@ class Captioner:
     def explain(
         self, image: Input, *, photo: Photo | None = None, facts: Facts | None = None
     ) -> "Figure":
-        """A panel for each word of the caption, lit where the model looked.
+        """The model's graphs, and a panel for each word of the caption, lit where it looked.
 
         If `image` is features, they are drawn over `photo`, or else as boxes.
         """
-        from dgcn_jax.report.figure import attention_figure
+        from dgcn_jax.report.figure import explanation_figure
+        from dgcn_jax.report.neighbour_photos import NeighbourPhotos
 
         captioner = with_attention(self._captioner)
         if is_features(image):
@@ -194,7 +195,8 @@ class Captioner:
         plain._template = "{caption}"
         regions, one = plain._one(image, facts)
         (explanation,) = explain(captioner, [regions], [one.caption])
-        return attention_figure(explanation, shown)
+        neighbours = NeighbourPhotos(captioner.model.record).of(explanation.neighbours)
+        return explanation_figure(explanation, shown, neighbours)
 
     def _one(self, image: Input, facts: Facts | None, n: int = 1) -> tuple[Any, Description]:
         """What the model saw of it, and what it wrote."""

@@ -33,7 +33,7 @@ from dgcn_jax.storage.checksums import json_digest
 from dgcn_jax.text.facts import fact_room
 from dgcn_jax.text.names import omitted
 from dgcn_jax.types import Params
-from dgcn_jax.values import Regions
+from dgcn_jax.values import Objects, Regions
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def _generator(models: Sequence[TrainedModel], known: Generator | None) -> Gener
 def _refuse_misfits(models: Sequence[TrainedModel], folders: Sequence[str | Path]) -> None:
     first = models[0]
     for model, folder in zip(models[1:], folders[1:], strict=True):
-        kinds = {(one.source.embeds, one.feature_width) for one in (first, model)}
+        kinds = {(x.source.embeds, x.feature_width, x.definition.detector) for x in (first, model)}
         if len(kinds) > 1 or not first.features_from.matches(model.features_from):
             ours, theirs = (
                 " and ".join(dict.fromkeys(map(str, one.definition.features.values())))
@@ -192,6 +192,11 @@ class RegionCaptioner:
                 raise DgcnError(
                     "The model needs boxes. Give them with `boxes` or, in Python, as `Regions`."
                 )
+            if regions.objects is None and model.definition.detector:
+                raise DgcnError(
+                    "The model finds objects in each photo, with `config.model.regions=detr`. "
+                    "Give it photos, and no features."
+                )
             embeds = model.bank.sentences or (config.image_embedding and model.source.embeds)
             if regions.embedding is None and embeds:
                 raise DgcnError(
@@ -233,7 +238,8 @@ class RegionCaptioner:
         model, nodes = self.model, self.model.bank.vectors.shape[1]
         count = model.definition.sizes.regions
         features, boxes = np.ones((count, model.feature_width)), np.ones((count, 4))
-        blank = Regions(features, boxes, (1, 1), embedding=np.ones(nodes))
+        objects = Objects(boxes[:1], ("",)) if model.definition.detector else None
+        blank = Regions(features, boxes, (1, 1), embedding=np.ones(nodes), objects=objects)
         word = model.tokenizer.text(np.flatnonzero(model.tokenizer.starts_word)[-1:])
         changes = [{}, {"prefix": word}, *[{"prompt": word}] * model.definition.takes_prompt]
         sizes = {self._slots(n + 1) for n in range(self.options.batch_images)}

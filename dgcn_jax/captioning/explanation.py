@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,21 +15,31 @@ from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.saved.training_record import TrainingRecord
 from dgcn_jax.text.protocol import word_spans
 from dgcn_jax.types import Batch
-from dgcn_jax.values import Regions
+from dgcn_jax.values import Objects, Regions
+
+
+class Graph(NamedTuple):
+    """The regions that the encoder saw."""
+
+    boxes: Float[np.ndarray, "regions 4"]
+    labels: Sequence[str]
+    edges: np.ndarray | None
+    """[receivers, senders]: spatial labels as integers, or a gated graph's weights."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Explanation:
+    """All boxes are in shares of the image's sides."""
+
     caption: str
     words: Sequence[str]
-    attention: Float[np.ndarray, "words regions"]
-    boxes: Float[np.ndarray, "regions 4"]
+    attention: Float[np.ndarray, "words attended"]
+    boxes: Float[np.ndarray, "attended 4"]
+    """A pretrained decoder attends to its own tokens, whatever the graph's regions are."""
     size: tuple[float, float]
-    labels: Sequence[str]
-    edges: np.ndarray | None
-    """[receivers, senders]: spatial labels as integers, or a gated graph's weights."""
+    graph: Graph
     neighbours: Sequence[int]
-    """The `id_hash` of each."""
+    """The `id_hash` of each, or 0 if the model has left its run."""
     placed: bool = True
     """False for features without boxes, whose cells stand in order and fit no photo."""
 
@@ -60,14 +71,20 @@ def explain(
     for slot, (image, caption) in enumerate(zip(images, captions, strict=True)):
         count, spans = int(mask[slot].sum()), word_spans(tokenizer, caption)
         seen = attention[slot, :, :count].astype(np.float32)
+        boxes, size = _layout(image, count)
+        labels = image.labels if count == len(image.labels) else ()
+        nodes = image.objects or Objects(boxes, labels)
+        boxes = boxes if model.config.is_pretrained else nodes.boxes
+        sides, real = np.tile(size, 2), slice(len(nodes.boxes))
+        related = None if edges is None else edges[slot, real, real]
         explanation = Explanation(
             texts[slot],
             [tokenizer.text(caption[span]) for span in spans],
             np.array([seen[span].mean(axis=0) for span in spans]),
-            *_layout(image, count),
-            labels=image.labels if count == len(image.labels) else (),
-            edges=None if edges is None else edges[slot, :count, :count],
-            neighbours=names[rows[slot]].tolist() if len(names) else [],
+            boxes / sides,
+            size,
+            Graph(nodes.boxes / sides, nodes.labels, related),
+            neighbours=names[rows[slot]].tolist() if len(names) else [0] * len(rows[slot]),
             placed=image.boxes is not None,
         )
         explanations.append(explanation)

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--weights", type=user_path, metavar="DIR", help="where the extractor's weights now lie"
     )
     parser.add_argument(
-        "--explain", type=user_path, metavar="DIR", help="save a figure of each caption's attention"
+        "--explain", type=user_path, metavar="DIR", help="draw each caption's graphs and attention"
     )
     add_facts_flags(parser, default=False)
     parser.add_argument(

@@ -84,6 +84,8 @@ class ModelConfig:
     adapter_rank: int = _number(8, 0, 257)
     tower: str = _choice("exact", "int8")
     prompt_gradient: bool = True
+    regions: str = _choice("grid", "detr")
+    label_weights: str = _choice("gains", "matrices")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "decoder", DECODER_ALIASES.get(self.decoder, self.decoder))
@@ -105,6 +107,11 @@ class ModelConfig:
     def word_neighbours_used(self) -> int:
         """Their words come through the image graph, so a model without it has none."""
         return self.word_neighbours if self.neighbours_used else 0
+
+    @property
+    def takes_objects(self) -> bool:
+        """A pretrained decoder reads its own tokens, so only its object graph can."""
+        return self.regions == "detr" and (self.object_input == "graph" or not self.is_pretrained)
 
     @property
     def needs_boxes(self) -> bool:
@@ -364,6 +371,10 @@ def freeze(values: ml_collections.ConfigDict) -> Config:
             )
         model = dataclasses.replace(model, image_embedding=model.image_input != "none")
         config = dataclasses.replace(config, model=model)
+    if model.takes_objects and (model.needs_grid or model.edges == "flattened"):
+        raise DgcnError(
+            "This variant needs a grid of cells, so it takes no `config.model.regions=detr`."
+        )
     if config.fine_tune.epochs and model.neighbours_used:
         raise DgcnError(
             "Fine-tuning would leave the image graph's neighbours stale. "

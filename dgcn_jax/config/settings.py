@@ -176,6 +176,10 @@ class Settings:
         # Whoever sets a beam means beam search, whatever search the preset has.
         if self.changes.keys() & {"decode.beam", "decode.length_penalty"}:
             following["decode.search"] = "beam"
+        # Whoever names a detector means to use its boxes, and a pretrained decoder has one way to.
+        is_pretrained = ModelConfig(decoder=values["model.decoder"]).is_pretrained
+        if is_pretrained and values["model.regions"] == "detr":
+            following["model.object_input"] = "graph"
         # Where the preset's rate decays over its epochs, it does so over any number of them.
         for section in ("train", "self_critical"):
             epochs, decay = f"{section}.epochs", f"{section}.decay_epochs"

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from dgcn_jax.retrieval.bank import Bank, Rows, Vectors
 from dgcn_jax.text.facts import fact_tokens
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import START, Images, PackedCaptions, Retrieved, empty_images
-from dgcn_jax.values import Facts, Regions
+from dgcn_jax.values import MOST_OBJECTS, Facts, Objects, Regions
 
 T = TypeVar("T")
 
@@ -47,6 +47,8 @@ class Lookup:
         width, nodes = images[0].features.shape[1], np.stack(list(map(self.node, images)))
         embeddings = np.array([one.embedding for one in images]) if self.bank.sentences else nodes
         batch, facts = stack_regions(images, slots, regions, width), [one.facts for one in images]
+        if objects := [one.objects for one in images if one.objects]:
+            batch = with_objects(batch, objects)
         return self.completed(batch, nodes, embeddings, rows, facts, search)
 
     def completed(
@@ -99,6 +101,13 @@ def stack_regions(images: Sequence[Regions], slots: int, regions: int, width: in
             batch.boxes[slot, :count] = image.boxes
             batch.size[slot] = image.size or image.boxes[:, 2:].max(axis=0)
     return batch
+
+
+def with_objects(batch: Images, objects: Iterable[Objects]) -> Images:
+    boxes = np.zeros((len(batch.mask), MOST_OBJECTS, 4), np.float32)
+    for slot, one in enumerate(objects):
+        boxes[slot, : len(one.boxes)] = one.boxes
+    return batch._replace(objects=boxes)
 
 
 def pack_text(

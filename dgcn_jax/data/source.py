@@ -49,7 +49,7 @@ class Source:
     @property
     def features(self) -> dict[str, "Source"]:
         """All that it gives, as a model would list them."""
-        names = self.extractor.gives if self.extractor else ("box_features", "boxes")
+        names = self.extractor.gives if self.extractor else ("box_features",)
         return dict.fromkeys(names, self)
 
     def __str__(self) -> str:

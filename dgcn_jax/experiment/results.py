@@ -171,7 +171,8 @@ def write_results(
     how = {
         "data": config.data.dir or "the built-in scenes",
         "data_fingerprint": dataset.fingerprint,
-        "features": str(model.source if model.definition.tuned else model.features_from),
+        "features": str(model.source if model.definition.tuned else model.features_from)
+        + ", under DETR's boxes" * bool(model.definition.detector),
         "images": {split: len(found.examples) for split, found in chosen.splits.items()},
         "stage": model.phase,
         "scores_of": {s: "model" if x is export else f"model-{x.name}" for s, x in scored.items()},

@@ -28,7 +28,7 @@ PRETRAINED, FROM_SCRATCH = "dual_gcn:pretrained", "dual_gcn:small"
 SAMPLE = 1000
 LEAST_CHARACTERS = 2.0
 """In a pretrained model's token. English has 3 or 4, and other scripts go a byte at a time."""
-SHARED_FIELDS = ("seed", "data.dir", "devices.", "input.", "log.")
+SHARED_FIELDS = ("seed", "data.dir", "model.regions", "devices.", "input.", "log.")
 FEW_IMAGES = 50
 """On fewer, the fine-tuned model is more often the best than CIDEr can show."""
 NAMED = 0.1

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int
 from tqdm import tqdm
 
-from dgcn_jax.data.batches import Lookup, prefetch, stack_regions
+from dgcn_jax.data.batches import Lookup, prefetch, stack_regions, with_objects
 from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.models.model import Sizes
 from dgcn_jax.retrieval.bank import Rows
@@ -102,6 +102,8 @@ class StoredImages:
         nodes = self.features.nodes(indices, self.lookup.config.image_embedding)
         embeddings = dataset.nodes(by_embedding=True)[0][indices]
         facts = [dataset.examples[index].facts for index in indices]
+        if "boxes" in self.features.extractors:
+            batch = with_objects(batch, map(self.features.objects, indices))
         return self.lookup.completed(batch, nodes, embeddings, self.nearest[indices], facts, search)
 
     def batches(

@@ -5,6 +5,7 @@ import itertools
 import math
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import safetensors.numpy
@@ -20,7 +21,7 @@ from dgcn_jax.pretrained.extractor import Extractor
 from dgcn_jax.runtime import hosts
 from dgcn_jax.storage.checksums import damaged
 from dgcn_jax.storage.digests import digest
-from dgcn_jax.values import FEATURES, Regions
+from dgcn_jax.values import FEATURES, Objects, Regions
 
 ROUND = 16
 """The photos that a host extracts before they are cached, and sent to any other hosts."""
@@ -28,24 +29,27 @@ ROUND = 16
 
 def _serialized(name: str, regions: Regions) -> bytes:
     """Boxes are stored as shares of the photo, since its copy is smaller than it."""
-    assert regions.boxes is not None and regions.size is not None
+    placed = regions.objects if name == "boxes" else regions
+    fields = ("boxes", "labels") if name == "boxes" else FEATURES[name]
+    assert placed and placed.boxes is not None and regions.size is not None
     arrays = {
         "features": regions.features.astype(np.float16),
-        "boxes": regions.boxes / np.tile(regions.size, 2),
-        "labels": np.frombuffer("\n".join(regions.labels).encode(), np.uint8),
+        "boxes": placed.boxes / np.tile(regions.size, 2),
+        "labels": np.frombuffer("\n".join(placed.labels).encode(), np.uint8),
     }
     if regions.embedding is not None:
         arrays["embedding"] = regions.embedding.astype(np.float16)
-    return safetensors.numpy.save({field: arrays[field] for field in FEATURES[name]})
+    return safetensors.numpy.save({field: arrays[field] for field in fields})
 
 
-def _with_serialized(regions: Regions, content: bytes) -> Regions:
+def _with_serialized(regions: Regions, name: str, content: bytes) -> Regions:
     assert regions.size is not None
     fields: dict = safetensors.numpy.load(content)
     if "boxes" in fields:
         fields["boxes"] = (fields["boxes"] * np.tile(regions.size, 2)).astype(np.float32)
-    if "labels" in fields:
         fields["labels"] = tuple(fields["labels"].tobytes().decode().splitlines())
+    if name == "boxes":
+        fields = {"objects": Objects(**fields)}
     return dataclasses.replace(regions, **fields)
 
 
@@ -57,12 +61,13 @@ class ImageFeatures:
         self.extractors = {
             name: source.extractor
             for name, source in features.items()
-            if source.extractor and not source.matches(dataset.source)
+            if source.extractor and (name == "boxes" or not source.matches(dataset.source))
         }
         """Of the features that the data set lacks."""
         self._digests = {name: extractor_digest(spec) for name, spec in self.extractors.items()}
         self._keys: dict[int, dict[str, str]] = {}
         """For each image that is in use, its features' keys in the cache."""
+        self._objects: dict[int, Objects] = {}
         self._extracting = threading.Lock()
 
     def __getitem__(self, index: int) -> Regions:
@@ -79,11 +84,17 @@ class ImageFeatures:
             contents = self._cached(index)
         if contents is None:
             raise DgcnError(f"Other runs keep emptying the cache. Raise {cache.LIMIT_VARIABLE}.")
-        if contents:
+        if "visual_tokens" in contents:
             regions = dataclasses.replace(regions, photo=self.dataset.photo(index))
-        for content in contents:
-            regions = _with_serialized(regions, content)
+        for name, content in contents.items():
+            regions = _with_serialized(regions, name, content)
         return regions
+
+    def objects(self, index: int) -> Objects:
+        """They are small, so each image's are read once."""
+        if index not in self._objects:
+            self._objects[index] = cast(Objects, self[index].objects)
+        return self._objects[index]
 
     def stream(self, indices: Iterable[int]) -> Iterator[tuple[int, Regions]]:
         indices = list(indices)
@@ -93,7 +104,7 @@ class ImageFeatures:
     def nodes(self, indices: np.ndarray, by_embedding: bool) -> Float[np.ndarray, "images width"]:
         """As `Dataset.nodes`, but a mean is that of these features."""
         is_embedding = by_embedding and self.dataset.source.embeds
-        if is_embedding or not self.extractors or not len(indices):
+        if is_embedding or self.extractors.keys() <= {"boxes"} or not len(indices):
             return self.dataset.nodes(by_embedding)[0][indices]
         return np.stack([pooled(self[index].features) for index in indices])
 
@@ -125,12 +136,12 @@ class ImageFeatures:
             }
         return self._keys.get(index, {})
 
-    def _cached(self, index: int) -> list[bytes] | None:
-        contents = []
-        for key in self._keys_of(index).values():
+    def _cached(self, index: int) -> dict[str, bytes] | None:
+        contents = {}
+        for name, key in self._keys_of(index).items():
             if (content := cache.get(key)) is None:
                 return None
-            contents.append(content)
+            contents[name] = content
         return contents
 
     def _extracted(self, indices: Sequence[int]) -> Iterator[list[tuple[str, bytes]]]:

@@ -122,6 +122,10 @@ class Model(Protocol):
         """The checkpoint of an extractor that was fine-tuned with it."""
 
     @property
+    def detector(self) -> Source | None:
+        """Of the boxes that it pools its features under, if it does."""
+
+    @property
     def takes_prompt(self) -> bool:
         """Whether it can read text: a user's request, or a photo's facts."""
 

@@ -25,6 +25,7 @@ from dgcn_jax.models.encoders.dual_gcn import DualGcnEncoder
 from dgcn_jax.models.encoders.gated_graph import GatedGraphEncoder
 from dgcn_jax.models.layers import Linear, ZeroGate
 from dgcn_jax.models.model import FeatureScale, Sizes
+from dgcn_jax.models.objects import pooled_under_objects
 from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import write_json
 from dgcn_jax.text.protocol import Tokenizer
@@ -97,7 +98,7 @@ class EncoderDecoder(nnx.Module):
     def encode(
         self, images: Images, drop: Dropout = no_dropout, drop_input: Dropout = no_dropout
     ) -> Memory:
-        images = self.standardised(images)
+        images = self.standardised(pooled_under_objects(images))
         features, embedding = jax.tree.map(drop_input, (images.features, images.embedding))
         memory = self.encoder(images._replace(features=features, embedding=embedding), drop)
         features = memory.features
@@ -115,13 +116,15 @@ class EncoderDecoder(nnx.Module):
         self, images: Images, rate: float, key: PRNGKeyArray, drop: Dropout, drop_input: Dropout
     ) -> Memory:
         """An image that would lose all of its regions keeps them all."""
+        images = pooled_under_objects(images)
         kept = images.mask & (jax.random.uniform(key, images.mask.shape) >= rate)
         mask = jnp.where(kept.any(axis=1, keepdims=True), kept, images.mask)
         return self.encode(images._replace(mask=mask), drop, drop_input)
 
     def edges(self, images: Images) -> Array | None:
         """A user's encoder need not have any."""
-        return getattr(self.encoder, "edges", lambda _: None)(self.standardised(images))
+        images = self.standardised(pooled_under_objects(images))
+        return getattr(self.encoder, "edges", lambda _: None)(images)
 
     def encode_text(
         self, retrieved_mean: Float[Tensor, "items feature"], drop: Dropout, drop_input: Dropout
@@ -139,6 +142,7 @@ class ScratchModel:
     sizes: Sizes
     source: Source
     tuned: Path | None = None
+    detector: Source | None = None
 
     base = None
     takes_prompt = False
@@ -150,10 +154,11 @@ class ScratchModel:
     @property
     def features(self) -> dict[str, Source]:
         """A fine-tuned ResNet takes the place of the source's."""
-        spec = self.source.extractor
-        if self.tuned is None or spec is None:
-            return self.source.features
-        return dataclasses.replace(self.source, extractor=spec.with_weights(self.tuned)).features
+        source = self.source
+        if self.tuned and source.extractor:
+            tuned = source.extractor.with_weights(self.tuned)
+            source = dataclasses.replace(source, extractor=tuned)
+        return source.features | ({"boxes": self.detector} if self.detector else {})
 
     def network(
         self, scale: FeatureScale, node_scale: FeatureScale, rngs: nnx.Rngs, dtype: DTypeLike
@@ -171,4 +176,5 @@ class ScratchModel:
 
     def __str__(self) -> str:
         tuned = ", fine-tuned" if self.tuned else ""
-        return f"features from {self.source.exported()}{tuned}"
+        boxes = ", under DETR's boxes" if self.detector else ""
+        return f"features from {self.source.exported()}{tuned}{boxes}"

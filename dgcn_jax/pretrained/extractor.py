@@ -25,11 +25,14 @@ from dgcn_jax.pretrained.weights import checkpoint_of
 from dgcn_jax.runtime.chunks import chunks
 from dgcn_jax.runtime.mesh import compiler_options
 from dgcn_jax.runtime.process import cores
-from dgcn_jax.values import PRETRAINED, ExtractorSpec, Regions
+from dgcn_jax.types import Tensor
+from dgcn_jax.values import PRETRAINED, WHOLE_PHOTO, ExtractorSpec, Objects, Regions
 
 _CPU_BATCH, _ACCELERATOR_BATCH = (8, 500_000), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""
 _CORES = min(32, cores())
+LEAST_CONFIDENCE = 0.7
+"""Of an object. DETR fills its other boxes with guesses and duplicates."""
 
 Photos = Iterable[tuple[str, Path | Image.Image]]
 OnDecoded = Callable[[str, Image.Image], None]
@@ -121,13 +124,24 @@ class BatchedNetwork:
         corner, far_corner = np.reshape(view.area, (2, 2))
         boxes = corner + found.boxes[row].reshape(-1, 2, 2) * (far_corner - corner)
         classes = () if found.classes is None else found.classes[row]
-        return Regions(
+        regions = Regions(
             features=np.array(found.features[row]),
             boxes=np.asarray(boxes, np.float32).reshape(-1, 4),
             size=view.size,
             labels=tuple(self._class_names[index] for index in classes),
             embedding=None if found.embeddings is None else np.array(found.embeddings[row]),
         )
+        if found.confidences is None:
+            return regions
+        return dataclasses.replace(regions, objects=_objects(regions, found.confidences[row]))
+
+
+def _objects(regions: Regions, confidences: Tensor) -> Objects:
+    """The whole photo stands for the scene, of which the detector knows no class."""
+    assert regions.boxes is not None and regions.size is not None
+    count = int((confidences > LEAST_CONFIDENCE).sum())
+    boxes = np.array([(0, 0, *regions.size), *regions.boxes[:count]], np.float32)
+    return Objects(boxes, (WHOLE_PHOTO, *regions.labels[:count]))
 
 
 def _load(spec: ExtractorSpec) -> Loaded:
@@ -191,7 +205,7 @@ class Extractor:
     ) -> Regions | DgcnError:
         regions = next(iter(results.values()))
         if not isinstance(regions, DgcnError):
-            regions = dataclasses.replace(regions, photo=photo)
+            regions = dataclasses.replace(regions, photo=photo, objects=None)
             for name, spec in self.features.items():
                 regions = regions.with_feature(name, results[spec])
         return regions

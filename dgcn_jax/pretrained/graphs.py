@@ -5,15 +5,16 @@ import math
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.data.grid import grid_boxes
 from dgcn_jax.models.dropout import no_dropout
 from dgcn_jax.models.encoders.graphs import ImageGraph, ObjectGraph
-from dgcn_jax.models.encoders.spatial import spatial_labels
+from dgcn_jax.models.encoders.spatial import image_labels
 from dgcn_jax.models.layers import Linear, project
 from dgcn_jax.models.model import FeatureScale
+from dgcn_jax.models.objects import pooled_under_objects, spread_over_cells
 from dgcn_jax.pretrained.family import Prompted
 from dgcn_jax.types import Decoder, Dropout, Images, Tensor
 
@@ -39,7 +40,7 @@ class _ScaleAndOutput(nnx.Module):
 
 
 class ObjectGraphAdapter(nnx.Module):
-    """Eq. 1, with the grid of visual tokens for its regions."""
+    """Eq. 1 over the tokens' means under boxes. Its result goes back to the tokens they cover."""
 
     def __init__(self, scale: FeatureScale, config: ModelConfig, rngs: nnx.Rngs) -> None:
         self.ends = _ScaleAndOutput(scale, config.width, len(scale.mean))
@@ -47,14 +48,20 @@ class ObjectGraphAdapter(nnx.Module):
         self.graph = ObjectGraph(config, rngs)
 
     def __call__(self, images: Images, drop: Dropout, drop_input: Dropout) -> Array:
-        tokens = jax.nn.relu(self.project(drop_input(self.ends.standardised(images.features))))
-        return self.ends.output(drop(self.graph(tokens, _labels(images))))
+        regions = pooled_under_objects(images := _with_objects(images))
+        nodes = jax.nn.relu(self.project(drop_input(self.ends.standardised(regions.features))))
+        related = drop(self.graph(nodes, image_labels(regions)))
+        return spread_over_cells(images, self.ends.output(related))
 
 
-def _labels(images: Images) -> Int[Array, "images receivers senders"]:
-    side = math.isqrt(images.mask.shape[1])
-    cells, size = jnp.array(grid_boxes((0, 0, side, side), side)), jnp.full(2, _REACH * 2**0.5)
-    return jax.vmap(spatial_labels, (None, 0, None))(cells, jnp.asarray(images.mask), size)
+def _with_objects(images: Images) -> Images:
+    """Without a detector, the tokens' cells are the objects."""
+    if images.objects is not None:
+        return images
+    side, mask = math.isqrt(images.mask.shape[1]), jnp.asarray(images.mask)
+    cells = grid_boxes((0, 0, side, side), side) * mask[..., None]
+    size = jnp.full_like(images.size, _REACH * 2**0.5)
+    return images._replace(boxes=cells, objects=cells, size=size)
 
 
 class ImageGraphAdapter(nnx.Module):
@@ -116,4 +123,6 @@ class PretrainedNetwork(nnx.Module):
         return self.encode(images, drop, drop_input).sampled(1 - rate, key)
 
     def edges(self, images: Images) -> Array | None:
-        return None if self.objects is None else _labels(images)
+        if self.objects is None:
+            return None
+        return image_labels(pooled_under_objects(_with_objects(images)))

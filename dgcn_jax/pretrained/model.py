@@ -47,6 +47,7 @@ class PretrainedModel:
     embedder: Source | None = None
     embedding_width: int = 0
     """These two are of the image graph's nodes."""
+    detector: Source | None = None
     _placed: dict[tuple, Params] = dataclasses.field(default_factory=dict)
     """The frozen weights on the devices. Every model that is made from this one shares them."""
 
@@ -70,7 +71,10 @@ class PretrainedModel:
     def with_config(self, config: ModelConfig) -> Self:
         """Where int8 cannot run, its tower is exact, and a model that is saved there says so."""
         tower = config.tower if siglip_8bit.can_run() else "exact"
-        return dataclasses.replace(self, config=dataclasses.replace(config, tower=tower))
+        detector = self.detector if config.takes_objects else None
+        return dataclasses.replace(
+            self, config=dataclasses.replace(config, tower=tower), detector=detector
+        )
 
     def with_embedder(self, embedder: Source, width: int) -> Self:
         return dataclasses.replace(self, embedder=embedder, embedding_width=width)
@@ -91,6 +95,8 @@ class PretrainedModel:
         features = {"visual_tokens": Source("photos", dataclasses.replace(self.base, form=form))}
         if self.embedder and self.config.image_embedding:
             features["embedding"] = self.embedder
+        if self.detector:
+            features["boxes"] = self.detector
         return features
 
     def network(

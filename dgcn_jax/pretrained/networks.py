@@ -30,6 +30,8 @@ class RegionBatch(NamedTuple):
     """x1, y1, x2, y2 as shares of the view."""
     classes: Int[Array, "photos regions"] | None = None
     embeddings: Float[Array, "photos width"] | None = None
+    confidences: Float[Array, "photos regions"] | None = None
+    """The probabilities of the `classes`."""
 
 
 class _Normalise(nnx.Module):
@@ -71,10 +73,11 @@ class BoxNetwork(nnx.Module):
     ) -> RegionBatch:
         seen = self.detector(self.normalise(pixels), extents)
         chances = jax.nn.softmax(seen.logits)[..., :-1]
-        _, best = jax.lax.top_k(chances.max(axis=-1), self.regions)
+        confidences, best = jax.lax.top_k(chances.max(axis=-1), self.regions)
         boxes = jnp.take_along_axis(seen.boxes, best[..., None], axis=1).clip(0, 1)
         classes = jnp.take_along_axis(chances.argmax(axis=-1), best, axis=1)
-        return RegionBatch(pool_boxes(seen.maps, seen.extents, boxes), boxes, classes)
+        features = pool_boxes(seen.maps, seen.extents, boxes)
+        return RegionBatch(features, boxes, classes, confidences=confidences)
 
 
 class Loaded(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dgcn_jax.errors import DgcnError
-from dgcn_jax.values import ExtractorSpec
+from dgcn_jax.values import MOST_OBJECTS, ExtractorSpec
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,10 @@ EXTRACTORS = {
     )
 }
 """Each extractor with its default settings."""
+
+DETECTOR = dataclasses.replace(EXTRACTORS["detr"], input_size=480, regions=MOST_OBJECTS - 1)
+"""For `model.regions=detr`. It is the least size that DETR was trained at, and a grid's cells are
+too large to tell apart what a larger one would add."""
 
 DEFAULT_EXTRACTOR = "siglip"
 RESNET_CROP = 224 / 256

@@ -14,7 +14,7 @@ from dgcn_jax.data.scenes import scene_picture
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.metrics.scores import Scorer
-from dgcn_jax.models.encoders.spatial import LABEL_NAMES, SELF
+from dgcn_jax.report.graph_drawing import main_edges, names
 from dgcn_jax.saved.finished_run import References
 from dgcn_jax.saved.training_record import id_hash
 from dgcn_jax.values import ImageId
@@ -24,7 +24,6 @@ FEW_ENTRIES = 250
 """So many or fewer can afford photos that stay sharp on a phone."""
 EACH, PHOTO_PIXELS, THUMBNAIL_PIXELS = 6, 384, 80
 MOST_WORDS, MOST_BOXES, MOST_REFERENCES = 100, 100, 8
-EDGES_OF_A_REGION, MOST_EDGES = 4, 200
 
 
 class Pictures:
@@ -79,39 +78,35 @@ def entries(ranking: Sequence[Ranked], pictures: Pictures) -> list[tuple[Ranked,
     return [(one, pictures.url(one.id, pixels, quality=65)) for one in ranking]
 
 
-def _edges(found: Explanation, boxes: np.ndarray) -> list[dict[str, Any]]:
-    """Each region's strongest edges or, of equal ones, its shortest. All would hide the photo."""
-    if found.edges is None:
-        return []
-    labelled, centres = found.edges.dtype.kind == "i", (boxes[:, :2] + boxes[:, 2:]) / 2
-    weights, chosen = (found.edges < SELF if labelled else found.edges).astype(float), {}
-    for receiver, row in enumerate(weights):
-        distance = np.linalg.norm(centres - centres[receiver], axis=1)
-        for sender in np.lexsort((distance, -row))[:EDGES_OF_A_REGION]:
-            if row[sender] > 0:
-                chosen[min(receiver, sender), max(receiver, sender)] = row[sender]
-    return [
-        {
-            "ends": [*centres[a].round(1).tolist(), *centres[b].round(1).tolist()],
-            "opacity": round(chosen[a, b] / weights.max(), 2),
-            "name": LABEL_NAMES[found.edges[a, b]] if labelled else f"weight {chosen[a, b]:.2f}",
-        }
-        for a, b in sorted(chosen, key=lambda pair: -chosen[pair])[:MOST_EDGES]
-    ]
+def _percents(shares: Sequence[float] | np.ndarray) -> list[Any]:
+    return (100 * np.asarray(shares, float)).clip(0, 100).round(1).tolist()
+
+
+def _rectangles(boxes: Sequence[Any] | np.ndarray) -> list[list[float]]:
+    """Left, top, width and height."""
+    corners = np.reshape(boxes, (-1, 4)).clip(0, 1)
+    return _percents(np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]))
 
 
 def _overlay(found: Explanation) -> dict[str, Any]:
-    """Boxes are in hundredths of the image's sides, and weights of each word's largest."""
-    boxes = (100 * found.boxes.astype(float) / np.tile(found.size, 2)).clip(0, 100)
+    """Places are in hundredths of the image's sides, and weights of each word's largest."""
     light = found.attention / found.attention.max(axis=1, keepdims=True)
     shown = np.sort(np.argsort(-light.max(axis=0), kind="stable")[:MOST_BOXES])
-    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).round(1)
     percents = (100 * light[:MOST_WORDS, shown]).round().astype(int).tolist()
     return {
         "aspect": round(float(np.clip(found.size[0] / found.size[1], 0.5, 3)), 3),
-        "boxes": [(rectangles[i].tolist(), found.labels[i] if found.labels else "") for i in shown],
+        "boxes": _rectangles(found.boxes[shown]),
         "words": list(zip(found.words, percents, strict=False)),
-        "edges": _edges(found, boxes),
+        "objects": [(*_rectangles(box), text) for box, text in names(found.graph)],
+        "edges": [
+            {
+                "ends": _percents([*edge.start, *edge.end]),
+                "middle": _percents(np.mean([edge.start, edge.end], axis=0)),
+                "opacity": round(edge.strength, 2),
+                "name": edge.name,
+            }
+            for edge in main_edges(found.graph)
+        ],
     }
 
 
@@ -129,7 +124,7 @@ def gallery(
     stream = ImageFeatures(pictures.dataset, captioner.features).stream(indices)
     regions, captions = [found for _, found in stream], [ranked[n].caption for n in places]
     explained = dict(zip(places, explain(captioner, regions, captions), strict=True))
-    names = {id_hash(example.id): example.id for example in pictures.dataset.examples}
+    ids = {id_hash(example.id): example.id for example in pictures.dataset.examples}
 
     def card(place: int) -> dict[str, Any]:
         one, found = ranked[place], explained[place]
@@ -140,9 +135,9 @@ def gallery(
             "placed": found.placed,
             "references": one.references[:MOST_REFERENCES],
             "neighbours": [
-                (names[one], pictures.url(names[one], THUMBNAIL_PIXELS))
+                (ids[one], pictures.url(ids[one], THUMBNAIL_PIXELS))
                 for one in found.neighbours
-                if one in names
+                if one in ids
             ],
         }
 

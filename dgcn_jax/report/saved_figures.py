@@ -1,4 +1,4 @@
-"""A figure of each caption's attention, in a folder."""
+"""A figure of each caption's graphs and attention, in a folder."""
 
 import itertools
 import os
@@ -12,7 +12,8 @@ from dgcn_jax.captioning.job import Task
 from dgcn_jax.photos.decoding import open_photo
 from dgcn_jax.records.ledger import Entry, Ledger, file_mark
 from dgcn_jax.records.origins import Photo, Places, find_origin
-from dgcn_jax.report.figure import attention_figure
+from dgcn_jax.report.figure import explanation_figure
+from dgcn_jax.report.neighbour_photos import NeighbourPhotos
 from dgcn_jax.storage.files import replacing
 from dgcn_jax.values import Regions
 
@@ -21,6 +22,7 @@ class SavedFigures:
     def __init__(self, captioner: RegionCaptioner, folder: Path) -> None:
         self._captioner, self._folder = captioner, folder
         self._ledger, self._places = Ledger(folder), Places(folder)
+        self._neighbours = NeighbourPhotos(captioner.model.record)
 
     def _path(self, photo: Photo) -> Path:
         """An id may hold anything, so it is made plain, and numbered if its name is taken."""
@@ -45,7 +47,8 @@ class SavedFigures:
     def add(self, task: Task, one: Description, model_input: Regions) -> None:
         photo = task.photo
         (found,) = explain(self._captioner, [model_input], [one.caption])
-        figure = attention_figure(found, open_photo(photo.path) if photo.path else None)
+        shown = open_photo(photo.path) if photo.path else None
+        figure = explanation_figure(found, shown, self._neighbours.of(found.neighbours))
         origin = str(self._places.origin(photo)) if photo.path else ""
         with replacing(path := self._path(photo)) as scratch:
             figure.savefig(scratch, format="png")

@@ -97,9 +97,9 @@ class TrainedModel:
 
     @property
     def prepared_features(self) -> dict[str, Source]:
-        """Those that `prepare` could give it. Visual tokens come with the model."""
+        """Those that `prepare` could give it. Visual tokens and boxes come with the model."""
         features = self.definition.features.items()
-        return {name: source for name, source in features if name != "visual_tokens"}
+        return {name: source for name, source in features if name not in ("visual_tokens", "boxes")}
 
     def extractors(self, weights: Path | None) -> dict[str, ExtractorSpec]:
         """What turns photos into its features. `weights` is where the data's extractor now lies."""
@@ -138,6 +138,7 @@ class TrainedModel:
         if adapter := self.peft_adapter:
             write_json(scratch / "adapter_config.json", adapter.config)
             write_arrays(scratch / "adapter_model.safetensors", adapter.weights, {"format": "pt"})
+        detector = self.definition.detector
         return {
             # The graph's form is no part of what was learned.
             "model": {f: x for f, x in vars(self.config).items() if f != "graph_form"},
@@ -147,6 +148,7 @@ class TrainedModel:
             "max_tokens": self.limit.tokens,
             "sentences": len(self.bank.sentences.vectors) if self.bank.sentences else 0,
             "source": self.source.exported().to_json(),
+            "detector": detector and detector.exported().to_json(),
             "regions": self.definition.sizes.regions,
             "stage": self.phase,
             "learned_val": self.learned_val and self.learned_val._asdict(),
@@ -207,14 +209,16 @@ def _read_definition(
 ) -> Model:
     config = build(ModelConfig, header["model"], "model.")
     source, width = Source.from_json(header["source"]), bank.vectors.shape[1]
+    detector = Source.from_json(header["detector"]) if header.get("detector") else None
     if header["base"]:
         model = PretrainedModel.open(ExtractorSpec(**header["base"]).located(base))
+        model = dataclasses.replace(model, detector=detector)
         return model.with_config(config).with_embedder(source, width)
     entries = read_json(folder / "vocabulary.json")
     tokenizer = Subwords(entries) if header["tokenizer"] == "subwords" else Vocabulary(entries)
     sizes = Sizes(width, header["regions"], len(tokenizer), bool(bank.sentences))
     tuned = folder.resolve() / header["tuned"] if header["tuned"] else None
-    return ScratchModel(config, tokenizer, sizes, source, tuned)
+    return ScratchModel(config, tokenizer, sizes, source, tuned, detector)
 
 
 def weights_digest(params: Params) -> str:

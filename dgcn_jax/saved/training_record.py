@@ -144,6 +144,8 @@ class TrainingRecord:
     """Of the model's own training text, as `Tokenizer.ptb_ids`."""
     sentences: Hashes = dataclasses.field(default_factory=lambda: text_hashes([]))
     """Of the text that came without photos."""
+    run: str = ""
+    """Where it was read."""
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -157,7 +159,7 @@ class TrainingRecord:
         run, _, folder = path.rpartition("/")
         for name in (RECORD, _own_file(folder)):
             if (stored := peek(run or "/", name)) and digest(stored) == checksum:
-                return cls.from_arrays(safetensors.numpy.load(stored))
+                return dataclasses.replace(cls.from_arrays(safetensors.numpy.load(stored)), run=run)
         return None
 
     def _stored(self) -> bytes:

@@ -1,6 +1,6 @@
 """The settings against the data, before any work is done."""
 
-from dgcn_jax.config.schema import Config
+from dgcn_jax.config.schema import Config, ModelConfig
 from dgcn_jax.data.store import Dataset
 from dgcn_jax.errors import DgcnError
 
@@ -13,8 +13,16 @@ def unfit_for_pretrained(dataset: Dataset, needs_embeddings: bool = True) -> str
     return None
 
 
+def needs_detector(model: ModelConfig, dataset: Dataset) -> bool:
+    """Not where the regions are DETR's boxes as they are."""
+    spec = dataset.source.extractor
+    return model.takes_objects and (model.is_pretrained or not (spec and spec.regions))
+
+
 def check_against_data(config: Config, dataset: Dataset) -> None:
     model, images = config.model, len(dataset.split("train"))
+    if needs_detector(model, dataset):
+        _check_detector(dataset)
     if not images and dataset.sentences and config.sentences.epochs:
         return
     if not images and dataset.sentences:
@@ -58,6 +66,17 @@ def check_against_data(config: Config, dataset: Dataset) -> None:
         )
     if config.fine_tune.epochs:
         _check_fine_tuning(dataset)
+
+
+def _check_detector(dataset: Dataset) -> None:
+    if dataset.source.extractor is None:
+        cause = f"the features are from {dataset.source}"
+    elif not (cause := unfit_for_pretrained(dataset, needs_embeddings=False) or ""):
+        return
+    raise DgcnError(
+        f"`config.model.regions=detr` cannot find objects in {dataset.folder}, since {cause}. "
+        "Give `data` that was prepared from photos, without `no_photos`."
+    )
 
 
 def _check_fine_tuning(dataset: Dataset) -> None:

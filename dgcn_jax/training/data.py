@@ -1,6 +1,7 @@
 """The training split as tokens, pairs and features. A study's runs share one."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import logging
@@ -20,6 +21,8 @@ from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.models.model import FeatureScale, Model, Sizes
 from dgcn_jax.models.scratch import ScratchModel
 from dgcn_jax.pretrained.model import PretrainedModel, find_base
+from dgcn_jax.pretrained.specs import DETECTOR
+from dgcn_jax.pretrained.weights import pinned
 from dgcn_jax.retrieval.bank import SentenceBank, Sentences, caption_table
 from dgcn_jax.retrieval.representatives import evenly_spread
 from dgcn_jax.saved.export import TrainedModel
@@ -30,6 +33,7 @@ from dgcn_jax.text.subwords import Subwords
 from dgcn_jax.text.tokenizer import tokenize
 from dgcn_jax.text.vocabulary import Vocabulary, alphabetic, fitting_min_count, unknown_rate
 from dgcn_jax.training import warm_start
+from dgcn_jax.training.checks import needs_detector
 from dgcn_jax.types import Tokens
 
 log = logging.getLogger(__name__)
@@ -158,15 +162,19 @@ class TrainingData:
     def _new_model(
         self, config: Config, texts: Sequence[str], subwords: Sequence[str] | None
     ) -> Model:
-        dataset, start = self.dataset, self.start
+        dataset, start, detector = self.dataset, self.start, None
+        if needs_detector(config.model, dataset):
+            detector = (start and start.definition.detector) or Source("photos", pinned(DETECTOR))
         if config.model.is_pretrained:
             base = (start and start.definition.base) or find_base(config.base)
-            model = PretrainedModel.open(base).with_config(config.model)
-            return model.with_embedder(dataset.source, dataset.feature_width)
+            model = dataclasses.replace(PretrainedModel.open(base), detector=detector)
+            return model.with_config(config.model).with_embedder(
+                dataset.source, dataset.feature_width
+            )
         tokenizer = Subwords(subwords) if subwords else self._make_vocabulary(texts, config.data)
         has_sentences = bool(self.new_sentences or (start and start.bank.sentences))
         sizes = Sizes(dataset.feature_width, dataset.max_regions, len(tokenizer), has_sentences)
-        return ScratchModel(config.model, tokenizer, sizes, dataset.source)
+        return ScratchModel(config.model, tokenizer, sizes, dataset.source, detector=detector)
 
     def _make_vocabulary(self, texts: Sequence[str], data: DataConfig) -> Tokenizer:
         letters_only = data.words == "alphabetic"

@@ -46,7 +46,8 @@ class Runs:
 
     def _data(self, config: Config) -> TrainingData:
         """The last run's, if this one reads and tokenizes as that did."""
-        model = config.model.is_pretrained, config.base, config.model.tower
+        own = config.model
+        model = own.is_pretrained, config.base, own.tower, own.takes_objects
         data = config.data, bool(config.sentences.epochs), config.train.validation_images
         key = model, data, config.input
         if self._shared is None or self._shared[0] != key:

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.models.encoders.graphs import ImageGraph, ObjectGraph
-from dgcn_jax.models.encoders.spatial import spatial_labels
+from dgcn_jax.models.encoders.spatial import image_labels
 from dgcn_jax.models.layers import (
     AddNorm,
     Attention,
@@ -52,9 +52,7 @@ class DualGcnEncoder(nnx.Module):
         self.layers = nnx.List(EncoderLayer(config, rngs) for _ in range(config.encoder_layers))
 
     def edges(self, images: Images) -> Int[Array, "images receivers senders"] | None:
-        if self.object_graph is None:
-            return None
-        return jax.vmap(spatial_labels)(*map(jnp.asarray, (images.boxes, images.mask, images.size)))
+        return None if self.object_graph is None else image_labels(images)
 
     def __call__(self, images: Images, drop: Dropout) -> Memory:
         features, _, mask, _, neighbours = map(jnp.asarray, images[:5])

@@ -92,7 +92,7 @@ class GatedGraph(nnx.Module):
         """Eq. 9, for one image."""
         if self.config.graph_form == "dense":
             return weights @ messages
-        return pass_messages(messages, weights, lambda weight, sender: weight[:, None] * sender)
+        return pass_messages(messages[:, None], weights)
 
     def _update(self, hidden: Array, received: Array) -> Array:
         gates, candidate = jnp.split(self.from_message(received), [2 * hidden.shape[-1]], axis=-1)

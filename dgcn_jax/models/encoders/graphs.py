@@ -1,8 +1,5 @@
 """Dual-GCN's object graph and image graph, as Jraph networks over one image each."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import jraph
@@ -13,45 +10,56 @@ from jaxtyping import Array, Float, Int
 from dgcn_jax.config.schema import ModelConfig
 from dgcn_jax.models.encoders.spatial import SELF
 from dgcn_jax.models.layers import Linear
+from dgcn_jax.types import Tensor
 
 
 def _graph(
-    nodes: jraph.ArrayTree, edges: Array | None, senders: np.ndarray, receivers: np.ndarray
+    nodes: Array, edges: Array | None, senders: Tensor, receivers: np.ndarray
 ) -> jraph.GraphsTuple:
-    counts = np.array([senders.max() + 1]), np.array([len(senders)])
+    counts = np.array([len(nodes)]), np.array([len(senders)])
     return jraph.GraphsTuple(nodes, edges, receivers, senders, None, *counts)
 
 
-def pass_messages(nodes: Array, edges: Any, message: Callable[[Any, Array], Array]) -> Array:
-    """Each node's sum of `message(edge, sender)`, by Jraph's gather and segment sum.
+def pass_messages(
+    messages: Float[Array, "senders labels width"],
+    weights: Float[Array, "receivers senders"],
+    labels: Int[Array, "receivers senders"] | int = 0,
+) -> Float[Array, "receivers width"]:
+    """Each node's weighted sum of the messages for its edges' labels, by Jraph's segment sum.
 
-    Shapes are static, so every ordered pair is an edge. `edges` begin with [receivers, senders].
+    Shapes are static, so every ordered pair is an edge.
     """
-    receivers, senders = np.divmod(np.arange(len(nodes) ** 2), len(nodes))
+    count, kinds, width = messages.shape
+    receivers, senders = np.divmod(np.arange(count**2), count)
     network = jraph.GraphNetwork(
-        update_edge_fn=lambda edge, sender, *_: message(edge, sender),
+        update_edge_fn=lambda weight, sender, *_: weight[:, None] * sender,
         update_node_fn=lambda node, sent, received, _: received,
     )
-    return network(_graph(nodes, jax.tree.map(jnp.ravel, edges), senders, receivers)).nodes
+    rows = senders * kinds + jnp.ravel(labels)
+    graph = _graph(messages.reshape(-1, width), weights.ravel(), rows, receivers)
+    return network(graph).nodes[:count]
 
 
 class ObjectGraph(nnx.Module):
     """Eq. 1: each region hears from the others, by a weight and a bias that follow the label.
 
-    A label's weight is a shared matrix with that label's gain on each output. The self-loop has its
-    own matrix and stays outside the mean, which would otherwise drown a region in its neighbours.
-    With `config.residual_graphs`, an edge also has Yao et al.'s gate, by its sender and label.
+    A label's weight is its own matrix, or a shared one with that label's gain on each output. The
+    self-loop has its own matrix and stays outside the mean, which would otherwise drown a region in
+    its neighbours. With `config.residual_graphs`, an edge also has Yao et al.'s gate, by its sender
+    and label.
     """
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         self.mean = config.aggregation == "mean"
         self.dense = config.graph_form == "dense"
-        self.own = Linear(config.width, config.width, rngs)
-        self.shared = Linear(config.width, config.width, rngs, bias=False)
+        width, shares = config.width, config.label_weights == "gains"
+        self.own = Linear(width, width, rngs)
+        self.shared = Linear(width, width, rngs, bias=False) if shares else None
+        self.by_label = None if shares else Linear(width, SELF * width, rngs, bias=False)
         # Labels start far apart: if they began alike, nothing at first would tell left from right.
-        self.gain = nnx.Param(jax.random.normal(rngs.params(), (SELF, config.width)))
-        self.bias = nnx.Param(0.5 * jax.random.normal(rngs.params(), (SELF, config.width)))
-        self.edge_gate = Linear(config.width, SELF, rngs) if config.residual_graphs else None
+        self.gain = nnx.Param(jax.random.normal(rngs.params(), (SELF, width))) if shares else None
+        self.bias = nnx.Param(0.5 * jax.random.normal(rngs.params(), (SELF, width)))
+        self.edge_gate = Linear(width, SELF, rngs) if config.residual_graphs else None
 
     def __call__(
         self,
@@ -64,29 +72,22 @@ class ObjectGraph(nnx.Module):
         if self.edge_gate is not None:
             gates = jax.nn.sigmoid(self.edge_gate(regions))[:, None]  # [.., senders, labels]
             weights *= jnp.where(labels[..., None] == jnp.arange(SELF), gates, 0).sum(axis=-1)
-        return jax.vmap(self._convolve)(self.own(regions), self.shared(regions), labels, weights)
+        received = jax.vmap(self._received)(self._messages(regions), weights, labels)
+        return jax.nn.relu(self.own(regions) + received)
 
-    def _convolve(
-        self,
-        own: Float[Array, "regions width"],
-        shared: Float[Array, "regions width"],
-        labels: Int[Array, "receivers senders"],
-        weights: Float[Array, "receivers senders"],
-    ) -> Float[Array, "regions width"]:
-        gain, bias = self.gain[...], self.bias[...]
-        if self.dense:  # One product gathers and sums every sender's message under every label.
-            chosen = jax.nn.one_hot(labels, SELF, dtype=own.dtype) * weights[..., None]
-            messages = shared[:, None] * gain + bias
-            return jax.nn.relu(
-                own + chosen.reshape(len(own), -1) @ messages.reshape(-1, own.shape[1])
-            )
+    def _messages(self, regions: Array) -> Float[Array, "images senders labels width"]:
+        if self.by_label is not None:
+            return self.by_label(regions).reshape(*regions.shape[:2], SELF, -1) + self.bias[...]
+        assert self.shared is not None and self.gain is not None
+        return self.shared(regions)[:, :, None] * self.gain[...] + self.bias[...]
 
-        def message(edge: tuple[Array, Array], sender: Array) -> Array:
-            label, weight = edge
-            return weight[:, None] * (sender * gain[label] + bias[label])
-
-        edges = jnp.minimum(labels, SELF - 1), weights
-        return jax.nn.relu(own + pass_messages(shared, edges, message))
+    def _received(self, messages: Array, weights: Array, labels: Array) -> Array:
+        """For one image."""
+        if not self.dense:
+            return pass_messages(messages, weights, jnp.minimum(labels, SELF - 1))
+        # One product gathers and sums every sender's message under every label.
+        chosen = jax.nn.one_hot(labels, SELF, dtype=messages.dtype) * weights[..., None]
+        return chosen.reshape(len(chosen), -1) @ messages.reshape(-1, messages.shape[-1])
 
 
 class ImageGraph(nnx.Module):

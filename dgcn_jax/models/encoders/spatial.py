@@ -1,7 +1,10 @@
 """The spatial labels of the object graph's edges (Yao et al., 2018)."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from dgcn_jax.types import Images
 
 SECTORS = 8
 """Labels 0 to 7: where the sender lies, clockwise in the picture from 0, the receiver's right."""
@@ -53,3 +56,7 @@ def spatial_labels(
         (near, sector),
     ]
     return jnp.select([test for test, _ in rules], [label for _, label in rules], NO_EDGE)
+
+
+def image_labels(images: Images) -> Int[Array, "images receivers senders"]:
+    return jax.vmap(spatial_labels)(*map(jnp.asarray, (images.boxes, images.mask, images.size)))

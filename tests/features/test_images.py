@@ -49,8 +49,9 @@ def test_a_data_sets_own_features_never_enter_the_cache(dataset, entries):
 
 
 def test_features_of_three_extractors_come_together_as_they_do_from_the_photo(
-    dataset, tokens, tiny, entries
+    dataset, tokens, tiny, entries, monkeypatch
 ):
+    monkeypatch.setattr("dgcn_jax.pretrained.extractor.LEAST_CONFIDENCE", 0)
     detr = Source("photos", make_spec("detr", weights=tiny["detr"], input_size=96, regions=5))
     features = tokens | {"boxes": detr, "embedding": dataset.source}
     stored = ImageFeatures(dataset, features)[1]
@@ -58,9 +59,10 @@ def test_features_of_three_extractors_come_together_as_they_do_from_the_photo(
     extractor = Extractor({name: source.extractor for name, source in features.items()})
     ((_, direct),) = extractor.extract([("", dataset.photo(1))])
     np.testing.assert_array_equal(stored.features, direct.features.astype(np.float16))
-    np.testing.assert_allclose(stored.boxes, 2 * direct.boxes, atol=1e-2)
+    np.testing.assert_allclose(stored.objects.boxes, 2 * direct.objects.boxes, atol=1e-2)
     np.testing.assert_allclose(stored.embedding, direct.embedding, atol=0.02)
-    assert (len(stored.features), len(stored.labels), stored.labels) == (9, 5, direct.labels)
+    assert (len(stored.features), stored.objects.labels) == (9, direct.objects.labels)
+    assert len(stored.objects.labels) == 6
 
 
 def test_only_what_is_missing_or_damaged_is_extracted_again(dataset, tokens, entries):

@@ -47,11 +47,14 @@ def softmax(x):
 
 def object_graph(p, name, v, boxes, size, combine):
     """Eq. 1."""
+    if f"{name}.gain" in p:  # Ours.
+        matrices = [p[f"{name}.shared.kernel"].T @ np.diag(gain) for gain in p[f"{name}.gain"]]
+    else:
+        matrices = np.split(p[f"{name}.by_label.kernel"].T, SELF, axis=1)
     result = []
     for i, row in enumerate(labels(boxes, size)):
         messages = [
-            v[j] @ (p[f"{name}.shared.kernel"].T @ np.diag(p[f"{name}.gain"][kind]))
-            + p[f"{name}.bias"][kind]
+            v[j] @ matrices[kind] + p[f"{name}.bias"][kind]
             for j, kind in enumerate(row)
             if kind not in (SELF, NO_EDGE)
         ]

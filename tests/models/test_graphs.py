@@ -10,7 +10,7 @@ from tests.tiny import FEATURES, assert_trees_close, random_images, random_model
     "changes",
     [
         {},
-        {"aggregation": "sum", "residual_graphs": True},
+        {"aggregation": "sum", "residual_graphs": True, "label_weights": "matrices"},
         {"encoder": "gated_graph", "graph_steps": 2},
     ],
     ids=str,

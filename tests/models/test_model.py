@@ -34,7 +34,7 @@ def teacher_forced(architecture, params, images, text):
     "changes",
     [
         {},
-        {"aggregation": "sum"},
+        {"aggregation": "sum", "label_weights": "matrices"},
         {"object_input": "features", "image_input": "none"},
         {"image_input": "features"},
         {"object_input": "none"},

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dgcn_jax
-from dgcn_jax.captioning.explanation import Explanation
+from dgcn_jax.captioning.explanation import Explanation, Graph
 from dgcn_jax.data.scenes import write_scenes
 from dgcn_jax.report import charts
 from dgcn_jax.report.gallery import Ranked, _overlay, entries
@@ -184,6 +184,8 @@ def test_a_card_has_a_limit_however_many_words_and_regions_there_are():
     random = np.random.default_rng(0)
     boxes = np.sort(random.random((1000, 2, 2)), axis=1).reshape(-1, 4)
     attention, edges = random.random((512, 1000)), random.random((1000, 1000))
-    card = _overlay(Explanation("", ["word"] * 512, attention, boxes, (1, 1), (), edges, ()))
+    card = _overlay(
+        Explanation("", ["word"] * 512, attention, boxes, (1, 1), Graph(boxes, (), edges), ())
+    )
     assert [len(card[part]) for part in ("words", "boxes", "edges")] == [100, 100, 200]
     assert len(card["words"][0][1]) == 100

@@ -56,6 +56,8 @@ class ObjectGraph(nnx.Module):
         self.own = Linear(width, width, rngs)
         self.shared = Linear(width, width, rngs, bias=False) if shares else None
         self.by_label = None if shares else Linear(width, SELF * width, rngs, bias=False)
+        if self.by_label is not None:  # Each matrix starts as it would if it stood alone.
+            self.by_label.kernel[...] *= ((SELF + 1) / 2) ** 0.5
         # Labels start far apart: if they began alike, nothing at first would tell left from right.
         self.gain = nnx.Param(jax.random.normal(rngs.params(), (SELF, width))) if shares else None
         self.bias = nnx.Param(0.5 * jax.random.normal(rngs.params(), (SELF, width)))

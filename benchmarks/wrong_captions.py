@@ -1,20 +1,18 @@
-"""Plants wrong captions in a copy of a data set, and says how many of them an audit finds.
+"""Plants wrong captions in a data set, and says how many of them each of the audit's scorers finds.
 
 Half come from a random photo, and half from the photo's nearest neighbour. Where it can be, a
 planted caption is one that its own photo does not keep, so that no duplicate gives it away.
 """
 
 import argparse
-import csv
-import json
-import shutil
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
-from dgcn_jax.data.store import Dataset, writing
+from dgcn_jax.auditing.scorers import PairScorers
+from dgcn_jax.data.store import UNUSED, Dataset
 from dgcn_jax.retrieval.neighbours import Index
-from dgcn_jax.values import CaptionedImage
 
 KINDS = ("random", "nearest")
 
@@ -38,27 +36,6 @@ def draw(
     return captions, planted
 
 
-def plant(flags: argparse.Namespace) -> None:
-    dataset = Dataset(flags.data)
-    training = dataset.split("train")[flags.skip :][: flags.photos]
-    captions, planted = draw(dataset, training, flags.captions, flags.share, flags.seed)
-    chosen = dict(zip(training.tolist(), captions, strict=True))
-    chosen |= {n: list(dataset.examples[n].captions) for n in dataset.split("val")[: flags.val]}
-    with writing(flags.out, dataset.source) as writer:
-        images, photos = [], {}
-        for index, texts in chosen.items():
-            example = dataset.examples[index]
-            writer.shards.add(example.key, "copy", dataset.regions(index))
-            images.append(CaptionedImage(example.id, tuple(texts), example.key, example.split))
-            if example.photo:
-                photos[example.key] = example.photo
-                (flags.out / example.photo).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(dataset.photo(index), flags.out / example.photo)
-        writer.shards.finish()
-        writer.commit([(one, writer.shards.stored[str(one.file_name)]) for one in images], photos)
-    (flags.out / "planted.json").write_text(json.dumps(planted, indent=1))
-
-
 def figures(kinds: list[str | None]) -> dict[str, float]:
     """`kinds` are worst first, and None for a pair that was left alone."""
     is_wrong = np.array([kind is not None for kind in kinds])
@@ -71,51 +48,47 @@ def figures(kinds: list[str | None]) -> dict[str, float]:
     }
 
 
-def score(flags: argparse.Namespace) -> None:
-    planted = json.loads((flags.data / "planted.json").read_text())
-    kinds = {(one["image"], one["caption"]): one["kind"] for one in planted}
-    with flags.audit.open(encoding="utf-8-sig", newline="") as table:
-        rows = [row for row in csv.DictReader(table) if row["split"] == "train"]
-    orders = {"audit": [(row["image"], row["caption"]) for row in rows]}
-    dataset = Dataset(flags.data)
-    if dataset.source.embeds:
-        orders["SigLIP's similarity"] = by_similarity(dataset)
-    for name, pairs in orders.items():
-        found = figures([kinds.get(pair) for pair in pairs])
-        print(f"{name}: {', '.join(f'{key} {value:.3f}' for key, value in found.items())}")
-
-
-def by_similarity(dataset: Dataset) -> list[tuple[str, str]]:
-    """The baseline: training pairs by the cosine of the photo's and the caption's embeddings."""
-    from dgcn_jax.features.sentences import sentence_vectors
-    from dgcn_jax.pretrained.weights import checkpoint_of
-
-    assert dataset.source.extractor
-    pairs = [(n, text) for n in dataset.split("train") for text in dataset.examples[n].captions]
-    images, texts = zip(*pairs, strict=True)
-    vectors = sentence_vectors(checkpoint_of(dataset.source.extractor), texts).astype(np.float32)
-    cosines = (dataset.nodes(by_embedding=True)[0][list(images)] * vectors).sum(axis=1)
-    return [(dataset.examples[images[n]].key, texts[n]) for n in np.argsort(cosines)]
+def one_draw(
+    dataset: Dataset, photos: int, each: int, share: float, seed: int
+) -> dict[str, dict[str, float]]:
+    """The figures of each order, on the first training `photos`."""
+    images, others = np.split(dataset.split("train"), [photos])
+    captions, planted = draw(dataset, images, each, share, seed)
+    keys = [dataset.examples[image].key for image in images]
+    scorers = PairScorers(
+        dataset.moving(others, UNUSED).with_captions(dict(zip(keys, captions, strict=True)))
+    )
+    wrong = {(one["image"], one["caption"]): one["kind"] for one in planted}
+    pairs = zip(scorers.image, scorers.captions, strict=True)
+    kinds = [wrong.get((dataset.examples[image].key, text)) for image, text in pairs]
+    words, siglip = scorers.by_words, scorers.by_siglip()
+    orders = {"audit": [words, siglip], "words": [words]}
+    orders |= {} if siglip is None else {"SigLIP": [siglip]}
+    return {
+        name: figures([kinds[pair] for pair in np.argsort(scorers.combined(*fits))])
+        for name, fits in orders.items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(required=True)
-    planting, scoring = commands.add_parser("plant"), commands.add_parser("score")
-    planting.set_defaults(run=plant)
-    planting.add_argument("data", type=Path)
-    planting.add_argument("out", type=Path)
-    planting.add_argument("--photos", type=int, default=1000, help="of the training split")
-    planting.add_argument("--skip", type=int, default=0, help="training photos before those")
-    planting.add_argument("--captions", type=int, default=1, help="kept for each of them")
-    planting.add_argument("--val", type=int, default=1000, help="photos, copied as they are")
-    planting.add_argument("--share", type=float, default=0.1, help="of the training captions")
-    planting.add_argument("--seed", type=int, default=0)
-    scoring.set_defaults(run=score)
-    scoring.add_argument("data", type=Path, help="from `plant`")
-    scoring.add_argument("audit", type=Path, help="from `dgcn audit`")
+    parser.add_argument("data", type=Path, help="from `dgcn prepare`")
+    parser.add_argument("--photos", type=int, default=1000, help="of the training split")
+    parser.add_argument("--captions", type=int, default=1, help="kept for each of them")
+    parser.add_argument("--share", type=float, default=0.1, help="of those that are replaced")
+    parser.add_argument("--draws", type=int, default=5)
     flags = parser.parse_args()
-    flags.run(flags)
+    dataset, seeds = Dataset(flags.data), range(1, 1 + flags.draws)
+    draws = [one_draw(dataset, flags.photos, flags.captions, flags.share, seed) for seed in seeds]
+    for name, first in draws[0].items():
+        means = (f"{key} {np.mean([one[name][key] for one in draws]):.3f}" for key in first)
+        print(f"{name}: {', '.join(means)}")
+    if "SigLIP" in draws[0] and len(draws) > 1:
+        both, alone = (
+            [x[name]["average_precision"] for x in draws] for name in ("audit", "SigLIP")
+        )
+        low, high = stats.ttest_rel(both, alone).confidence_interval()
+        print(f"The words add {(low + high) / 2:+.3f} ({low:+.3f} to {high:+.3f}) to SigLIP's.")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def settled(settings: Settings, location: str, dataset: Dataset | None) -> Setti
         len(dataset.split("train")),
         knows_sentences,
         is_validated=is_validated(settings.values, dataset, trained),
-        neighbour_cider=neighbour_cider(dataset),
+        neighbour_cider=neighbour_cider(dataset) if dataset.source.embeds else 0,
     )
     return settings.fitted_to(summary, device_limits(settings.values, dataset))
 

@@ -32,7 +32,7 @@ _CPU_BATCH, _ACCELERATOR_BATCH = (8, 500_000), (64, 2**23)
 """The most photos and pixels that one device takes at a time. A larger photo goes alone."""
 _CORES = min(32, cores())
 LEAST_CONFIDENCE = 0.7
-"""Of an object. DETR fills its other boxes with guesses and duplicates. Stored models rely on it."""
+"""Of an object. Below it are guesses and duplicates. Stored models rely on this value."""
 
 Photos = Iterable[tuple[str, Path | Image.Image]]
 OnDecoded = Callable[[str, Image.Image], None]

@@ -35,7 +35,7 @@ NO_SHORTCUTS = {"train.region_dropout": 0.0, "model.prompt_gradient": True}
 """With these, our training step computes all that the peer's does."""
 PHOTOS_PER_STEP = 6
 """Training takes a step for so many photos to caption."""
-PEER_BATCH, RACE_PHOTOS, RACE_TOKENS = 24, 4, 6
+PEER_BATCH, RACE_PHOTOS, RACE_TOKENS = 48, 4, 6
 MOST_DIVERGENCE = 0.2
 """Nats a token, from the peer's float32. A form with more would write other captions."""
 

@@ -114,7 +114,7 @@ PRETRAINED = {
     },
     "curriculum": {"schedule": "none", "passes": 1, "review_epochs": 2, "review_batch_images": 4},
     "self_critical": {"epochs": 0, "batch_images": 4, "learning_rate": 5e-5},
-    "decode": {"beam": 3, "length_penalty": 0.7, "no_repeat": -1, "batch_images": 16},
+    "decode": {"beam": 3, "length_penalty": 0.7, "no_repeat": -1, "batch_images": 32},
 }
 
 PAPER = {"preset": "dual_gcn:paper"}

@@ -1,8 +1,11 @@
 """What the usual scores do not show of a set of captions."""
 
+import array
 import collections
 import itertools
 from collections.abc import Sequence
+
+import numpy as np
 
 from dgcn_jax.captioning.description import Description
 from dgcn_jax.text.tokenizer import tokenize
@@ -28,12 +31,12 @@ class Variety:
     """Counts captions as they come, and keeps only their hashes."""
 
     def __init__(self) -> None:
-        self._captions: collections.Counter[int] = collections.Counter()
+        self._hashes = array.array("q")
         self._counts: dict[str, int] = collections.defaultdict(int)
 
     def add(self, one: Description) -> None:
         words = tuple(tokenize(one.caption))
-        self._captions[hash(words)] += 1
+        self._hashes.append(hash(words))
         marks = {
             "dangling": bool(words) and words[-1] in DANGLING_WORDS,
             "repeating": _repeats(words),
@@ -47,15 +50,19 @@ class Variety:
 
     @property
     def total(self) -> int:
-        return self._captions.total()
+        return len(self._hashes)
+
+    def _uses(self) -> np.ndarray:
+        """Of each distinct caption."""
+        return np.unique(self._hashes, return_counts=True)[1]
 
     def shares(self) -> dict[str, float]:
         """In percent."""
-        counts = {**self._counts, "distinct": len(self._captions)}
+        counts = {**self._counts, "distinct": len(self._uses())}
         return {name: 100 * count / self.total for name, count in counts.items()}
 
     def warnings(self, advice: str = IN_USE) -> list[str]:
-        distinct, commonest = len(self._captions), max(self._captions.values(), default=0)
+        distinct, commonest = len(uses := self._uses()), uses.max(initial=0)
         few = distinct < min(DISTINCT_SHARE * self.total, LEAST_CAPTIONS)
         found = []
         if self.total >= LEAST_CAPTIONS and (few or commonest > SAME_SHARE * self.total):

@@ -204,8 +204,18 @@ class _Matching:
         self._take_by_name(typed)
 
     @functools.cached_property
-    def _at(self) -> dict[tuple[str, str], Photo]:
-        return {spot: x for x in self._photos if x.path for spot in self._places.spots(x.path)}
+    def _folders(self) -> dict[str, dict[str, Photo]]:
+        """Each one's photos by name. A folder's two digests share them, which halves their room."""
+        folders: dict[str, dict[str, Photo]] = {}
+        for photo in self._photos:
+            if path := photo.path:
+                (digest, name), (former, _) = self._places.spots(path)
+                folders[former] = folders.setdefault(digest, {})
+                folders[digest][name] = photo
+        return folders
+
+    def _at(self, folder: str, name: str) -> Photo | None:
+        return self._folders.get(folder, {}).get(name)
 
     def _known(self) -> Iterator[tuple[Claim, Photo | None]]:
         """Each claim that has an origin, with its photo so far."""
@@ -217,7 +227,7 @@ class _Matching:
         self._owned.add(photo)
 
     def _take_unchanged(self, claim: Claim) -> bool:
-        if (photo := self._at.get(_spot(claim))) and photo.is_same_as(claim.origin):
+        if (photo := self._at(*_spot(claim))) and photo.is_same_as(claim.origin):
             self._take(claim, photo)
             return True
         return False
@@ -257,7 +267,7 @@ class _Matching:
         """The photos of its name in those folders, or in the folders that they have become."""
         folders = sorted(folders)
         folders += [self._moves[old] for old in folders if old in self._moves]
-        found = (self._at.get(_spot(claim, folder)) for folder in folders)
+        found = (self._at(*_spot(claim, folder)) for folder in folders)
         return list(dict.fromkeys(x for x in found if x and x not in self._owned))
 
     def _take_changed(self, claim: Claim) -> None:

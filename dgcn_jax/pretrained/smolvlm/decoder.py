@@ -34,7 +34,7 @@ class SmolDecoder(nnx.Module):
         self.embedding = Frozen.blank(vocab_size + _IMAGE_MARKS, config.width)
         self.layers = Layers(config, rank, rngs)
         self.norm = RmsNorm(config)
-        self.head = Frozen.blank(vocab_size, config.width)
+        self.head = Frozen.blank(config.width, vocab_size)
 
     def _read_prompt(self, memory: Memory) -> tuple[Cache, Shaped[Array, "images tokens"]]:
         """The keys and values of all but its last token, and their mask."""
@@ -94,12 +94,20 @@ class SmolDecoder(nnx.Module):
         def step(state: SearchState, tokens: Array, position: Array) -> tuple[Array, SearchState]:
             x, visible = self._embed(tokens, position), jnp.concatenate([state.own, itself], axis=2)
             x, new, _ = self.layers(x, first + position, visible, state.shared)
-            new, place = stored_like(self.head[...], new), mask.shape[1] + position * beams
+            place, write = mask.shape[1] + position * beams, jax.lax.dynamic_update_slice_in_dim
+            keys, values = (stored_like(self.head[...], part) for part in new)
             return self._logits(x, memory), SearchState(
-                jax.lax.dynamic_update_slice_in_dim(state.own, itself, place, axis=2),
-                jax.lax.dynamic_update_slice_in_dim(state.shared, new, place, axis=4),
+                write(state.own, itself, place, axis=2),
+                Cache(
+                    write(state.shared.keys, keys, place, axis=4),
+                    write(state.shared.values, values, place, axis=3),
+                ),
             )
 
         seen = jnp.pad(mask, ((0, 0), room))[:, None].repeat(beams, axis=1)
-        cache = jnp.pad(stored_like(self.head[...], cache), [*[(0, 0)] * 4, room, (0, 0)])
+        keys, values = (stored_like(self.head[...], part) for part in cache)
+        whole = [(0, 0)] * 3
+        cache = Cache(
+            jnp.pad(keys, [*whole, (0, 0), room]), jnp.pad(values, [*whole, room, (0, 0)])
+        )
         return step, SearchState(seen, cache)

@@ -34,7 +34,7 @@ NAME = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 REVISION = "4cde9d208e19519c36917aa170fffc7e381aa0ad"
 DIGEST = "c293c553f5b0ff4fd9a26dd179188e38a498bdf68bb282a42547c5f9e06a9ade"
 PROMPT = "Provide a one-sentence caption for the provided image."
-SEARCH = DecodeConfig(beam=3, length_penalty=0.3, batch_images=16, no_repeat=4, plain_sentence=True)
+SEARCH = DecodeConfig(beam=3, length_penalty=0.3, batch_images=32, no_repeat=4, plain_sentence=True)
 SEARCHES = {
     "smolvlm": dataclasses.replace(SEARCH, any_first_word=True),
     "idefics3": dataclasses.replace(SEARCH, length_penalty=0.7, no_repeat=3),
@@ -112,11 +112,12 @@ class SmolVlm:
             as_bits = narrow and not name.endswith("norm.weight")
             array = aligned_empty(shape, jnp.bfloat16 if as_bits else dtype)
             if name in tables:
-                array[:] = checkpoint.as_stored(tables[name])[rows[: len(array)]]
+                table = array.T if name == "head" else array
+                table[:] = checkpoint.as_stored(tables[name])[rows[: len(table)]]
             elif name.startswith("layers."):
                 for n, layer in enumerate(array):
                     stored = name.replace("layers", f"layers.{n}")
-                    layer[:] = checkpoint.as_stored(f"{_TEXT}.{stored}")
+                    layer[:] = checkpoint.as_stored(f"{_TEXT}.{stored}").T
             else:
                 array[:] = checkpoint.as_stored(f"{_TEXT}.{name}")
             return array.view(BITS) if as_bits else array

@@ -13,13 +13,18 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int, Shaped
 
 from dgcn_jax.models.layers import MASKED, Frozen
-from dgcn_jax.pretrained.smolvlm.products import as_numbers, frozen_product, low_rank_product
+from dgcn_jax.pretrained.smolvlm.products import frozen_product, held_product, low_rank_product
 
 Hidden = Float[Array, "images tokens width"]
-Cache = Float[Array, "*layers 2 images key_heads tokens depth"]
-"""Keys and values."""
 _KEPT = "kept"
 """All that a layer keeps for the backward pass. The rest is cheap to compute again."""
+
+
+class Cache(NamedTuple):
+    """Each lies as its product is fastest on a CPU."""
+
+    keys: Float[Array, "*layers images key_heads depth tokens"]
+    values: Float[Array, "*layers images key_heads tokens depth"]
 
 
 class LlamaConfig(NamedTuple):
@@ -73,7 +78,7 @@ class _Projection(nnx.Module):
 
         first = each_layer(nnx.initializers.he_uniform(batch_axis=0))
         second = each_layer(nnx.initializers.zeros)
-        self.weight = Frozen.blank(layers, outputs, inputs)
+        self.weight = Frozen.blank(layers, inputs, outputs)
         self.adapter = (
             nnx.LoRA(inputs, rank, outputs, a_initializer=first, b_initializer=second, rngs=rngs)
             if rank
@@ -109,15 +114,17 @@ class _Attention(nnx.Module):
     ) -> tuple[Hidden, Cache, Float[Array, "images tokens seen"]]:
         queries, new = (_rotated(self._split(f(x)), *rotation) for f in (self.q_proj, self.k_proj))
         queries, new = (checkpoint_name(one, _KEPT) for one in (queries * self.depth**-0.5, new))
-        own = jnp.stack([new, self._split(self.v_proj(x))])[:, :, :, 0]
+        own = Cache(new[:, :, 0].swapaxes(2, 3), self._split(self.v_proj(x))[:, :, 0])
         # Part by part, since joining them would copy the whole cache at every step.
         parts = [own] if past is None else [past, own]
-        keys, values = ([as_numbers(part[n]).astype(x.dtype) for part in parts] for n in (0, 1))
         rows = queries.reshape(len(x), self.key_heads, -1, self.depth)
-        scores = [jnp.einsum("ikrd,iksd->ikrs", rows, one) for one in keys]
+        scores = [held_product("ikrd,ikds->ikrs", rows, part.keys) for part in parts]
         weights = jax.nn.softmax(jnp.concatenate(scores, axis=-1) + offsets).astype(x.dtype)
-        shares = jnp.split(weights, [one.shape[2] for one in keys[:-1]], axis=-1)
-        attended = sum(share @ one for share, one in zip(shares, values, strict=True))
+        shares = jnp.split(weights, [one.shape[3] for one in scores[:-1]], axis=-1)
+        attended = sum(
+            held_product("ikrs,iksd->ikrd", share, part.values)
+            for share, part in zip(shares, parts, strict=True)
+        )
         attended = jnp.moveaxis(jnp.reshape(attended, queries.shape), 3, 1)
         attended = checkpoint_name(attended.reshape(*x.shape[:2], -1), _KEPT)
         mean = weights.reshape(len(x), -1, x.shape[1], weights.shape[-1]).mean(axis=1)

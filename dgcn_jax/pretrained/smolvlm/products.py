@@ -24,27 +24,35 @@ def as_numbers(held: Array) -> Array:
     return jax.lax.bitcast_convert_type(held, jnp.bfloat16) if held.dtype == BITS else held
 
 
-def _product(spec: str, x: Array, weight: Array) -> Array:
-    weight = as_numbers(weight)
+def held_product(spec: str, x: Array, held: Array) -> Array:
+    """It multiplies in the type that `held` is stored in, and sums in float32."""
+    numbers = as_numbers(held)
     y = jnp.einsum(
         spec,
-        _rows(x).astype(weight.dtype),
-        weight,
-        precision=None if weight.dtype == jnp.float32 else "default",
+        x.astype(numbers.dtype),
+        numbers,
+        precision=None if numbers.dtype == jnp.float32 else "default",
         preferred_element_type=jnp.float32,
     )
-    return y.astype(x.dtype).reshape(*x.shape[:-1], -1)
+    return y.astype(x.dtype)
+
+
+def _product(spec: str, x: Array, weight: Array) -> Array:
+    return held_product(spec, _rows(x), weight).reshape(*x.shape[:-1], -1)
 
 
 @jax.custom_vjp
-def frozen_product(x: Inputs, weight: Float[Array, "outputs inputs"]) -> Outputs:
-    """Both passes multiply in the weight's type, which may be narrower than that of `x`."""
-    return _product("ti,oi->to", x, weight)
+def frozen_product(x: Inputs, weight: Float[Array, "inputs outputs"]) -> Outputs:
+    """Both passes multiply in the weight's type, which may be narrower than that of `x`.
+
+    A CPU is a fifth faster with a row for each input, and most tokens only go forward.
+    """
+    return _product("ti,io->to", x, weight)
 
 
 frozen_product.defvjp(
     lambda x, weight: (frozen_product(x, weight), weight),
-    lambda weight, dy: (_product("to,oi->ti", dy, weight), None),
+    lambda weight, dy: (_product("to,io->ti", dy, weight), None),
 )
 
 

@@ -6,7 +6,7 @@ import pytest
 from dgcn_jax.pretrained.smolvlm.products import BITS, frozen_product, low_rank_product
 from tests.tiny import assert_trees_close
 
-SHAPES = (2, 5, 8), (8, 3), (3, 6), (6, 8)
+SHAPES = (2, 5, 8), (8, 3), (3, 6), (8, 6)
 X, A, B, W = (np.random.default_rng(0).normal(size=s).astype(np.float32) for s in SHAPES)
 
 
@@ -23,4 +23,4 @@ def test_the_low_rank_gradient_is_that_of_the_plain_product():
 def test_a_frozen_product_passes_the_gradient_to_its_input(narrow, tolerance):
     held = W.astype(jnp.bfloat16).view(BITS) if narrow else W
     ours = value_and_gradient(lambda x: frozen_product(x, held), X)
-    assert_trees_close(ours, value_and_gradient(lambda x: x @ W.T, X), tolerance)
+    assert_trees_close(ours, value_and_gradient(lambda x: x @ W, X), tolerance)

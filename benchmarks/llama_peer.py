@@ -6,8 +6,6 @@ import functools
 import http.client
 import itertools
 import json
-import os
-import socket
 import subprocess
 import tempfile
 import time
@@ -17,10 +15,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from benchmarks.build_llama_cpp import LANGUAGE_MODEL, SERVER, TOWERS
+from benchmarks.local_cluster import free_port
 from benchmarks.timing import race
 from dgcn_jax.pretrained.model import PretrainedModel
 from dgcn_jax.pretrained.smolvlm.family import PROMPT
 from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
+from dgcn_jax.runtime.process import cores
 
 HOST, SLOTS, SLOT_TOKENS, START_SECONDS = "127.0.0.1", 16, 256, 120
 
@@ -85,16 +85,14 @@ class LlamaPeer:
 
 @contextlib.contextmanager
 def serving(folder: Path, model: PretrainedModel, form: LlamaForm) -> Iterator[LlamaPeer]:
-    with socket.create_server((HOST, 0)) as free:
-        port = free.getsockname()[1]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    port = free_port()
     settings = {
         "--model": folder / LANGUAGE_MODEL,
         "--mmproj": folder / TOWERS[form.tower],
         "--flash-attn": form.flash_attention,
         "--parallel": SLOTS,
         "--ctx-size": SLOTS * SLOT_TOKENS,
-        "--threads": cores,
+        "--threads": cores(),
         "--cache-ram": 0,
         "--host": HOST,
         "--port": port,

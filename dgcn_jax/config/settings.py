@@ -178,7 +178,7 @@ class Settings:
             following["decode.search"] = "beam"
         # Whoever names a detector means to use its boxes, and a pretrained decoder has one way to.
         is_pretrained = ModelConfig(decoder=values["model.decoder"]).is_pretrained
-        if is_pretrained and values["model.regions"] == "detr":
+        if is_pretrained and self.changes.get("model.regions") == "detr":
             following["model.object_input"] = "graph"
         # Where the preset's rate decays over its epochs, it does so over any number of them.
         for section in ("train", "self_critical"):

@@ -22,7 +22,7 @@ from dgcn_jax.pretrained.smolvlm.family import PROMPT
 from dgcn_jax.pretrained.smolvlm.tokenizer import SmolTokenizer
 from dgcn_jax.runtime.process import cores
 
-HOST, SLOTS, SLOT_TOKENS, START_SECONDS = "127.0.0.1", 16, 256, 120
+HOST, SLOTS, SLOT_TOKENS, START_SECONDS = "127.0.0.1", 48, 256, 120
 
 
 class LlamaForm(NamedTuple):

@@ -62,7 +62,7 @@ def one_draw(
     pairs = zip(scorers.image, scorers.captions, strict=True)
     kinds = [wrong.get((dataset.examples[image].key, text)) for image, text in pairs]
     words, siglip = scorers.by_words, scorers.by_siglip()
-    orders = {"audit": [words, siglip], "words": [words]}
+    orders: dict[str, list] = {"audit": [words, siglip], "words": [words]}
     orders |= {} if siglip is None else {"SigLIP": [siglip]}
     return {
         name: figures([kinds[pair] for pair in np.argsort(scorers.combined(*fits))])

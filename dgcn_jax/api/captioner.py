@@ -29,6 +29,7 @@ from dgcn_jax.captioning.workers import Workers
 from dgcn_jax.errors import DgcnError
 from dgcn_jax.photos import exiftool
 from dgcn_jax.readers.facts import own_facts
+from dgcn_jax.report.neighbour_photos import NeighbourPhotos
 from dgcn_jax.storage.files import location, locations, user_path
 from dgcn_jax.values import NO_FACTS, Facts, Regions
 
@@ -82,7 +83,7 @@ class Captioner:
     ) -> None:
         self._captioner, self._workers = captioner, workers
         self._reader = PhotoReader(captioner, user_path(weights) if weights else None)
-        self._template = template
+        self._template, self._neighbours = template, NeighbourPhotos(captioner.records[0])
 
     @classmethod
     def load(
@@ -183,7 +184,6 @@ class Captioner:
         If `image` is features, they are drawn over `photo`, or else as boxes.
         """
         from dgcn_jax.report.figure import explanation_figure
-        from dgcn_jax.report.neighbour_photos import NeighbourPhotos
 
         captioner = with_attention(self._captioner)
         if is_features(image):
@@ -195,8 +195,7 @@ class Captioner:
         plain._template = "{caption}"
         regions, one = plain._one(image, facts)
         (explanation,) = explain(captioner, [regions], [one.caption])
-        neighbours = NeighbourPhotos(captioner.model.record).of(explanation.neighbours)
-        return explanation_figure(explanation, shown, neighbours)
+        return explanation_figure(explanation, shown, self._neighbours.of(explanation.neighbours))
 
     def _one(self, image: Input, facts: Facts | None, n: int = 1) -> tuple[Any, Description]:
         """What the model saw of it, and what it wrote."""

@@ -74,7 +74,8 @@ def explain(
         boxes, size = _layout(image, count)
         labels = image.labels if count == len(image.labels) else ()
         nodes = image.objects or Objects(boxes, labels)
-        boxes = boxes if model.config.is_pretrained else nodes.boxes
+        if count == len(nodes.boxes) and not model.config.is_pretrained:
+            boxes = nodes.boxes
         sides, real = np.tile(size, 2), slice(len(nodes.boxes))
         related = None if edges is None else edges[slot, real, real]
         explanation = Explanation(

@@ -142,6 +142,8 @@ def trained_card(model: TrainedModel, dataset: Dataset, scores: Mapping[str, Eva
             f"{verb} {_features(model.features_from)}, which it names and does not hold. "
             f"It has {sum(x.size for x in model.params.values()):,} weights of its own."
         )
+    if detector := model.definition.detector:
+        summary += f" It finds a photo's objects with {_features(detector)}."
     limits = {
         knows: True,
         "It was trained on drawn shapes, and is of no use for photos.": is_scenes,

@@ -78,11 +78,11 @@ class ImageFeatures:
 
     def _completed(self, index: int, regions: Regions) -> Regions:
         contents = self._cached(index)
-        if contents is None:  # Its first use, or the cache has been emptied since.
+        if len(contents) < len(self.extractors):  # Its first use, or the cache has been emptied.
             with self._extracting:
                 self.extract(list(self._keys))
             contents = self._cached(index)
-        if contents is None:
+        if len(contents) < len(self.extractors):
             raise DgcnError(f"Other runs keep emptying the cache. Raise {cache.LIMIT_VARIABLE}.")
         if "visual_tokens" in contents:
             regions = dataclasses.replace(regions, photo=self.dataset.photo(index))
@@ -112,11 +112,13 @@ class ImageFeatures:
         """Fills the cache. If all hosts call it `together`, each extracts only its share."""
         if not self.extractors:
             return
-        missing = own = [int(index) for index in indices if self._cached(index) is None]
+        lacking = {int(index): self.extractors.keys() - self._cached(index) for index in indices}
+        missing = own = [index for index, names in lacking.items() if names]
+        names = sorted(set().union(*lacking.values()))
         if together:
-            missing = sorted(set(hosts.collect(missing)))
+            missing, names = (sorted(set(hosts.collect(x))) for x in (missing, names))
             own = hosts.share(np.array(missing, int)).tolist()
-        stream = self._extracted(own)
+        stream = self._extracted(own, names)
         per_round = ROUND * (hosts.count() if together else 1)
         for _ in range(math.ceil(len(missing) / per_round)):
             entries = dict(itertools.chain(*itertools.islice(stream, ROUND)))
@@ -136,22 +138,20 @@ class ImageFeatures:
             }
         return self._keys.get(index, {})
 
-    def _cached(self, index: int) -> dict[str, bytes] | None:
-        contents = {}
-        for name, key in self._keys_of(index).items():
-            if (content := cache.get(key)) is None:
-                return None
-            contents[name] = content
-        return contents
+    def _cached(self, index: int) -> dict[str, bytes]:
+        found = ((name, cache.get(key)) for name, key in self._keys_of(index).items())
+        return {name: content for name, content in found if content is not None}
 
-    def _extracted(self, indices: Sequence[int]) -> Iterator[list[tuple[str, bytes]]]:
+    def _extracted(
+        self, indices: Sequence[int], names: Sequence[str]
+    ) -> Iterator[list[tuple[str, bytes]]]:
         """Each image's entries for the cache."""
         if not indices:
             return
         photos = ((str(index), self.dataset.photo(index)) for index in indices)
-        stream = Extractor(self.extractors).extract(photos)
+        stream = Extractor({name: self.extractors[name] for name in names}).extract(photos)
         for index, regions in tqdm(stream, "Extracting", len(indices), unit="photo", delay=2):
             if isinstance(regions, DgcnError):
                 raise regions
             keys = self._keys_of(int(index))
-            yield [(key, _serialized(name, regions)) for name, key in keys.items()]
+            yield [(keys[name], _serialized(name, regions)) for name in names]

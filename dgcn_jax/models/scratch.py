@@ -30,6 +30,7 @@ from dgcn_jax.runtime.mesh import Mesh
 from dgcn_jax.storage.files import write_json
 from dgcn_jax.text.protocol import Tokenizer
 from dgcn_jax.types import Decoder, Dropout, Encoder, Images, Memory, Params, Tensor
+from dgcn_jax.values import MOST_OBJECTS
 
 ENCODERS: dict[str, Callable[[int, int, ModelConfig, nnx.Rngs], Encoder]] = {
     "dual_gcn": DualGcnEncoder,
@@ -163,7 +164,8 @@ class ScratchModel:
     def network(
         self, scale: FeatureScale, node_scale: FeatureScale, rngs: nnx.Rngs, dtype: DTypeLike
     ) -> EncoderDecoder:
-        return EncoderDecoder(self.config, self.sizes, scale, node_scale, rngs, dtype)
+        sizes = self.sizes._replace(regions=MOST_OBJECTS) if self.detector else self.sizes
+        return EncoderDecoder(self.config, sizes, scale, node_scale, rngs, dtype)
 
     def frozen(self, dtype: DTypeLike, mesh: Mesh, prompt: str) -> Params:
         return {}

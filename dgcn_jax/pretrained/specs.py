@@ -22,8 +22,13 @@ EXTRACTORS = {
 }
 """Each extractor with its default settings."""
 
-DETECTOR = dataclasses.replace(EXTRACTORS["detr"], input_size=480, regions=MOST_OBJECTS - 1)
-"""For `model.regions=detr`. It is the least size that DETR was trained at, and a grid's cells are
+DETECTOR = dataclasses.replace(
+    EXTRACTORS["detr"],
+    input_size=480,
+    regions=MOST_OBJECTS - 1,
+    revision="1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+)
+"""For `model.regions=detr`. Its size is the least that DETR was trained at, and a grid's cells are
 too large to tell apart what a larger one would add."""
 
 DEFAULT_EXTRACTOR = "siglip"

@@ -39,7 +39,7 @@ def _outline(axes: Axes, box: Sequence[float], **style: Any) -> None:
 
 def _tag(axes: Axes, place: Sequence[float], text: str, colour: str, **style: Any) -> None:
     ground = {"facecolor": colour, "linewidth": 0, "pad": 1.5}
-    axes.text(*place, text[:40], bbox=ground, clip_on=True, parse_math=False, **style)  # type: ignore[call-arg]
+    axes.text(place[0], place[1], text[:40], bbox=ground, clip_on=True, parse_math=False, **style)
 
 
 def _draw_graph(axes: Axes, graph: Graph) -> None:

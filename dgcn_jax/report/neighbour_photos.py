@@ -21,7 +21,7 @@ class NeighbourPhotos:
     @functools.cached_property
     def _files(self) -> dict[int, Path]:
         """A data set in a bucket is not fetched for this."""
-        with contextlib.suppress(DgcnError):
+        with contextlib.suppress(DgcnError, OSError):
             if self._run and not is_remote((run := FinishedRun(self._run)).config.data.dir):
                 kept = (one for one in run.dataset.examples if one.photo)
                 return {id_hash(one.id): run.dataset.folder / one.photo for one in kept}
@@ -29,5 +29,8 @@ class NeighbourPhotos:
 
     def of(self, neighbours: Sequence[int]) -> list[Image.Image]:
         """Those that are at hand, from their `id_hash`."""
-        files = [self._files[one] for one in neighbours if one in self._files]
-        return [open_photo(file) for file in files if file.exists()]
+        photos = []
+        for one in neighbours:
+            with contextlib.suppress(KeyError, DgcnError, OSError):
+                photos.append(open_photo(self._files[one]))
+        return photos

@@ -149,7 +149,7 @@ class TrainingRecord:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        texts = {name: arrays[name] for name in ("captions", "sentences") if name in arrays}
+        texts: dict = {name: arrays[name] for name in ("captions", "sentences") if name in arrays}
         return cls(SeenImages.from_arrays(arrays), **texts)
 
     @classmethod

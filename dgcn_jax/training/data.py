@@ -165,6 +165,8 @@ class TrainingData:
         dataset, start, detector = self.dataset, self.start, None
         if needs_detector(config.model, dataset):
             detector = (start and start.definition.detector) or Source("photos", pinned(DETECTOR))
+        elif config.model.takes_objects:
+            log.info("The data's regions are DETR's boxes already, and all of them are used.")
         if config.model.is_pretrained:
             base = (start and start.definition.base) or find_base(config.base)
             model = dataclasses.replace(PretrainedModel.open(base), detector=detector)

@@ -25,7 +25,7 @@ from dgcn_jax.cluster.nodes import live_nodes, on_each
 from dgcn_jax.cluster.pool import PARTS_PER_WORKER, spread
 
 pytestmark = pytest.mark.slow
-PHOTOS = 320
+PHOTOS = 640
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,7 @@ def test_the_file_is_one_processs_though_a_worker_and_then_the_command_are_kille
     try:
         pause_above(driver, file, 0)
         pool_of(cluster)[0].kill()
-        beyond = rows(file) + (2 * PARTS_PER_WORKER + 2) * 16
+        beyond = rows(file) + (2 * PARTS_PER_WORKER + 2) * 32
         driver.resume()
         pause_above(driver, file, beyond)
     finally:

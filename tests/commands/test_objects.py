@@ -9,9 +9,13 @@ from PIL import Image
 
 import dgcn_jax
 from dgcn_jax import Captioner, DgcnError
+from dgcn_jax.captioning.captioner import RegionCaptioner
+from dgcn_jax.captioning.explanation import explain
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.data.store import Dataset
+from dgcn_jax.features.images import ImageFeatures
 from dgcn_jax.models.encoders.spatial import LABEL_NAMES
+from dgcn_jax.models.model import Architecture
 from dgcn_jax.pretrained import extractor
 from dgcn_jax.pretrained.specs import make_spec
 from dgcn_jax.saved.export import TrainedModel
@@ -92,6 +96,19 @@ def test_a_pretrained_model_takes_the_boxes_through_its_object_graph(
     assert model.params["objects.ends.kernel"].any()
     whole = Captioner.load(tmp_path).explain(Image.open(photo_run / "photos/0.png")).axes[0]
     assert len(whole.patches) == 3
+
+
+def test_a_model_that_sees_only_the_whole_image_is_explained(run, photo_run):
+    trained = TrainedModel.load(run / "model")
+    definition = trained.definition.with_config(
+        dataclasses.replace(trained.config, object_input="none")
+    )
+    shapes = Architecture(definition).shapes
+    params = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    model = RegionCaptioner([dataclasses.replace(trained, definition=definition, params=params)])
+    image = ImageFeatures(Dataset(photo_run / "data"), model.features)[0]
+    (found,) = explain(model, [image], ["it is red"])
+    assert found.attention.shape == (3, len(found.boxes)) == (3, 1)
 
 
 def test_what_cannot_have_objects_is_refused(dgcn, tmp_path):

@@ -65,6 +65,14 @@ def test_features_of_three_extractors_come_together_as_they_do_from_the_photo(
     assert len(stored.objects.labels) == 6
 
 
+def test_a_further_feature_leaves_the_others_as_they_are(dataset, tokens, tiny, entries):
+    ImageFeatures(dataset, tokens)[0]
+    (before,) = [file.stat().st_ino for file in entries()]
+    detr = Source("photos", make_spec("detr", weights=tiny["detr"], input_size=96, regions=5))
+    assert ImageFeatures(dataset, tokens | {"boxes": detr})[0].objects
+    assert [file.stat().st_ino == before for file in entries()] == [False, True]
+
+
 def test_only_what_is_missing_or_damaged_is_extracted_again(dataset, tokens, entries):
     features = ImageFeatures(dataset, tokens)
     before = [regions.features for _, regions in features.stream(range(5))]

@@ -65,7 +65,7 @@ def one_draw(
     orders: dict[str, list] = {"audit": [words, siglip], "words": [words]}
     orders |= {} if siglip is None else {"SigLIP": [siglip]}
     return {
-        name: figures([kinds[pair] for pair in np.argsort(scorers.combined(*fits))])
+        name: figures([kinds[pair] for pair in np.argsort(scorers.best(*fits))])
         for name, fits in orders.items()
     }
 
@@ -84,11 +84,11 @@ def main() -> None:
         means = (f"{key} {np.mean([one[name][key] for one in draws]):.3f}" for key in first)
         print(f"{name}: {', '.join(means)}")
     if "SigLIP" in draws[0] and len(draws) > 1:
-        both, alone = (
-            [x[name]["average_precision"] for x in draws] for name in ("audit", "SigLIP")
+        words, siglip = (
+            [x[name]["average_precision"] for x in draws] for name in ("words", "SigLIP")
         )
-        low, high = stats.ttest_rel(both, alone).confidence_interval()
-        print(f"The words add {(low + high) / 2:+.3f} ({low:+.3f} to {high:+.3f}) to SigLIP's.")
+        low, high = stats.ttest_rel(words, siglip).confidence_interval()
+        print(f"words less SigLIP: {(low + high) / 2:+.3f} ({low:+.3f} to {high:+.3f})")
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def audit(options: AuditOptions) -> list[dict[str, Any]]:
             "Most captions fit their photos little better than random ones, so the order means "
             "little. Either most are wrong, or they are too few to learn from."
         )
-    scores = scorers.combined(*fits.values())
+    scores = scorers.best(*fits.values())
     order = np.argsort(scores, kind="stable")
     # A held-out pair gets no suggestion: a reference in a model's words would flatter models.
     count = min(math.ceil(SUGGESTED_SHARE * scorers.trained), MOST_SUGGESTED)

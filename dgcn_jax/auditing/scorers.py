@@ -30,8 +30,6 @@ SIGLIP_SCALE = 120
 CONTRAST = 2 / 3
 """How much it counts against a pair that its caption fits other photos. All of it would suit
 captions that were swapped within the collection, and none those from elsewhere."""
-TRUST = 8
-"""A scorer weighs by this power of its separation, so that a weak one cannot outvote a good one."""
 BLOCK = 512
 
 Fits = Float[np.ndarray, "photos pairs"]
@@ -133,11 +131,9 @@ class PairScorers:
 
     def separation(self, fits: Fits) -> float:
         """The median training pair's score. Near 0, the scorer cannot tell right from wrong."""
-        return max(float(np.median(self._standardised(fits)[0, : self.trained])), 1e-2)
+        return float(np.median(self._standardised(fits)[0, : self.trained]))
 
-    def combined(self, *scorers: Fits | None) -> Float[np.ndarray, " pairs"]:
-        """In standard deviations above the mean of a caption with a random photo."""
-        given = [fits for fits in scorers if fits is not None]
-        weights = [self.separation(fits) ** TRUST for fits in given]
-        mean = np.average(list(map(self._standardised, given)), axis=0, weights=weights)
-        return self._standardised(mean)[0]
+    def best(self, *scorers: Fits | None) -> Float[np.ndarray, " pairs"]:
+        """Of the one that separates best, in standard deviations above a random photo's mean."""
+        chosen = max((fits for fits in scorers if fits is not None), key=self.separation)
+        return self._standardised(chosen)[0]

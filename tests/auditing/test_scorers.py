@@ -23,7 +23,7 @@ def test_negatives_are_other_training_images_of_the_same_fold(tmp_path):
 def test_held_out_pairs_are_scored_and_not_learned_from(noisy, tmp_path):
     other = write_subjects(tmp_path, [*WRONG, 204], images=200)
     both = PairScorers(noisy), PairScorers(other, other.split("val"))
-    alone, beside = (scorers.combined(scorers.by_words) for scorers in both)
+    alone, beside = (scorers.best(scorers.by_words) for scorers in both)
     np.testing.assert_allclose(beside[:200], alone, atol=1e-4)
     assert beside[200:].argmin() == 4
 
@@ -31,5 +31,5 @@ def test_held_out_pairs_are_scored_and_not_learned_from(noisy, tmp_path):
 def test_a_scorer_that_knows_nothing_has_no_say(noisy):
     scorers = PairScorers(noisy)
     blind = 100 * np.random.default_rng(0).normal(size=scorers.photos.shape)
-    scores = scorers.combined(scorers.by_words, blind)
-    np.testing.assert_allclose(scores, scorers.combined(scorers.by_words), atol=0.01)
+    scores = scorers.best(scorers.by_words, blind)
+    np.testing.assert_allclose(scores, scorers.best(scorers.by_words), atol=0.01)

@@ -117,7 +117,11 @@ PRETRAINED = {
     "decode": {"beam": 3, "length_penalty": 0.7, "no_repeat": -1, "batch_images": 32},
 }
 
-PAPER = {"preset": "dual_gcn:paper"}
+PAPER = {
+    "preset": "dual_gcn:paper",
+    "model": {"label_weights": "matrices"},
+    "curriculum": {"schedule": "literal"},
+}
 
 
 def get_config(preset: str = "") -> ml_collections.ConfigDict:

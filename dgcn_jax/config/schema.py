@@ -1,4 +1,4 @@
-"""A run's settings as frozen dataclasses. The defaults give the model of `dual_gcn:paper`.
+"""A run's settings as frozen dataclasses. The defaults are near to `dual_gcn:paper`.
 
 A default never changes, since it stands for the field in every stored file from before it.
 

@@ -6,7 +6,7 @@ import pytest
 
 from dgcn_jax.config.files import SHIPPED
 from dgcn_jax.config.fitting import DataSummary
-from dgcn_jax.config.schema import flat
+from dgcn_jax.config.schema import Config, flat
 from dgcn_jax.config.settings import Settings
 from dgcn_jax.errors import DgcnError
 
@@ -78,7 +78,9 @@ def test_a_file_that_names_no_preset_goes_on_with_its_run_of_format_3(tmp_path, 
             "from dgcn_jax.config import default_config\nget_config = lambda _: default_config()"
         )
     (tmp_path / "mine.py").write_text(lines)
-    edits = {"train.side_by_side": False} if nearest == "paper" else {}
+    defaults = flat(Config())
+    own = "train.side_by_side", "model.label_weights", "curriculum.schedule"
+    edits = {field: defaults[field] for field in own} if nearest == "paper" else {}
     then = Settings.of(f"dual_gcn:{nearest}", DATA | edits).fitted_to(DataSummary(50))
     mine, header = Settings.of(f"{tmp_path}/mine.py:small", DATA), header_of(then, 3)
     for _ in range(2):

@@ -61,8 +61,12 @@ def test_all_that_a_release_offered_still_holds(record, part):
 @pytest.mark.parametrize("record", sorted(RECORDS.glob("*.json")), ids=lambda path: path.stem)
 def test_no_default_changes_since_each_stands_for_its_field_in_older_files(record):
     paper = json.loads(record.read_text())["presets"]["dual_gcn:paper"]
-    changed = {field for field, x in flat(Config()).items() if paper.get(field, x) != x}
-    assert changed <= {"train.side_by_side"}  # The preset sets it.
+    paper |= {  # The preset sets these.
+        "train.side_by_side": False,
+        "model.label_weights": "gains",
+        "curriculum.schedule": "annealing",
+    }
+    assert not {field for field, x in flat(Config()).items() if paper.get(field, x) != x}
 
 
 @pytest.mark.parametrize(

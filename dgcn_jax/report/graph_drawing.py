@@ -9,7 +9,7 @@ from dgcn_jax.models.encoders.spatial import LABEL_NAMES, SELF
 from dgcn_jax.values import WHOLE_PHOTO
 
 EDGES_OF_A_CELL, MOST_EDGES = 4, 200
-EDGES_OF_AN_OBJECT, MOST_NAMES = 2, 12
+EDGES_OF_AN_OBJECT, MOST_NAMES = 2, 8
 
 
 class Name(NamedTuple):
@@ -26,10 +26,11 @@ class Edge(NamedTuple):
 
 
 def _shown(graph: Graph) -> np.ndarray:
-    """A detector's first regions are its surest. The whole photo is related to all alike."""
+    """Small objects' names would hide each other. The whole photo is related to all."""
     if not graph.labels:
         return np.arange(len(graph.boxes))
-    return np.flatnonzero(np.array(graph.labels) != WHOLE_PHOTO)[:MOST_NAMES]
+    largest = np.argsort(-(graph.boxes[:, 2:] - graph.boxes[:, :2]).prod(axis=1), kind="stable")
+    return largest[np.array(graph.labels)[largest] != WHOLE_PHOTO][:MOST_NAMES]
 
 
 def names(graph: Graph) -> list[Name]:

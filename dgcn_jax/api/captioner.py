@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import itertools
 import operator
 import os
@@ -83,7 +84,11 @@ class Captioner:
     ) -> None:
         self._captioner, self._workers = captioner, workers
         self._reader = PhotoReader(captioner, user_path(weights) if weights else None)
-        self._template, self._neighbours = template, NeighbourPhotos(captioner.records[0])
+        self._template = template
+
+    @functools.cached_property
+    def _neighbours(self) -> NeighbourPhotos:
+        return NeighbourPhotos(self._captioner.records[0])
 
     @classmethod
     def load(

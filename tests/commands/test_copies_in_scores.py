@@ -29,6 +29,7 @@ def data(tmp_path_factory):
     return sample.folder / "data"
 
 
+@pytest.mark.slow
 def test_the_score_without_copies_stands_beside_the_full_one(dgcn, data, tmp_path):
     run = tmp_path / "run"
     flags = f"--config.data.dir={data}", f"--workdir={run}", "--config.log.report=True"

@@ -171,7 +171,9 @@ def test_the_graphs_and_adapters_start_as_no_change(folder, tiny_smolvlm, adapte
     with pipeline.prepared(*run) as (setup, _):
         trained, fresh = TrainedModel.load(adapted), setup.first_params(0)
     base = TrainedModel.zero_shot(trained.definition)
-    start = dataclasses.replace(trained, params=fresh, decode=base.decode, limit=base.limit)
+    start = dataclasses.replace(
+        base, definition=trained.definition, params=fresh, bank=trained.bank
+    )
     images = [(n, setup.data.features[n]) for n in setup.data.images[:2]]
     ours, theirs = ([x for _, x in RegionCaptioner([m]).describe(images)] for m in (start, base))
     assert [x.caption for x in ours] == [x.caption for x in theirs]

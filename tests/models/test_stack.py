@@ -14,6 +14,7 @@ from tests.training.phases import first_step, gradient, make_phase, tiny_setup
 DEEP = {"encoder_layers": 3, "decoder_layers": 3, "dropout": 0.0}
 
 
+@pytest.mark.slow
 def test_scanned_and_stacked_layers_give_the_step_of_layers_in_turn(scenes, monkeypatch):
     monkeypatch.setattr(stack, "unrolls", lambda: False)  # As on an accelerator.
     steps, arrays = [], []

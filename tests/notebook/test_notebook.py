@@ -20,6 +20,7 @@ TINY = {
 }
 
 
+@pytest.mark.slow
 def test_every_cell_that_needs_no_colab_runs(photo_run, tiny, tiny_smolvlm, tmp_path):
     nbformat = pytest.importorskip("nbformat")
     notebook, drive, names = nbformat.read(NOTEBOOK, 4), tmp_path / "drive", {}

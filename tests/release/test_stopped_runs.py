@@ -104,6 +104,7 @@ def test_the_same_command_resumes(dgcn, archive, config, kind, tmp_path, monkeyp
     assert ours == pytest.approx(theirs, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_that_repaired_its_captions_goes_on_with_them(dgcn, tmp_path, monkeypatch):
     version = enter(STORED / "stopped-3.tar.xz", tmp_path, monkeypatch)
     workdir = Path("context_attention-cross-entropy")
